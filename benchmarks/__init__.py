@@ -1,0 +1,1 @@
+"""Speed and memory, against the peers, on a GPU. Run `python -m benchmarks --help`."""

@@ -1,0 +1,36 @@
+"""A benchmark case: one job, done by us and by the peers."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import torch
+
+from benchmarks.measure import measure
+
+# Does the job, and returns its results as DLPack arrays.
+Contender = Callable[[], Sequence[Any]]
+
+
+class Case(NamedTuple):
+    name: str
+    contenders: dict[str, Contender]
+    reference: Contender  # what every contender must agree with before it is timed
+    tolerance: float  # relative to the norm of each result
+    image_bytes: int
+    least_bytes: int  # that any implementation must read and write
+
+
+def run(case: Case, copy_rate: float) -> dict[str, Any]:
+    expected = [torch.from_dlpack(array).double() for array in case.reference()]
+    for name, contender in case.contenders.items():
+        for array, right in zip(contender(), expected, strict=True):
+            error = float((torch.from_dlpack(array) - right).norm() / right.norm())
+            if not error <= case.tolerance:
+                raise AssertionError(f"{case.name}: {name} is off by {error:.2g} of the norm")
+    del expected
+    return {
+        "name": case.name,
+        "image_bytes": case.image_bytes,
+        "limit_ms": case.least_bytes / copy_rate * 1e3,
+        "contenders": {name: measure(call)._asdict() for name, call in case.contenders.items()},
+    }

@@ -1,0 +1,123 @@
+"""SSIM against fused-ssim and pytorch-msssim, where those import."""
+
+import importlib
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import cupy
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+import cupyops as co
+import cupyops.torch
+from benchmarks.case import Case, Contender
+from benchmarks.report import OURS
+
+LARGE = (5, 5, 1080, 1920)
+FRAME = (1, 3, 1080, 1920)
+TINY = (1, 1, 16, 16)
+
+Loss = Callable[[Tensor, Tensor], Tensor]
+
+
+def cases() -> Iterator[Case]:
+    fused, msssim = _peer("fused_ssim"), _peer("pytorch_msssim")
+    for shape in (LARGE, FRAME):
+        for train in (False, True):
+            peers = {"fused-ssim": partial(fused.fused_ssim, train=train)} if fused else {}
+            yield _case("", shape, train, peers)
+    for train in (False, True):
+        yield _case(", channels last", LARGE, train, {}, memory=torch.channels_last)
+        yield _case(", float16", LARGE, train, {}, dtype=torch.float16)
+    peers = {"pytorch-msssim": partial(msssim.ssim, data_range=1)} if msssim else {}
+    yield _case(', "valid"', LARGE, True, peers, padding="valid")
+    yield from _host_cases()
+
+
+def _peer(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        print(f"Leaving out {name}: {error}")
+        return None
+
+
+def _images(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    """Related noise. Unrelated noise scores near 0, where a relative check says little."""
+    torch.manual_seed(0)
+    x = torch.rand(shape, device="cuda")
+    return x, (x + torch.rand_like(x)) / 2
+
+
+def _case(
+    note: str,
+    shape: tuple[int, ...],
+    train: bool,
+    peers: dict[str, Any],
+    *,
+    dtype: torch.dtype = torch.float32,
+    memory: torch.memory_format = torch.contiguous_format,
+    padding: str = "same",
+) -> Case:
+    x, y = (image.to(dtype, memory_format=memory) for image in _images(shape))
+    # A loss in float16 is scaled, or its gradient underflows.
+    upstream = torch.tensor(65536.0, device="cuda") if dtype == torch.float16 else None
+
+    def contender(loss: Loss, x: Tensor, y: Tensor) -> Contender:
+        return _training(loss, x, y, upstream) if train else torch.no_grad()(lambda: [loss(x, y)])
+
+    losses = {OURS: partial(cupyops.torch.ssim, padding=padding, layout="NCHW"), **peers}
+    return Case(
+        name=f"{'×'.join(map(str, shape))}, {'train' if train else 'value'}{note}",
+        contenders={name: contender(loss, x, y) for name, loss in losses.items()},
+        reference=lambda: contender(partial(_plain, padding=padding), x.double(), y.double())(),
+        tolerance=1e-3 if dtype == torch.float16 else 1e-5,
+        image_bytes=x.nbytes,
+        least_bytes=x.nbytes * (3 if train else 2),
+    )
+
+
+def _training(loss: Loss, x: Tensor, y: Tensor, upstream: Tensor | None) -> Contender:
+    leaf = x.detach().requires_grad_()
+
+    def step() -> list[Any]:
+        value = loss(leaf, y)
+        value.backward(upstream)
+        gradient, leaf.grad = leaf.grad, None
+        return [value.detach(), gradient]
+
+    return step
+
+
+def _host_cases() -> Iterator[Case]:
+    """Images so small that the wall time is the host's."""
+    x, y = _images(TINY)
+    arrays = [cupy.from_dlpack(image) for image in (x, y)]
+    leaf = x.detach().requires_grad_()
+    calls: dict[str, Contender] = {
+        "CuPy arrays": lambda: [co.ssim(*arrays)],
+        "torch, no_grad": torch.no_grad()(lambda: [cupyops.torch.ssim(leaf, y)]),
+        "torch, recording": lambda: [cupyops.torch.ssim(leaf, y).detach()],
+    }
+    for name, call in calls.items():
+        yield Case(f"16×16, {name}", {OURS: call}, lambda: [_plain(x, y)], 1e-5, x.nbytes, 0)
+
+
+def _plain(x: Tensor, y: Tensor, padding: str = "same") -> Tensor:
+    """The textbook formula, from sums of shifted slices."""
+    taps = torch.exp(-(torch.arange(-5, 6, dtype=torch.float64) ** 2) / (2 * 1.5**2))
+    weights = (taps / taps.sum()).tolist()
+
+    def blur(image: Any) -> Any:
+        image = pad(image, [5 if padding == "same" else 0] * 4)
+        for axis in (2, 3):
+            length = image.shape[axis] - 10
+            image = sum(w * image.narrow(axis, k, length) for k, w in enumerate(weights))
+        return image
+
+    mx, my = blur(x), blur(y)
+    spread, covariance = blur(x * x + y * y) - mx**2 - my**2, blur(x * y) - mx * my
+    luminance = (2 * mx * my + 0.01**2) / (mx**2 + my**2 + 0.01**2)
+    return torch.mean(luminance * (2 * covariance + 0.03**2) / (spread + 0.03**2))

@@ -1,0 +1,1 @@
+"""Internal: one package for each operator."""

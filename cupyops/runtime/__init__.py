@@ -1,0 +1,1 @@
+"""Internal: what every operator shares. Arrays, layouts, plans, kernels and launches."""

@@ -1,0 +1,138 @@
+"""Gradients in the array API."""
+
+import inspect
+from collections.abc import Callable, Sequence
+from contextlib import nullcontext
+from functools import cache
+from numbers import Real
+from typing import Any
+
+import numpy as np
+
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime.dispatch import gather, run
+from cupyops.runtime.gpu import Gpu
+from cupyops.runtime.operator import OPERATORS, Operator
+from cupyops.runtime.spec import INTEGER_TYPES
+
+_signature = cache(inspect.signature)
+
+
+def vjp(
+    function: Callable[..., Any], /, *args: Any, wrt: Sequence[int] = (0,), **kwargs: Any
+) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    """Run an operator, and return its result with a function that gives its gradients.
+
+    Parameters
+    ----------
+    function
+        An operator of this package, such as `ssim`.
+    *args, **kwargs
+        Its arguments.
+    wrt
+        The positions, among `args`, of the arrays whose gradients are wanted.
+
+    Returns
+    -------
+    result
+        ``function(*args, **kwargs)``.
+    pullback
+        ``pullback(g)`` gives the gradients of ``sum(g * result)``, as a tuple in the order of `wrt`.
+        `g` is a number, or an array of the result's shape on its device. It may be called many
+        times. It may read the inputs again, so leave them unchanged until then.
+
+    Examples
+    --------
+    >>> import numpy as np, cupyops as co
+    >>> x, y = np.random.default_rng(0).random((2, 32, 32))
+    >>> scores, pullback = co.vjp(co.ssim, x, y, wrt=(0, 1), reduction="none")
+    >>> [g.shape for g in pullback(np.ones_like(scores))]
+    [(32, 32), (32, 32)]
+    """
+    if function not in OPERATORS:
+        names = ", ".join(f"cupyops.{operator.name}" for operator in OPERATORS.values())
+        raise TypeError(f"function must be one of {names}, not {function!r}.")
+    operator = OPERATORS[function]
+    bound = _signature(function).bind(*args, **kwargs)
+    wanted = _input_indices(operator, list(bound.arguments)[: len(args)], wrt)
+    bound.apply_defaults()
+    values = [bound.arguments.pop(name) for name in operator.inputs]
+    arrays, options, device = gather(operator, values, operator.options(**bound.arguments))
+    for i in wanted:
+        if arrays[i].dtype.kind in "iu" and arrays[i].dtype.name in INTEGER_TYPES:
+            raise TypeError(
+                f"{operator.inputs[i]} has type {arrays[i].dtype}, which has no gradient. "
+                "Convert it to float32, or leave it out of wrt."
+            )
+
+    rising = tuple(sorted(set(wanted)))
+    result, *saved = run(operator.forward, arrays, options, rising, device)
+    shape, dtype = result.shape, result.dtype
+
+    def pullback(g: Any) -> tuple[Any, ...]:
+        upstream = _upstream(g, shape, dtype, device)
+        gradients = run(operator.backward, [*arrays, upstream, *saved], options, rising, device)
+        return tuple(gradients[rising.index(i)] for i in wanted)
+
+    return result, pullback
+
+
+def value_and_grad(
+    function: Callable[..., Any], /, *args: Any, wrt: Sequence[int] = (0,), **kwargs: Any
+) -> tuple[Any, tuple[Any, ...]]:
+    """Run an operator whose result is one number, and return that with its gradients.
+
+    Parameters
+    ----------
+    function, *args, wrt, **kwargs
+        As for `vjp`.
+
+    Returns
+    -------
+    value
+        ``function(*args, **kwargs)``, a 0-d array.
+    gradients
+        A tuple in the order of `wrt`. Each has its input's shape and type.
+
+    Examples
+    --------
+    >>> import numpy as np, cupyops as co
+    >>> x, y = np.random.default_rng(0).random((2, 32, 32))
+    >>> value, (gx,) = co.value_and_grad(co.ssim, x, y)
+    >>> bool(co.ssim(x + gx, y) > value)
+    True
+    """
+    value, pullback = vjp(function, *args, wrt=wrt, **kwargs)
+    if value.ndim:
+        raise ValueError(
+            f"value_and_grad needs a 0-d result, but this one has shape {value.shape}. Use vjp."
+        )
+    return value, pullback(1)
+
+
+def _input_indices(operator: Operator, positional: list[str], wrt: Sequence[int]) -> list[int]:
+    """Turn positions among the arguments into indices among the operator's inputs."""
+    allowed = [i for i, name in enumerate(positional) if name in operator.inputs]
+    if not isinstance(wrt, tuple | list) or not wrt or any(i not in allowed for i in wrt):
+        raise ValueError(
+            f"wrt={wrt!r} must be a tuple of one or more of {allowed}, "
+            "the positions of the arrays among the positional arguments."
+        )
+    return [operator.inputs.index(positional[i]) for i in wrt]
+
+
+def _upstream(g: Any, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | None) -> Any:
+    """`g` as an array of the result's shape and type."""
+    xp = device.xp if device else np
+    with device.current() if device else nullcontext():
+        if isinstance(g, Real):
+            number = xp.full((), g, dtype)
+            return xp.broadcast_to(number, shape) if shape else number
+        g = interchange.as_array("g", g)
+        if interchange.device_of(g) is not device:
+            raise interchange.mixed_devices(("g", "the result"), (interchange.device_of(g), device))
+        if g.shape != shape:
+            raise ValueError(f"g has shape {g.shape}, but the result has shape {shape}.")
+        if g.dtype.kind == "c":
+            raise TypeError(f"g has type {g.dtype}. Convert it to the result's type, {dtype}.")
+        return g.astype(dtype, copy=False)

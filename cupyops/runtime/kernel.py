@@ -1,0 +1,74 @@
+"""Kernels and launches as plain data, which needs no GPU to build."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+COMPILER_OPTIONS = ("-std=c++17",)
+
+# The sources lie inside the package in a wheel, and beside it in a checkout.
+_PACKAGE = Path(__file__).parents[1]
+SOURCES = next(d for d in (_PACKAGE / "kernels_cu", _PACKAGE.parent / "kernels_cu") if d.is_dir())
+
+_INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
+
+
+class Limits(NamedTuple):
+    """What a launch plan may know of a device. Sizes are in bytes."""
+
+    multiprocessors: int
+    shared_per_block: int
+    shared_per_multiprocessor: int
+
+
+class Kernel(NamedTuple):
+    """The function `name` of `kernels_cu/<name>.cu`, with its compile-time settings."""
+
+    name: str
+    settings: tuple[tuple[str, str | int], ...]
+
+    @classmethod
+    def of(cls, name: str, **settings: str | int) -> "Kernel":
+        return cls(name, tuple(settings.items()))
+
+    def source(self) -> str:
+        """One self-contained text. CuPy's disk cache would not notice a change in an include."""
+        defines = "".join(
+            f"#define {key} {value if isinstance(value, str) else int(value)}\n"
+            for key, value in self.settings
+        )
+        return defines + _expand(f"{self.name}.cu", set())
+
+
+class Launch(NamedTuple):
+    """A kernel's call. Its arguments are one struct by value, then pointers.
+
+    `arrays` indexes a pass's inputs, outputs and scratch, in that order. None is a null pointer.
+    """
+
+    kernel: Kernel
+    blocks: int
+    threads: int
+    shared_bytes: int
+    parameters: np.ndarray
+    arrays: tuple[int | None, ...]
+
+
+def struct(**fields: Any) -> np.ndarray:
+    """A C struct, from NumPy scalars, NumPy arrays and other structs in the order of its members."""
+    members = [(name, value.dtype, value.shape) for name, value in fields.items()]
+    return np.array(tuple(fields.values()), np.dtype(members, align=True))
+
+
+def ceil_div(a: int, b: int) -> int:
+    return (a + b - 1) // b
+
+
+def _expand(file: str, seen: set[str]) -> str:
+    if file in seen:
+        return ""
+    seen.add(file)
+    text = (SOURCES / file).read_text(encoding="utf-8")
+    return _INCLUDE.sub(lambda match: _expand(match[1], seen), text)

@@ -1,0 +1,57 @@
+"""Layouts: the strings, such as "NHWC", that name an image's axes."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+_GRAMMAR = re.compile("N?(C?(D?H)?W|(D?H)?WC)")
+_DEFAULTS = {1: "W", 2: "HW", 3: "CHW", 4: "NCHW", 5: "NCDHW"}
+_MOST_COLOURS = 4
+
+
+class Layout(NamedTuple):
+    letters: str
+
+    @property
+    def spatial(self) -> tuple[int, ...]:
+        """The indices of the spatial axes."""
+        return tuple(axis for axis, letter in enumerate(self.letters) if letter in "DHW")
+
+    @property
+    def batched(self) -> bool:
+        return self.letters[0] == "N"
+
+    def pick(self, values: Sequence[int], letters: str, missing: int) -> tuple[int, ...]:
+        """The entries of a shape, or of strides, for the axes called `letters`."""
+        by_letter = dict(zip(self.letters, values, strict=True))
+        return tuple(by_letter.get(letter, missing) for letter in letters)
+
+
+def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Layout:
+    """The checked layout of the argument `name`: the one given, or the default if that is safe."""
+    if layout is None:
+        return Layout(_default(name, shape))
+    if not isinstance(layout, str) or not _GRAMMAR.fullmatch(layout.upper()):
+        raise ValueError(
+            f"layout={layout!r} is not a layout. Write an optional N, then the spatial axes "
+            '(W, HW or DHW) with an optional C before or after them, as in "HWC" or "NCHW".'
+        )
+    if len(layout) != len(shape):
+        raise ValueError(f"layout={layout!r} has {len(layout)} axes, but {name} has shape {shape}.")
+    return Layout(layout.upper())
+
+
+def _default(name: str, shape: tuple[int, ...]) -> str:
+    if len(shape) not in _DEFAULTS:
+        raise ValueError(f"{name} has shape {shape}, but an image has from 1 to 5 axes.")
+    default = _DEFAULTS[len(shape)]
+    if len(shape) == 3 and shape[0] > _MOST_COLOURS:
+        likely = '"HWC" for a colour image, "NHW" for a batch or "DHW" for a volume'
+    elif len(shape) > 3 and shape[-1] <= _MOST_COLOURS < shape[1]:
+        likely = f'"{default.replace("C", "")}C" if the channels come last'
+    else:
+        return default
+    raise ValueError(
+        f'{name} has shape {shape}, which does not look like the default layout "{default}". '
+        f'Pass layout={likely}, or layout="{default}" if that is right.'
+    )

@@ -1,0 +1,104 @@
+"""The one description of an operator, from which every front end works."""
+
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
+
+from cupyops.runtime.gpu import Gpu, Launcher
+from cupyops.runtime.kernel import Launch, Limits
+from cupyops.runtime.spec import Spec
+
+# The indices, in rising order, of the inputs whose gradients are wanted.
+Wrt = tuple[int, ...]
+
+# A range of indices for each axis.
+Region = tuple[range, ...]
+
+
+class Pass(NamedTuple):
+    """One checked forward or backward computation, described before any data is touched.
+
+    The shapes of `outputs` and `scratch` follow from the inputs' shapes and the options alone.
+    `cpu` maps the inputs to the outputs' values, in any type and order of memory.
+    `cuda` plans the launches that fill the outputs.
+    """
+
+    outputs: tuple[Spec, ...]
+    scratch: tuple[Spec, ...]
+    cpu: Callable[..., Sequence[np.ndarray]]
+    cuda: Callable[[Limits], Sequence[Launch]]
+
+
+Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """An operator.
+
+    `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
+    the gradients in `wrt`. `backward` takes the inputs, the result's upstream gradient and the saved
+    arrays, and its outputs are those gradients. `region` gives the part of the inputs that a part of
+    the result needs.
+    """
+
+    name: str
+    inputs: tuple[str, ...]
+    options: Any  # a NamedTuple class, whose fields are the public function's other parameters
+    forward: Describe
+    backward: Describe
+    region: Callable[[Sequence[Spec], Any, Region], Region]
+    linear: bool = False
+
+
+OPERATORS: dict[Callable[..., Any], Operator] = {}
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+def implements(operator: Operator) -> Callable[[_Function], _Function]:
+    """Mark a function of the array API as `operator`'s, so that `vjp` can find its description."""
+
+    def register(function: _Function) -> _Function:
+        OPERATORS[function] = operator
+        return function
+
+    return register
+
+
+def plan(
+    describe: Describe,
+    to_spec: Callable[..., Spec],
+    forms: tuple[tuple[Hashable, ...], ...],
+    options: Any,
+    wrt: Wrt,
+    device: Gpu | None,
+) -> tuple[Pass, Launcher | None]:
+    """The checked pass and, for a GPU, its compiled launches, from a bounded cache.
+
+    `forms` holds each array's shape, strides and type just as its front end has them, which makes a
+    quick key. `to_spec` translates them on a miss.
+    """
+    try:
+        return _cached_plan(describe, to_spec, forms, options, wrt, device)
+    except TypeError:
+        pass  # Perhaps an option cannot be hashed. The checks have the better message for that.
+    return _plan(describe, to_spec, forms, options, wrt, device)
+
+
+def _plan(
+    describe: Describe,
+    to_spec: Callable[..., Spec],
+    forms: tuple[tuple[Hashable, ...], ...],
+    options: Any,
+    wrt: Wrt,
+    device: Gpu | None,
+) -> tuple[Pass, Launcher | None]:
+    step = describe([to_spec(*form) for form in forms], options, wrt)
+    return step, device and device.load(step.cuda(device.limits))
+
+
+_cached_plan = lru_cache(maxsize=1024)(_plan)

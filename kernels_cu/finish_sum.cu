@@ -1,0 +1,23 @@
+// The second stage of a reduction: out[g] = offset + factor * sum(partials[g][:]).
+//
+// A block owns one group g. Bound by the launch.
+//
+// Compile-time: Out (the result's type).
+#include "pixel.cuh"
+#include "reduce.cuh"
+
+struct FinishSum {
+  int64 count;
+  double factor;
+  double offset;
+};
+
+extern "C" __global__ void finish_sum(const FinishSum p, const double* partials, Out* out) {
+  const double* group = partials + blockIdx.x * p.count;
+  double sum = 0;
+  for (int64 i = threadIdx.x; i < p.count; i += blockDim.x) {
+    sum += group[i];
+  }
+  sum = block_sum(sum, shared_memory<double[WARP]>());
+  if (threadIdx.x == 0) out[blockIdx.x] = Out(p.offset + p.factor * sum);
+}

@@ -1,0 +1,32 @@
+// Everything that is not plain C++. The emulator replaces this header, and only this one.
+#ifndef CUPYOPS_INTRINSICS_CUH
+#define CUPYOPS_INTRINSICS_CUH
+
+// The block's dynamic shared memory.
+template <typename T>
+__device__ __forceinline__ T& shared_memory() {
+  extern __shared__ __align__(16) char bytes[];
+  return *reinterpret_cast<T*>(bytes);
+}
+
+// 1 / v to one unit in the last place, in one instruction.
+__device__ __forceinline__ float reciprocal(float v) {
+  float result;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(v));
+  return result;
+}
+
+// The 16-bit conversions are spelt out because cuda_fp16.h and cuda_bf16.h are slow to compile.
+__device__ __forceinline__ float half_bits_to_float(unsigned short bits) {
+  float result;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+  return result;
+}
+
+__device__ __forceinline__ unsigned short float_to_half_bits(float v) {
+  unsigned short bits;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(v));
+  return bits;
+}
+
+#endif

@@ -1,0 +1,43 @@
+// The stored types, under their NumPy names, and conversion to and from the working type.
+#ifndef CUPYOPS_PIXEL_CUH
+#define CUPYOPS_PIXEL_CUH
+
+#include "intrinsics.cuh"
+
+using uint8 = unsigned char;
+using uint16 = unsigned short;
+using int16 = short;
+using int32 = int;
+using int64 = long long;
+using float32 = float;
+using float64 = double;
+
+struct float16 {
+  uint16 bits;
+
+  float16() = default;
+  __device__ explicit float16(float v) : bits(float_to_half_bits(v)) {}
+  __device__ operator float() const { return half_bits_to_float(bits); }
+};
+
+struct bfloat16 {
+  uint16 bits;
+
+  bfloat16() = default;
+  __device__ explicit bfloat16(float v) {
+#if __CUDA_ARCH__ >= 800
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(bits) : "f"(v));
+#else
+    const unsigned wide = __float_as_uint(v);
+    const unsigned to_nearest_even = 0x7fff + (wide >> 16 & 1);
+    bits = v != v ? 0x7fff : (wide + to_nearest_even) >> 16;
+#endif
+  }
+  __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+
+__device__ __forceinline__ double reciprocal(double v) {
+  return 1.0 / v;
+}
+
+#endif

@@ -1,0 +1,148 @@
+// How blocks cover a batch of planes, and how a thread reads and writes its column.
+//
+// The planes of a group (those that share one result) lie side by side, with their padding between
+// them, as one very wide image. That is cut into overlapping strips of COLUMNS columns and bands of
+// rows, a block for each. So no block is left half empty by the width of a plane, however small.
+// Where channels are adjacent in memory, LANES of them share each column, so that loads coalesce.
+// Such a bundle of planes is a slab.
+//
+// Compile-time: Real, RowStride (int32 unless a stride needs more), REFLECT, LANES, COLUMNS, ROWS,
+// REACH (how far an output pixel's inputs lie from it).
+#ifndef CUPYOPS_STRIP_CUH
+#define CUPYOPS_STRIP_CUH
+
+#include "pixel.cuh"
+
+constexpr int STRIP_STEP = COLUMNS - 2 * REACH;
+
+// In elements.
+struct Strides {
+  int64 image;
+  int64 channel;
+  int64 row;
+  int64 column;
+};
+
+struct Tiling {
+  int64 channels;
+  int64 slabs_per_image;
+  int64 slabs_per_group;
+  int32 height;
+  int32 width;
+  int32 pitch;   // from one slab to the next, in columns of the wide image
+  int32 lead;    // the columns of padding before each slab
+  int32 start;   // the first strip's first column in the wide image
+  int32 border;  // the rows and columns at each edge of a plane that have no output
+  int32 strips;
+  int32 bands;
+  int32 band_rows;
+};
+
+// The index that i reads when an axis of n samples is mirrored without repeating its edges.
+__device__ __noinline__ int mirror(int i, int n) {
+  if (n == 1) return 0;
+  const int period = 2 * (n - 1);
+  const int phase = (i < 0 ? -i : i) % period;
+  return phase < n ? phase : period - phase;
+}
+
+__device__ __forceinline__ bool within(int i, int n, int border = 0) {
+  return border <= i && i < n - border;
+}
+
+// The index inside an axis of n samples that is read in place of i.
+__device__ __forceinline__ int source_of(int i, int n) {
+  return REFLECT ? mirror(i, n) : min(max(i, 0), n - 1);
+}
+
+// Where a thread's column lies.
+struct Place {
+  int64 image;
+  int64 channel;
+  int column;     // in its plane; outside [0, width) in the padding
+  int source;     // the column that it reads, always inside the plane
+  int leader;     // the first thread of this block in the same plane
+  int first_row;  // the band's output rows are [first_row, end_row)
+  int end_row;
+  bool exists;  // false past the last slab or channel
+  bool owned;   // this thread, and no other, answers for an output column
+
+  __device__ __forceinline__ explicit Place(const Tiling& t) {
+    const int strip = blockIdx.x % t.strips;
+    const int band = blockIdx.x / t.strips % t.bands;
+    const int group = blockIdx.x / t.strips / t.bands;
+    first_row = t.border + band * t.band_rows;
+    end_row = min(first_row + t.band_rows, t.height - t.border);
+
+    const int local = threadIdx.x / LANES;
+    const int64 wide = t.start + int64(strip) * STRIP_STEP + local;
+    const int64 slab_in_group = min(max(wide, int64(0)) / t.pitch, t.slabs_per_group - 1);
+    const int offset = int(wide - slab_in_group * t.pitch);
+    const int64 slab = group * t.slabs_per_group + slab_in_group;
+    image = slab / t.slabs_per_image;
+    channel = slab % t.slabs_per_image * LANES + threadIdx.x % LANES;
+    exists = within(offset, t.pitch) && channel < t.channels;
+    channel = min(channel, t.channels - 1);
+
+    column = offset - t.lead;
+    source = source_of(column, t.width);
+    leader = threadIdx.x - min(local, max(offset, 0)) * LANES;
+    owned = exists && within(local, COLUMNS, REACH) && within(column, t.width, t.border);
+  }
+
+  __device__ __forceinline__ bool in_band(int row) const {
+    return first_row <= row && row < end_row;
+  }
+};
+
+// One column of an array that covers a plane less `border` pixels at each edge.
+template <typename T>
+struct Column {
+  T* top;
+  RowStride stride;
+
+  __device__ __forceinline__ Column(T* array, const Strides& s, const Place& place, int border = 0)
+      : top(array + place.image * s.image + place.channel * s.channel - border * s.row +
+            (place.source - border) * s.column),
+        stride(RowStride(s.row)) {}
+
+  __device__ __forceinline__ T& operator[](int row) const { return top[int64(row) * stride]; }
+};
+
+// Loads ROWS rows of a padded column, and leaves them unconverted so that nothing waits for them.
+template <typename T>
+__device__ __forceinline__ void fetch(const Column<const T>& column, int first, int height,
+                                      T (&out)[ROWS]) {
+  if (first >= 0 && first + ROWS <= height) {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      out[r] = column[first + r];
+    }
+  } else {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const int row = source_of(first + r, height);
+      out[r] = REFLECT || row == first + r ? column[row] : T{};
+    }
+  }
+}
+
+// Stores those of ROWS rows that belong to the block's band.
+template <typename T>
+__device__ __forceinline__ void store(const Column<T>& column, int first, const Place& place,
+                                      const Real (&values)[ROWS]) {
+  if (first >= place.first_row && first + ROWS <= place.end_row) {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      column[first + r] = T(values[r]);
+    }
+  } else {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const int row = min(max(first + r, place.first_row), place.end_row - 1);
+      if (row == first + r) column[row] = T(values[r]);
+    }
+  }
+}
+
+#endif

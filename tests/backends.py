@@ -1,0 +1,52 @@
+"""The places where one test can run: the NumPy definition, the emulator and a GPU."""
+
+import os
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+import pytest
+
+from cupyops.runtime import arrays
+from tests.emulator.memory import is_emulated
+
+
+class Backend(NamedTuple):
+    name: str
+    put: Callable  # a C-ordered copy of a NumPy array, on this backend
+    get: Callable  # back to NumPy
+
+
+def missing(what):
+    """Skip for want of a tool, except in CI, which must have it."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(f"needs {what}")
+
+
+def has_gpu():
+    try:
+        import cupy
+
+        return cupy.cuda.runtime.getDeviceCount() > 0
+    except (ImportError, RuntimeError):
+        return False
+
+
+def on_cpu():
+    return Backend("cpu", lambda array: np.array(array, order="C"), np.asarray)
+
+
+def on_gpu():
+    import cupy
+
+    return Backend("cuda", lambda array: cupy.asarray(np.array(array, order="C")), cupy.ndarray.get)
+
+
+def on_emulator(emulator, monkeypatch):
+    """Arrays in the emulator's memory run its kernels. Other NumPy arrays stay on the CPU."""
+    monkeypatch.setattr(arrays, "device_of", lambda a: emulator if is_emulated(a) else None)
+
+    def get(array):
+        assert is_emulated(array)
+        return np.array(array)
+
+    return Backend("emulated", emulator.put, get)

@@ -1,0 +1,214 @@
+// Just enough CUDA for g++ to run our kernels: a fibre for each thread, and one block at a time.
+//
+// A warp runs ahead as far as it can, to the next block barrier, before the next warp starts. So a
+// missing barrier shows as a wrong number in one of the two orders in which warps are taken.
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <ucontext.h>
+
+#define __device__
+#define __global__
+#define __forceinline__ inline
+#define __noinline__
+#define __launch_bounds__(...)
+
+namespace emulator {
+
+constexpr int LANES_IN_WARP = 32;
+constexpr int MOST_THREADS = 1024;
+constexpr size_t STACK_BYTES = 64 * 1024;
+constexpr size_t GUARD_BYTES = 4096;
+constexpr unsigned char POISON = 0xff;  // a NaN in every float type
+
+enum State { RUNNING, AT_SHUFFLE, AT_BARRIER, DONE };
+
+struct Fibre {
+  ucontext_t context;
+  State state;
+  int line;
+  int vote;
+  double offered, received;
+  int source;
+};
+
+struct Index {
+  unsigned x;
+};
+
+static Fibre fibres[MOST_THREADS];
+static ucontext_t scheduler;
+static unsigned char* shared;
+static void** arguments;
+static const char* error;
+static int votes;
+
+}  // namespace emulator
+
+static emulator::Index threadIdx, blockIdx, blockDim, gridDim;
+
+namespace emulator {
+
+static void pause(State state) {
+  fibres[threadIdx.x].state = state;
+  swapcontext(&fibres[threadIdx.x].context, &scheduler);
+}
+
+static int barrier(int line, int vote) {
+  fibres[threadIdx.x].line = line;
+  fibres[threadIdx.x].vote = vote;
+  pause(AT_BARRIER);
+  return votes;
+}
+
+static void on_fault(int) {
+  error = "an access outside every array";
+  pause(DONE);
+}
+
+static void run_warp(int first, bool backwards) {
+  for (bool shuffled = true; shuffled && !error;) {
+    int waiting = 0;
+    for (int i = 0; i < LANES_IN_WARP && !error; ++i) {
+      threadIdx.x = first + (backwards ? LANES_IN_WARP - 1 - i : i);
+      Fibre& fibre = fibres[threadIdx.x];
+      if (fibre.state == RUNNING) swapcontext(&scheduler, &fibre.context);
+      waiting += fibre.state == AT_SHUFFLE;
+    }
+    shuffled = waiting > 0;
+    if (shuffled && waiting < LANES_IN_WARP && !error) error = "a shuffle that some lanes miss";
+    for (int i = first; shuffled && i < first + LANES_IN_WARP; ++i) {
+      fibres[i].received = fibres[fibres[i].source].offered;
+      fibres[i].state = RUNNING;
+    }
+  }
+}
+
+static void run_block(void (*body)(), char* stacks, bool backwards) {
+  const int threads = blockDim.x;
+  for (int i = 0; i < threads; ++i) {
+    getcontext(&fibres[i].context);
+    fibres[i].context.uc_stack.ss_sp = stacks + i * STACK_BYTES;
+    fibres[i].context.uc_stack.ss_size = STACK_BYTES;
+    fibres[i].state = RUNNING;
+    makecontext(&fibres[i].context, body, 0);
+  }
+  for (int line = -1; line && !error;) {
+    for (int i = 0; i < threads; i += LANES_IN_WARP) {
+      run_warp(backwards ? threads - LANES_IN_WARP - i : i, backwards);
+    }
+    line = votes = 0;
+    for (int i = 0; i < threads && !error; ++i) {
+      if (fibres[i].state != AT_BARRIER) continue;
+      if (line && fibres[i].line != line) error = "threads at different barriers";
+      line = fibres[i].line;
+      votes |= fibres[i].vote;
+      fibres[i].state = RUNNING;
+    }
+  }
+}
+
+// Runs a grid, and returns what went wrong or null. The arguments are a struct and then pointers.
+template <auto KERNEL, typename Parameters, typename... Pointers>
+const char* launch(void (*)(Parameters, Pointers...), int blocks, int threads, size_t shared_bytes,
+                   size_t parameter_bytes, size_t pointers, void** values, bool backwards) {
+  if (parameter_bytes != sizeof(Parameters)) return "a struct of the wrong size";
+  if (pointers != sizeof...(Pointers)) return "the wrong number of arguments";
+  if (blocks < 1 || threads % LANES_IN_WARP || threads > MOST_THREADS) return "a bad grid";
+  const auto body = [] {
+    void** next = arguments;
+    struct Call {  // braces evaluate their arguments in order
+      Call(const Parameters& p, Pointers... rest) { KERNEL(p, rest...); }
+    } call{*static_cast<Parameters*>(*next++), static_cast<Pointers>(*next++)...};
+    pause(DONE);
+  };
+
+  struct sigaction handler = {}, previous;
+  handler.sa_handler = on_fault;
+  sigaction(SIGSEGV, &handler, &previous);
+  char* stacks = static_cast<char*>(malloc(threads * STACK_BYTES));
+  shared = static_cast<unsigned char*>(malloc(shared_bytes + GUARD_BYTES));
+  arguments = values;
+  error = nullptr;
+  gridDim.x = blocks;
+  blockDim.x = threads;
+  for (int i = 0; i < blocks && !error; ++i) {
+    blockIdx.x = backwards ? blocks - 1 - i : i;
+    memset(shared, POISON, shared_bytes + GUARD_BYTES);
+    run_block(body, stacks, backwards);
+    for (size_t k = 0; k < GUARD_BYTES; ++k) {
+      if (shared[shared_bytes + k] != POISON) error = "a write past the end of shared memory";
+    }
+  }
+  free(shared);
+  free(stacks);
+  sigaction(SIGSEGV, &previous, nullptr);
+  return error;
+}
+
+}  // namespace emulator
+
+#define EMULATE(kernel)                                                                      \
+  extern "C" const char* emulate(int blocks, int threads, size_t shared_bytes, size_t bytes, \
+                                 size_t pointers, void** values, bool backwards) {           \
+    return emulator::launch<kernel>(kernel, blocks, threads, shared_bytes, bytes, pointers,  \
+                                    values, backwards);                                      \
+  }
+
+#define __syncthreads() emulator::barrier(__LINE__, 0)
+#define __syncthreads_or(vote) emulator::barrier(__LINE__, vote)
+
+static double __shfl_xor_sync(unsigned, double v, int distance) {
+  emulator::Fibre& fibre = emulator::fibres[threadIdx.x];
+  fibre.offered = v;
+  fibre.source = threadIdx.x ^ distance;
+  emulator::pause(emulator::AT_SHUFFLE);
+  return fibre.received;
+}
+
+template <typename T>
+T min(T a, T b) {
+  return b < a ? b : a;
+}
+
+template <typename T>
+T max(T a, T b) {
+  return a < b ? b : a;
+}
+
+static void atomicMin(unsigned* address, unsigned v) {
+  *address = min(*address, v);
+}
+
+template <typename T>
+T fma(T a, T b, T c) {
+  return sizeof(T) == 4 ? __builtin_fmaf(a, b, c) : __builtin_fma(a, b, c);
+}
+
+template <typename T>
+T fmax(T a, T b) {
+  return __builtin_fmax(a, b);
+}
+
+#define __float_as_uint(v) __builtin_bit_cast(unsigned, v)
+#define __uint_as_float(v) __builtin_bit_cast(float, v)
+
+// In place of intrinsics.cuh.
+#define CUPYOPS_INTRINSICS_CUH
+
+template <typename T>
+T& shared_memory() {
+  return *reinterpret_cast<T*>(emulator::shared);
+}
+
+static float reciprocal(float v) {
+  return 1 / v;
+}
+
+static float half_bits_to_float(unsigned short bits) {
+  return __builtin_bit_cast(_Float16, bits);
+}
+
+static unsigned short float_to_half_bits(float v) {
+  return __builtin_bit_cast(unsigned short, _Float16(v));
+}

@@ -1,0 +1,103 @@
+"""A device that runs the real kernels, under the real launch plans, on the CPU."""
+
+import ctypes
+import hashlib
+import os
+import subprocess
+from contextlib import nullcontext
+from pathlib import Path
+
+import numpy as np
+
+from cupyops.runtime.kernel import Limits
+from cupyops.runtime.spec import item_size, numpy_dtype
+from tests.emulator.memory import POISON, Allocation
+
+HEADER = Path(__file__).with_name("cuda.h")
+
+# Few multiprocessors, so that a small image is cut into a few bands of several steps each.
+SMALL_H100 = Limits(3, 227 * 1024, 228 * 1024)
+
+
+class KernelFault(AssertionError):
+    pass
+
+
+class Emulator:
+    """Stands in for `cupyops.runtime.gpu.Gpu`. `edit` may change a source before it is built."""
+
+    xp = np
+
+    def __init__(self, cache, limits=SMALL_H100, edit=lambda source: source):
+        self.limits = limits
+        self.launched = []
+        self._cache = cache
+        self._edit = edit
+        self._fresh = []
+
+    def __str__(self):
+        return "emulator"
+
+    def current(self):
+        return nullcontext()
+
+    def put(self, array):
+        """A C-ordered copy of `array` on this device."""
+        copy = Allocation(array.nbytes, array.itemsize).array(array.shape, array.dtype)
+        copy[...] = array
+        return copy
+
+    def allocate(self, size):
+        """Bytes for the next pass to write."""
+        self._fresh.append(Allocation(size, 16))
+        return self._fresh[-1]
+
+    def empty(self, spec):
+        size = item_size(spec.dtype)
+        strides = [stride * size for stride in spec.strides]
+        return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
+
+    def launch(self, launcher, arrays, result):
+        launcher([array.ctypes.data for array in arrays], 0)
+
+    def load(self, launches):
+        built = [(self._build(launch.kernel), launch) for launch in launches]
+
+        def launcher(addresses, stream):
+            written, self._fresh = self._fresh, []
+            self.launched += launches
+            outcomes = []
+            for backwards in (False, True):
+                for allocation in written:
+                    allocation.bytes[:] = POISON
+                for function, launch in built:
+                    self._run(function, launch, addresses, backwards)
+                if not all(allocation.intact() for allocation in written):
+                    raise KernelFault("a write to a guard band")
+                outcomes.append([allocation.bytes.tobytes() for allocation in written])
+            if outcomes[0] != outcomes[1]:
+                raise KernelFault("a result that depends on the order of threads")
+
+        return launcher
+
+    def _run(self, function, launch, addresses, backwards):
+        if launch.shared_bytes > self.limits.shared_per_block:
+            raise KernelFault("more shared memory than the device has")
+        pointers = [None if i is None else addresses[i] for i in launch.arrays]
+        values = (ctypes.c_void_p * (1 + len(pointers)))(launch.parameters.ctypes.data, *pointers)
+        sizes = map(ctypes.c_size_t, (launch.shared_bytes, launch.parameters.nbytes, len(pointers)))
+        if error := function(launch.blocks, launch.threads, *sizes, values, backwards):
+            raise KernelFault(f"{launch.kernel.name}: {error.decode()}")
+
+    def _build(self, kernel):
+        source = f"{HEADER.read_text()}{self._edit(kernel.source())}\nEMULATE({kernel.name})\n"
+        library = self._cache / f"{hashlib.sha256(source.encode()).hexdigest()}.so"
+        if not library.exists():
+            unfinished = library.with_suffix(f".{os.getpid()}")
+            flags = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC"]
+            command = ["g++", *flags, "-x", "c++", "-", "-o", unfinished]
+            subprocess.run(command, input=source, text=True, check=True)
+            unfinished.replace(library)
+        function = ctypes.CDLL(str(library)).emulate
+        function.restype = ctypes.c_char_p
+        return function

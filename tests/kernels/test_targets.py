@@ -1,0 +1,96 @@
+"""Every kernel compiles for every supported GPU, and fits it."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from cupyops.ops.ssim import SSIM
+from cupyops.ops.ssim.problem import MAX_WINDOW, Options
+from cupyops.runtime.kernel import SOURCES
+from cupyops.runtime.spec import dense
+from tests import backends
+from tests.emulator.device import Emulator
+from tests.images import noise_pair
+from tests.kernels import nvrtc
+from tests.kernels.nvrtc import TARGETS
+from tests.ops.ssim.oracle import assert_matches_definition
+
+CHANNELS_LAST = (0, 2, 3, 1)
+
+# The two types, the order of memory, wrt and the options. Together they take every branch.
+CALLS = {
+    "value": ("float32", "float32", None, (), Options()),
+    "training": ("float32", "float32", None, (0,), Options()),
+    "halves": ("float16", "bfloat16", CHANNELS_LAST, (0, 1), Options(reduction="image")),
+    "map": ("bfloat16", "uint8", None, (0,), Options(reduction="none", padding="reflect")),
+    "wide": ("float64", "int16", None, (0,), Options(1, window=33, padding="valid")),
+}
+
+
+def ssim_launches(limits, x_type, y_type, order, wrt, options, shape=(2, 3, 300, 400)):
+    images = [dense(shape, dtype, order) for dtype in (x_type, y_type)]
+    passes = [SSIM.forward(images, options, wrt)]
+    if wrt:
+        passes.append(SSIM.backward([*images, *passes[0].outputs], options, wrt))
+    return [launch for step in passes for launch in step.cuda(limits)]
+
+
+@pytest.fixture(scope="module")
+def compiler():
+    try:
+        return nvrtc.load()
+    except (ImportError, RuntimeError):
+        return backends.missing("NVRTC")
+
+
+def test_the_calls_reach_every_kernel():
+    launched = {k.kernel.name for call in CALLS.values() for k in ssim_launches(TARGETS[90], *call)}
+    assert launched == {path.stem for path in SOURCES.glob("*.cu")}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("call", CALLS)
+def test_compiles_and_fits(compiler, call, target):
+    limits = TARGETS[target]
+    for launch in ssim_launches(limits, *CALLS[call]):
+        used = nvrtc.compile_kernel(compiler, launch.kernel, target)
+        assert used.static_shared_bytes + launch.shared_bytes <= limits.shared_per_block
+        assert used.registers * launch.threads <= 64 * 1024
+        if call == "value":
+            assert used.spilled_bytes == 0
+
+
+@pytest.mark.parametrize("limits", TARGETS.values(), ids=map(str, TARGETS))
+def test_every_plan_fits_shared_memory_and_its_scratch(limits):
+    for window, dtype, channels, wrt, reduction in itertools.product(
+        (3, 7, 11, 13, 21, 33, MAX_WINDOW),
+        ("float32", "float64"),
+        (1, 3, 5, 64),
+        ((), (0,), (0, 1)),
+        ("image", "none"),
+    ):
+        images = [dense((9, channels, 700, 2000), dtype, CHANNELS_LAST)] * 2
+        options = Options(window=window, reduction=reduction, padding="reflect")
+        launches = ssim_launches(limits, dtype, dtype, CHANNELS_LAST, wrt, options, images[0].shape)
+        assert max(launch.shared_bytes for launch in launches) <= limits.shared_per_block
+        for partials in SSIM.forward(images, options, wrt).scratch:
+            assert launches[0].blocks <= partials.size
+
+
+@pytest.mark.parametrize("target", [75, 86])
+@pytest.mark.parametrize(("dtype", "reduction"), [("float32", "mean"), ("float64", "none")])
+def test_the_plans_for_small_gpus_are_right(emulator_cache, monkeypatch, target, dtype, reduction):
+    emulator = Emulator(emulator_cache, TARGETS[target]._replace(multiprocessors=2))
+    backend = backends.on_emulator(emulator, monkeypatch)
+    for layout in ("CHW", "HWC"):
+        x, y = (
+            backend.put(np.einsum(f"CHW->{layout}", a)) for a in noise_pair((3, 30, 190), dtype)
+        )
+        assert_matches_definition(backend, x, y, reduction=reduction, layout=layout)
+
+
+def test_a_new_size_needs_no_new_kernel():
+    shapes = [(1, 3, 11, 11), (2, 1, 64, 3000), (70000, 2, 17, 5), (5, 5, 1080, 1920)]
+    call = CALLS["training"]
+    assert len({tuple(k.kernel for k in ssim_launches(TARGETS[90], *call, s)) for s in shapes}) == 1
