@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import torch
+from torch.utils.dlpack import from_dlpack
 
 from benchmarks.measure import measure
 
@@ -21,10 +21,10 @@ class Case(NamedTuple):
 
 
 def run(case: Case, copy_rate: float) -> dict[str, Any]:
-    expected = [torch.from_dlpack(array).double() for array in case.reference()]
+    expected = [from_dlpack(array).double() for array in case.reference()]
     for name, contender in case.contenders.items():
         for array, right in zip(contender(), expected, strict=True):
-            error = float((torch.from_dlpack(array) - right).norm() / right.norm())
+            error = float((from_dlpack(array) - right).norm() / right.norm())
             if not error <= case.tolerance:
                 raise AssertionError(f"{case.name}: {name} is off by {error:.2g} of the norm")
     del expected

@@ -11,7 +11,7 @@ from tqdm import trange
 
 import cupyops as co
 
-STEPS = 300
+STEPS = 100
 CPU_SHRINK = 4
 
 
@@ -46,7 +46,7 @@ def fit(xp: Any, start: Any, target: Any) -> Any:
 def save(panels: dict[str, Any], path: Path) -> None:
     figure = Figure(figsize=(14, 3.7), layout="constrained")
     for axes, (title, image) in zip(figure.subplots(1, 4), panels.items(), strict=True):
-        shown = axes.imshow(image if isinstance(image, np.ndarray) else image.get())
+        shown = axes.imshow(image if isinstance(image, np.ndarray) else image.get(), vmax=1)
         axes.set_title(title)
         axes.set_axis_off()
     figure.colorbar(shown, shrink=0.9)

@@ -9,6 +9,14 @@ __device__ __forceinline__ T& shared_memory() {
   return *reinterpret_cast<T*>(bytes);
 }
 
+// a * b in 64 bits. Left to itself, the compiler widens a factor that a loop does not change, and
+// then an address takes four instructions instead of one.
+__device__ __forceinline__ long long multiply_wide(int a, int b) {
+  long long result;
+  asm("mul.wide.s32 %0, %1, %2;" : "=l"(result) : "r"(a), "r"(b));
+  return result;
+}
+
 // 1 / v to one unit in the last place, in one instruction.
 __device__ __forceinline__ float reciprocal(float v) {
   float result;

@@ -36,6 +36,10 @@ struct bfloat16 {
   __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
+__device__ __forceinline__ int64 multiply_wide(int32 a, int64 b) {
+  return a * b;
+}
+
 __device__ __forceinline__ double reciprocal(double v) {
   return 1.0 / v;
 }

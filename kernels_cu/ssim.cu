@@ -45,6 +45,7 @@ using Tile = Cell[ROWS][TILE_PITCH];
 
 struct Shared {
   Tile tile[BUFFERS];
+  Pair history[HISTORY ? HISTORY * ROWS : 1][HISTORY ? THREADS : 2];
   union {
     Real upstream[READS_MAP ? ROWS : 1][TILE_PITCH];
     ColumnNote notes[THREADS];
@@ -65,20 +66,66 @@ __device__ __forceinline__ Real fold_at(int i, int n) {
   return REFLECT && !within(i, n, 1) ? 0.5 : 1;
 }
 
-// A thread's column of one image.
-template <typename T>
-struct Input {
-  Column<const T> column;
-  Real scale;
-  Real offset;
+// A thread's column of both images. Loading and using rows are apart, so that work hides the wait.
+struct Inputs {
+  Column<const X> x;
+  Column<const Y> y;
+  bool in_padding;
+  Real offset_x, offset_y;
 
-  // A pixel, scaled to a range of 1 and less the offset.
-  __device__ __forceinline__ Real operator()(T raw) const { return fma(Real(raw), scale, -offset); }
-};
+  struct Rows {
+    X x[ROWS];
+    Y y[ROWS];
+  };
 
-struct Rows {
-  X x[ROWS];
-  Y y[ROWS];
+  __device__ __forceinline__ void load(const Ssim& p, int first, Rows& rows) const {
+    const int height = p.tiling.height;
+    int sources[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      sources[r] = min(unsigned(first + r), unsigned(height - 1));
+    }
+    if (REFLECT && !(first >= 0 && first + ROWS <= height)) {
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        sources[r] = mirror(first + r, height);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      rows.x[r] = x[sources[r]];
+      rows.y[r] = y[sources[r]];
+    }
+  }
+
+  // The rows padded, scaled to a range of 1, and less their offsets. Most rows need none of that.
+  __device__ __forceinline__ void prepare(const Ssim& p, int first, const Rows& rows,
+                                          Pair (&pairs)[ROWS]) const {
+    Real a[ROWS], b[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      a[r] = Real(rows.x[r]);
+      b[r] = Real(rows.y[r]);
+    }
+    const bool padded = !REFLECT && (in_padding || first < 0 || first + ROWS > p.tiling.height);
+    if (padded || offset_x != 0 || offset_y != 0 || p.scale_x != 1 || p.scale_y != 1) {
+      if (padded) {
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) {
+          if (in_padding || !within(first + r, p.tiling.height)) a[r] = b[r] = 0;
+        }
+      }
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        a[r] = fma(a[r], p.scale_x, -offset_x);
+        b[r] = fma(b[r], p.scale_y, -offset_y);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      pairs[r] = {a[r] + b[r], a[r] - b[r]};
+    }
+  }
 };
 
 // A thread's run: ROWS neighbouring pixels in one row of the tile. Neighbouring threads take
@@ -89,7 +136,7 @@ struct Run {
   int row;
   int first;  // the tile's index of the first sample under the first pixel's window
   unsigned once = 0, twice = 0, counted = 0;  // a bit for each pixel
-  Shift shift = {};
+  Pair shift = {};
 
   // The tile's index of pixel j. Each horizontal filter moves the run RADIUS to the right.
   __device__ __forceinline__ int at(int j, int filters) const {
@@ -168,29 +215,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const int top = place.first_row - REACH;
   const int bottom = place.end_row + REACH;
 
-  Input<X> in_x = {{x, p.x, place}, p.scale_x};
-  Input<Y> in_y = {{y, p.y, place}, p.scale_y};
+  Inputs in = {{x, p.x, place}, {y, p.y, place}, !within(place.column, width)};
   const Column<MapPixel> map_column(map, p.map, place, p.margin);
   const Column<X> out_x(grad_x, p.grad_x, place);
   const Column<Y> out_y(grad_y, p.grad_y, place);
-  const auto fetch_rows = [&](int first, Rows& rows) {
-    fetch(in_x.column, first, height, rows.x);
-    fetch(in_y.column, first, height, rows.y);
-  };
-  Rows next;
-  fetch_rows(top, next);
+  Inputs::Rows next;
+  in.load(p, top, next);
 
-  const Key key_x = sample(in_x.column, in_x.scale, max(top, 0), min(bottom, height));
-  const Key key_y = sample(in_y.column, in_y.scale, max(top, 0), min(bottom, height));
+  const Key key_x = sample(in.x, p.scale_x, max(top, 0), min(bottom, height));
+  const Key key_y = sample(in.y, p.scale_y, max(top, 0), min(bottom, height));
   Key* keys = reinterpret_cast<Key*>(shared.tile);
-  in_x.offset = agree_on_offset(key_x, place.leader, keys);
-  in_y.offset = agree_on_offset(key_y, place.leader, keys + THREADS);
-  // A column of zero padding reads the edge and scales it away, which spares each load a test.
-  if (!REFLECT && !within(place.column, width)) in_x.scale = in_y.scale = 0;
+  in.offset_x = agree_on_offset(key_x, place.leader, keys);
+  in.offset_y = agree_on_offset(key_y, place.leader, keys + THREADS);
 
   const int column_weight = place.exists ? weight_at(place.column, width, p.margin) : 0;
   const bool counted = place.owned && within(place.column, width, p.margin);
-  shared.notes[me] = {float(in_x.offset), float(in_y.offset), int16(column_weight), counted};
+  shared.notes[me] = {float(in.offset_x), float(in.offset_y), int16(column_weight), counted};
   __syncthreads();
   const Run run(shared.notes);
   if (READS_MAP) __syncthreads();
@@ -199,17 +239,22 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   StreamFilter<SLOPES> slope_filter;
   double total = 0;
   int buffer = 0;
+  int slot = 0;
 
   for (int row = top; row < bottom; row += ROWS) {
     if (!GRADIENTS && BUFFERS == 2) buffer ^= 1;
     auto& tile = shared.tile[buffer];
+    slot = slot + 1 < HISTORY ? slot + 1 : 0;
+    Pair pairs[ROWS];
+    in.prepare(p, row, next, pairs);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      tile[r][me] = moment_filter.push(p.taps, moments_of(in_x(next.x[r]), in_y(next.y[r])));
+      tile[r][me] = moment_filter.push(p.taps, moments_of(pairs[r]));
+      if (HISTORY) shared.history[slot * ROWS + r][me] = pairs[r];
     }
     // With gradients, registers are too scarce to hold the next rows through steps 2 and 3.
     const bool warming_up = row + ROWS - top <= 2 * RADIUS;
-    if (!GRADIENTS || warming_up) fetch_rows(row + ROWS, next);
+    if (!GRADIENTS || warming_up) in.load(p, row + ROWS, next);
     if (warming_up) continue;
     if (READS_MAP && column_weight) {
 #pragma unroll
@@ -248,18 +293,21 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       if (BUFFERS == 1) __syncthreads();
       run.write(tile, 2, sums);
 
-      Rows own;
-      fetch_rows(row - REACH, own);
-      fetch_rows(row + ROWS, next);
+      Inputs::Rows own;
+      if (!HISTORY) in.load(p, row - REACH, own);
+      in.load(p, row + ROWS, next);
       __syncthreads();
+      if (!HISTORY) in.prepare(p, row - REACH, own, pairs);
       Real for_x[ROWS], for_y[ROWS];
 #pragma unroll
       for (int r = 0; r < ROWS; ++r) {
         const Cell filtered = slope_filter.push(p.taps, tile[r][me]);
-        const Cell moments = moments_of(in_x(own.x[r]), in_y(own.y[r]));
+        const int back = (REACH - r + ROWS - 1) / ROWS;
+        const int from = slot >= back ? slot - back : slot - back + HISTORY;
+        if (HISTORY) pairs[r] = shared.history[from * ROWS + r + back * ROWS - REACH][me];
         const Real fold = fold_at(row - REACH + r, height) * fold_at(place.column, width);
-        for_x[r] = gradient<1>(filtered, moments) * fold * (MAP ? SLOPE_UNIT * p.scale_x : 1);
-        for_y[r] = gradient<-1>(filtered, moments) * fold * (MAP ? SLOPE_UNIT * p.scale_y : 1);
+        for_x[r] = gradient<1>(filtered, pairs[r]) * fold * (MAP ? SLOPE_UNIT * p.scale_x : 1);
+        for_y[r] = gradient<-1>(filtered, pairs[r]) * fold * (MAP ? SLOPE_UNIT * p.scale_y : 1);
       }
       if (place.owned) store(out_x, row - REACH, place, for_x);
       if (place.owned && GRADIENTS == 2) store(out_y, row - REACH, place, for_y);

@@ -25,16 +25,13 @@ constexpr int SLOPES = GRADIENTS == 2 ? 4 : 3;
 // The derivatives of the sum of S are this times what gradient() returns.
 constexpr int SLOPE_UNIT = 4;
 
-// What was subtracted from s and d before they were squared.
-struct Shift {
-  Real sum;
-  Real difference;
+// s and d at a pixel, or what was subtracted from them before they were squared.
+struct alignas(2 * sizeof(Real)) Pair {
+  Real s, d;
 };
 
-__device__ __forceinline__ Cell moments_of(Real x, Real y) {
-  const Real s = x + y;
-  const Real d = x - y;
-  return {{s, d, s * s, d * d}};
+__device__ __forceinline__ Cell moments_of(Pair pixel) {
+  return {{pixel.s, pixel.d, pixel.s * pixel.s, pixel.d * pixel.d}};
 }
 
 struct Score {
@@ -43,19 +40,24 @@ struct Score {
 };
 
 // `means` holds the local means of the moments, with 2 C2 already added to that of s^2.
-__device__ __forceinline__ Score score(const Cell& means, Shift shift, Real two_c1, Real two_c2) {
+__device__ __forceinline__ Score score(const Cell& means, Pair shift, Real two_c1, Real two_c2) {
   const Real s = means.v[SUM];
   const Real d = means.v[DIFFERENCE];
-  const Real true_s = s + shift.sum;
-  const Real true_d = d + shift.difference;
+  const Real true_s = s + shift.s;
+  const Real true_d = d + shift.d;
 
   // Rounding can take a variance below 0. fmax also drops a NaN, but u still carries that.
   const Real spread_s = fmax(fma(-s, s, means.v[SUM_SQUARED]), two_c2);
   const Real spread_d = fmax(fma(-d, d, means.v[DIFFERENCE_SQUARED]), Real(0));
 
+  const Real level_s = fma(true_s, true_s, two_c1);
   const Real level_d = true_d * true_d;
-  const Real per_level = reciprocal(fma(true_s, true_s, level_d + two_c1));
-  const Real per_spread = reciprocal(spread_s + spread_d);
+  const Real level = level_s + level_d;
+  const Real spread = spread_s + spread_d;
+  if (!GRADIENTS) return {fma(level_s, spread_d, level_d * spread_s) * reciprocal(level * spread)};
+
+  const Real per_level = reciprocal(level);
+  const Real per_spread = reciprocal(spread);
   const Real u = level_d * per_level;
   const Real v = spread_d * per_spread;
   const Real luminance = fma(Real(-2), u, Real(1));
@@ -75,11 +77,11 @@ __device__ __forceinline__ Score score(const Cell& means, Shift shift, Real two_
   return {fma(v, luminance, u), {{by_x, by_spread_s, by_spread_d, by_y}}};
 }
 
-// The gradient for x (sign 1) or y (sign -1), from the filtered slopes and the pixel's own moments.
+// The gradient for x (sign 1) or y (sign -1), from the filtered slopes and the pixel itself.
 template <int SIGN>
-__device__ __forceinline__ Real gradient(const Cell& slopes, const Cell& moments) {
-  const Real by_s = fma(moments.v[SUM], slopes.v[BY_SUM_SQUARED], slopes.v[SIGN > 0 ? BY_X : BY_Y]);
-  return fma(SIGN * moments.v[DIFFERENCE], slopes.v[BY_DIFFERENCE_SQUARED], by_s);
+__device__ __forceinline__ Real gradient(const Cell& slopes, Pair pixel) {
+  const Real by_s = fma(pixel.s, slopes.v[BY_SUM_SQUARED], slopes.v[SIGN > 0 ? BY_X : BY_Y]);
+  return fma(SIGN * pixel.d, slopes.v[BY_DIFFERENCE_SQUARED], by_s);
 }
 
 #endif

@@ -50,9 +50,10 @@ __device__ __forceinline__ bool within(int i, int n, int border = 0) {
   return border <= i && i < n - border;
 }
 
-// The index inside an axis of n samples that is read in place of i.
+// The index inside an axis of n samples that is read for i. Under zero padding, any will do.
 __device__ __forceinline__ int source_of(int i, int n) {
-  return REFLECT ? mirror(i, n) : min(max(i, 0), n - 1);
+  if (REFLECT) return within(i, n) ? i : mirror(i, n);
+  return min(unsigned(i), unsigned(n - 1));
 }
 
 // Where a thread's column lies.
@@ -99,33 +100,17 @@ struct Place {
 template <typename T>
 struct Column {
   T* top;
-  RowStride stride;
+  RowStride stride;  // in bytes
 
   __device__ __forceinline__ Column(T* array, const Strides& s, const Place& place, int border = 0)
       : top(array + place.image * s.image + place.channel * s.channel - border * s.row +
             (place.source - border) * s.column),
-        stride(RowStride(s.row)) {}
+        stride(RowStride(s.row * int64(sizeof(T)))) {}
 
-  __device__ __forceinline__ T& operator[](int row) const { return top[int64(row) * stride]; }
-};
-
-// Loads ROWS rows of a padded column, and leaves them unconverted so that nothing waits for them.
-template <typename T>
-__device__ __forceinline__ void fetch(const Column<const T>& column, int first, int height,
-                                      T (&out)[ROWS]) {
-  if (first >= 0 && first + ROWS <= height) {
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      out[r] = column[first + r];
-    }
-  } else {
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const int row = source_of(first + r, height);
-      out[r] = REFLECT || row == first + r ? column[row] : T{};
-    }
+  __device__ __forceinline__ T& operator[](int row) const {
+    return *(T*)((char*)top + multiply_wide(row, stride));
   }
-}
+};
 
 // Stores those of ROWS rows that belong to the block's band.
 template <typename T>

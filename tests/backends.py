@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 
 from cupyops.runtime import arrays
+from cupyops.torch import _execute
 from tests.emulator.memory import is_emulated
 
 
@@ -50,3 +52,27 @@ def on_emulator(emulator, monkeypatch):
         return np.array(array)
 
     return Backend("emulated", emulator.put, get)
+
+
+def emulate_tensors(emulator, monkeypatch):
+    """CPU tensors run the emulator's kernels, and their outputs lie in its memory."""
+    plain_allocator = _execute.allocator
+
+    def allocator(spec, device):
+        # A compiler's fake tensors have no memory to guard.
+        if torch._C._len_torch_dispatch_stack() or device.type == "meta" or spec.size == 0:
+            return plain_allocator(spec, device)
+        dtype = getattr(torch, spec.dtype)
+
+        def empty():
+            memory = emulator.allocate(spec.size * dtype.itemsize).bytes
+            storage = torch.from_numpy(memory).untyped_storage()
+            return torch.empty(0, dtype=dtype).set_(storage, 0, spec.shape, spec.strides)
+
+        return empty
+
+    monkeypatch.setattr(_execute, "allocator", allocator)
+    monkeypatch.setattr(_execute, "gpu_of", lambda device: emulator)
+    monkeypatch.setattr(_execute, "stream_of", lambda index: 0)
+    # The cache must not mix these plans with the CPU's.
+    monkeypatch.setattr(_execute, "_plan", _execute._plan.__wrapped__)

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from tests import backends
@@ -45,24 +46,6 @@ def backend(request, monkeypatch):
 @pytest.fixture(params=["cpu", "emulated", CUDA])
 def device(request, monkeypatch):
     """A torch device. Under "emulated" it is the CPU, whose tensors then run the kernels."""
-    import torch
-
-    from cupyops.torch import _execute
-
     if request.param == "emulated":
-        emulator = request.getfixturevalue("emulator")
-        plain_empty = _execute.empty
-
-        def empty(spec, device):
-            # A compiler's fake tensors have no memory to guard.
-            if torch._C._len_torch_dispatch_stack() or device.type == "meta" or spec.size == 0:
-                return plain_empty(spec, device)
-            dtype = getattr(torch, spec.dtype)
-            memory = emulator.allocate(spec.size * dtype.itemsize).bytes
-            storage = torch.from_numpy(memory).untyped_storage()
-            return torch.empty(0, dtype=dtype).set_(storage, 0, spec.shape, spec.strides)
-
-        monkeypatch.setattr(_execute, "empty", empty)
-        monkeypatch.setattr(_execute, "gpu_of", lambda device: emulator)
-        monkeypatch.setattr(_execute, "stream_of", lambda device: 0)
+        backends.emulate_tensors(request.getfixturevalue("emulator"), monkeypatch)
     return torch.device("cuda" if request.param == "cuda" else "cpu")

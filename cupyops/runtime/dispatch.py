@@ -1,14 +1,14 @@
 """The array API's front end: runs an operator's passes on NumPy or CuPy arrays."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import Describe, Operator, Wrt, plan
-from cupyops.runtime.spec import Spec, empty
+from cupyops.runtime.operator import Describe, Operator, Wrt, cached_plans
+from cupyops.runtime.spec import Spec, allocator
 
 
 def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
@@ -36,16 +36,24 @@ def run(
 ) -> list[Any]:
     """The outputs of one pass."""
     forms = tuple([(array.shape, array.strides, array.dtype) for array in arrays])
-    step, launcher = plan(describe, _gpu_spec if device else _spec, forms, options, wrt, device)
-    if device is None or launcher is None:
-        outputs = [empty(np, spec) for spec in step.outputs]
+    return _plan(describe, forms, options, wrt, device)(arrays)
+
+
+@cached_plans
+def _plan(
+    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt, device: Gpu | None
+) -> Callable[[Sequence[Any]], list[Any]]:
+    if device:
+        return device.runner(describe([_gpu_spec(*form) for form in forms], options, wrt))
+    step = describe([_spec(*form) for form in forms], options, wrt)
+
+    def run_on_cpu(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
+        outputs = [allocator(np, spec)() for spec in step.outputs]
         for output, value in zip(outputs, step.cpu(*arrays), strict=True):
             output[...] = value
         return outputs
-    with device.current():
-        outputs = list(map(device.empty, step.outputs))
-        device.launch(launcher, [*arrays, *outputs, *map(device.empty, step.scratch)], outputs[0])
-    return outputs
+
+    return run_on_cpu
 
 
 def _spec(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Spec:
@@ -55,7 +63,7 @@ def _spec(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> 
 def _gpu_spec(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Spec:
     if not dtype.isnative or any(stride % dtype.itemsize for stride in strides):
         raise ValueError(
-            f"An array of type {dtype.str} with strides of {strides} bytes cannot be read in place. "
-            "Pass a copy in native byte order, whose strides are whole elements."
+            f"An array of type {dtype.str} with strides of {strides} bytes cannot be read in "
+            "place. Pass a copy in native byte order, whose strides are whole elements."
         )
     return _spec(shape, strides, dtype)

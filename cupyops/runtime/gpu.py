@@ -4,12 +4,11 @@ import weakref
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
-from typing import Any, NamedTuple
-
-import numpy as np
+from typing import Any
 
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
-from cupyops.runtime.spec import Spec, empty
+from cupyops.runtime.operator import Pass
+from cupyops.runtime.spec import allocator
 
 # Runs a pass's launches, given the addresses of its arrays and a CUDA stream's handle.
 Launcher = Callable[[Sequence[int], int], None]
@@ -28,10 +27,13 @@ def import_cupy() -> ModuleType:
     return cupy  # type: ignore[no-any-return]
 
 
-class _Stream(NamedTuple):
+class _Stream:
     """All that a CuPy launch reads of a stream. Wrapping a foreign one properly costs far more."""
 
-    ptr: int
+    __slots__ = ("ptr",)
+
+    def __init__(self, ptr: int) -> None:
+        self.ptr = ptr
 
 
 class Gpu:
@@ -40,6 +42,7 @@ class Gpu:
     def __init__(self, index: int) -> None:
         self.index = index
         self.xp = import_cupy()
+        self._get_device = self.xp.cuda.runtime.getDevice
         self._functions: dict[Kernel, Any] = {}
         attributes = self.current().attributes
         self.limits = Limits(
@@ -58,32 +61,46 @@ class Gpu:
     def load(self, launches: Sequence[Launch]) -> Launcher:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
-            bound = [(self._function(launch), _opaque(launch), launch) for launch in launches]
+            bound = [self._bind(launch) for launch in launches]
 
         def launcher(addresses: Sequence[int], stream: int) -> None:
+            if self._get_device() != self.index:
+                with self.current():
+                    return launcher(addresses, stream)
             queue = _Stream(stream)
-            with self.current():
-                for function, parameters, (_, blocks, threads, shared_bytes, _, arrays) in bound:
-                    # A Python int is passed in 64 bits, as a pointer is.
-                    arguments = [parameters, *[0 if i is None else addresses[i] for i in arrays]]
-                    function(
-                        (blocks,), (threads,), arguments, shared_mem=shared_bytes, stream=queue
-                    )
+            # A Python int is passed in 64 bits, as a pointer is. None is a null pointer.
+            for function, grid, block, shared_bytes, parameters, arrays in bound:
+                arguments = [parameters, *[i if i is None else addresses[i] for i in arrays]]
+                function(grid, block, arguments, shared_mem=shared_bytes, stream=queue)
 
         return launcher
 
-    def empty(self, spec: Spec) -> Any:
-        """An uninitialised CuPy array, on the current device."""
-        return empty(self.xp, spec)
+    def runner(self, step: Pass) -> Callable[[Sequence[Any]], list[Any]]:
+        """A function that runs a pass on CuPy arrays, with CuPy's memory and current stream."""
+        launcher = self.load(step.cuda(self.limits))
+        allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch)]
+        get_stream = self.xp.cuda.get_current_stream
 
-    def launch(self, launcher: Launcher, arrays: Sequence[Any], result: Any) -> None:
-        """Run on CuPy arrays, on CuPy's current stream."""
-        stream = self.xp.cuda.get_current_stream(self.index)
-        launcher([array.data.ptr for array in arrays], stream.ptr)
-        if stream.ptr and stream.is_capturing():
-            # A replay uses these addresses again, so the pool must not reuse them while the result
-            # can still be read.
-            weakref.finalize(result, list.clear, [a for a in arrays if a is not result])
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            if self._get_device() != self.index:
+                with self.current():
+                    return run(inputs)
+            made = [allocate() for allocate in allocators]
+            stream = get_stream(self.index)
+            launcher([array.data.ptr for array in (*inputs, *made)], stream.ptr)
+            if stream.ptr and stream.is_capturing():
+                # A replay uses these addresses again, so the pool must not reuse them for as long
+                # as the result can be read.
+                weakref.finalize(made[0], list.clear, [*inputs, *made[1:]])
+            return made[: len(step.outputs)]
+
+        return run
+
+    def _bind(self, launch: Launch) -> tuple[Any, ...]:
+        # Without its members' names, which NumPy would otherwise list at every launch.
+        parameters = launch.parameters.view(f"V{launch.parameters.itemsize}")
+        grid, block = (launch.blocks,), (launch.threads,)
+        return self._function(launch), grid, block, launch.shared_bytes, parameters, launch.arrays
 
     def _function(self, launch: Launch) -> Any:
         kernel = launch.kernel
@@ -94,11 +111,6 @@ class Gpu:
                 function.max_dynamic_shared_size_bytes = launch.shared_bytes
             self._functions[kernel] = function
         return self._functions[kernel]
-
-
-def _opaque(launch: Launch) -> np.ndarray:
-    """The struct without its members' names, which NumPy would otherwise list at every launch."""
-    return launch.parameters.view(f"V{launch.parameters.itemsize}")
 
 
 @cache

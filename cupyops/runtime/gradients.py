@@ -37,7 +37,7 @@ def vjp(
     result
         ``function(*args, **kwargs)``.
     pullback
-        ``pullback(g)`` gives the gradients of ``sum(g * result)``, as a tuple in the order of `wrt`.
+        ``pullback(g)`` gives the gradients of ``sum(g * result)``, in the order of `wrt`.
         `g` is a number, or an array of the result's shape on its device. It may be called many
         times. It may read the inputs again, so leave them unchanged until then.
 

@@ -57,7 +57,7 @@ class Launch(NamedTuple):
 
 
 def struct(**fields: Any) -> np.ndarray:
-    """A C struct, from NumPy scalars, NumPy arrays and other structs in the order of its members."""
+    """A C struct, from its members in order: NumPy scalars, NumPy arrays and other structs."""
     members = [(name, value.dtype, value.shape) for name, value in fields.items()]
     return np.array(tuple(fields.values()), np.dtype(members, align=True))
 

@@ -1,13 +1,12 @@
 """The one description of an operator, from which every front end works."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from cupyops.runtime.gpu import Gpu, Launcher
 from cupyops.runtime.kernel import Launch, Limits
 from cupyops.runtime.spec import Spec
 
@@ -40,9 +39,9 @@ class Operator:
     """An operator.
 
     `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
-    the gradients in `wrt`. `backward` takes the inputs, the result's upstream gradient and the saved
-    arrays, and its outputs are those gradients. `region` gives the part of the inputs that a part of
-    the result needs.
+    the gradients in `wrt`. `backward` takes the inputs, the result's upstream gradient and the
+    saved arrays, and its outputs are those gradients. `region` gives the part of the inputs that a
+    part of the result needs.
     """
 
     name: str
@@ -56,7 +55,10 @@ class Operator:
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}
 
+_MOST_PLANS = 1024
+
 _Function = TypeVar("_Function", bound=Callable[..., Any])
+_Plan = TypeVar("_Plan")
 
 
 def implements(operator: Operator) -> Callable[[_Function], _Function]:
@@ -69,36 +71,20 @@ def implements(operator: Operator) -> Callable[[_Function], _Function]:
     return register
 
 
-def plan(
-    describe: Describe,
-    to_spec: Callable[..., Spec],
-    forms: tuple[tuple[Hashable, ...], ...],
-    options: Any,
-    wrt: Wrt,
-    device: Gpu | None,
-) -> tuple[Pass, Launcher | None]:
-    """The checked pass and, for a GPU, its compiled launches, from a bounded cache.
+def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
+    """Keep a front end's checked and compiled plans in a bounded cache.
 
-    `forms` holds each array's shape, strides and type just as its front end has them, which makes a
-    quick key. `to_spec` translates them on a miss.
+    The key is `build`'s arguments, which hold the arrays' shapes, strides and types just as the
+    front end has them, and the options.
     """
-    try:
-        return _cached_plan(describe, to_spec, forms, options, wrt, device)
-    except TypeError:
-        pass  # Perhaps an option cannot be hashed. The checks have the better message for that.
-    return _plan(describe, to_spec, forms, options, wrt, device)
+    cached = lru_cache(maxsize=_MOST_PLANS)(build)
 
+    @wraps(build)
+    def plan(*key: Any) -> _Plan:
+        try:
+            return cached(*key)
+        except TypeError:
+            pass  # Perhaps an option cannot be hashed. The checks have the better message for that.
+        return build(*key)
 
-def _plan(
-    describe: Describe,
-    to_spec: Callable[..., Spec],
-    forms: tuple[tuple[Hashable, ...], ...],
-    options: Any,
-    wrt: Wrt,
-    device: Gpu | None,
-) -> tuple[Pass, Launcher | None]:
-    step = describe([to_spec(*form) for form in forms], options, wrt)
-    return step, device and device.load(step.cuda(device.limits))
-
-
-_cached_plan = lru_cache(maxsize=1024)(_plan)
+    return plan

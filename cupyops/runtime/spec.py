@@ -1,7 +1,7 @@
 """What an operator may know of an array before it runs: its shape, strides and type."""
 
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from types import ModuleType
 from typing import Any, NamedTuple
@@ -49,26 +49,21 @@ def dense(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) 
     return Spec(tuple(shape), tuple(strides), dtype)
 
 
-def empty(xp: ModuleType, spec: Spec) -> Any:
-    """An uninitialised NumPy or CuPy array to a dense `spec`."""
-    shape, dtype, axes = _recipe(spec)
-    array = xp.empty(shape, dtype)
-    return array if axes is None else array.transpose(axes)
-
-
-@lru_cache(maxsize=1024)
-def _recipe(spec: Spec) -> tuple[tuple[int, ...], np.dtype, tuple[int, ...] | None]:
-    """The shape to allocate in C order, the type, and any transpose that then gives `spec`."""
+def allocator(xp: ModuleType, spec: Spec) -> Callable[[], Any]:
+    """A function that makes an uninitialised NumPy or CuPy array to a dense `spec`."""
     order = spec.memory_order()
-    axes = None if order == sorted(order) else tuple(map(order.index, sorted(order)))
-    return tuple(spec.shape[axis] for axis in order), numpy_dtype(spec.dtype), axes
+    empty = partial(xp.empty, tuple(spec.shape[axis] for axis in order), numpy_dtype(spec.dtype))
+    if order == sorted(order):
+        return empty
+    axes = tuple(map(order.index, sorted(order)))
+    return lambda: empty().transpose(axes)
 
 
 def numpy_dtype(name: str) -> np.dtype:
     if name == "bfloat16":
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)
+        return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
     return np.dtype(name)
 
 

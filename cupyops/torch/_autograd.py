@@ -1,11 +1,11 @@
 """Makes a differentiable torch function of an operator's description.
 
-Compilers need a registered operator, but with one alone `torch.func.grad` fails and `torch.func.jvp`
-silently gives zeros. So eager code goes through an `autograd.Function` with the same formulas, which
-is also quicker.
+There are three ways in, over the same formulas. Plain tensors take the quickest, a bare
+`autograd.Function`. Compilers, tracers and tensor subclasses need the registered operator. With
+that alone, `torch.func.grad` would fail and `torch.func.jvp` would silently give zeros, so the
+transforms reach it through a `Function` that has `setup_context`.
 """
 
-import inspect
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
@@ -13,10 +13,11 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from cupyops.runtime.arrays import mixed_devices
-from cupyops.runtime.operator import Describe, Operator, Wrt
-from cupyops.torch import _execute
+from cupyops.runtime.operator import Operator, Wrt
+from cupyops.torch._execute import run
 from cupyops.torch._library import from_bits, register, to_bits
+
+_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
 
 class Binding:
@@ -24,62 +25,38 @@ class Binding:
 
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
-        self.forward = _Pass(operator.name, operator, operator.forward)
-        self.backward = _Pass(f"{operator.name}_backward", operator, operator.backward)
-        torch.library.register_autograd(
-            self.forward.registered, self._registered_backward, setup_context=self._registered_save
-        )
-        torch.library.register_autograd(self.backward.registered, _no_second_derivative)
+        self.forward = register(operator.name, operator, operator.forward)
+        self.backward = register(f"{operator.name}_backward", operator, operator.backward)
+        torch.library.register_autograd(self.forward, self._backward, setup_context=self._save)
+        torch.library.register_autograd(self.backward, _no_second_derivative)
 
-    def __call__(self, inputs: Sequence[Tensor], options: Any, record: bool = True) -> Tensor:
-        self._check(inputs)
-        if not record:
-            inputs = [tensor.detach() if tensor.requires_grad else tensor for tensor in inputs]
+    def __call__(self, inputs: Sequence[Tensor], options: Any) -> Tensor:
+        operator = self.operator
+        compiling = torch.compiler.is_compiling()
+        plain = not compiling and _plain(inputs)
+        if not plain:
+            _check_tensors(operator, inputs)
         wrt: Wrt = ()
         if torch.is_grad_enabled():
             wrt = tuple([i for i, tensor in enumerate(inputs) if tensor.requires_grad])
-        if torch.compiler.is_compiling() or torch.jit.is_tracing():
-            outputs = self.forward.registered(list(inputs), to_bits(wrt), *options)
-        elif wrt or _transformed():
-            outputs = _Forward.apply(_Call(self, options, wrt), *inputs)
+        result: Tensor
+        if plain and wrt:
+            result = _Plain.apply(_Call(self, options, wrt), *inputs)
+        elif plain:
+            result = run(operator, operator.forward, inputs, options, wrt)[0]
+        elif not compiling and _transformed():
+            result = _Transformed.apply(_Call(self, options, wrt), *inputs)[0]
         else:
-            outputs = self.forward(inputs, options, wrt)
-        result: Tensor = outputs[0]
+            result = self.forward(list(inputs), to_bits(wrt), *options)[0]
         return result
 
-    def _check(self, inputs: Sequence[Tensor]) -> None:
-        for name, tensor in zip(self.operator.inputs, inputs, strict=True):
-            if not isinstance(tensor, Tensor):
-                raise TypeError(
-                    f"{name} must be a torch.Tensor, not {type(tensor).__name__}. "
-                    f"For other arrays, use cupyops.{self.operator.name}."
-                )
-            if tensor.device != inputs[0].device:
-                devices = [getattr(tensor, "device", None) for tensor in inputs]
-                raise mixed_devices(self.operator.inputs, devices)
-
-    def _registered_save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         tensors, wrt, *options = inputs
         _save(ctx, _Call(self, self.operator.options(*options), from_bits(wrt)), tensors, output)
 
-    def _registered_backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
+    def _backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
         gradients = _gradients(ctx, upstream[0], ctx.needs_input_grad[0])
         return gradients, None, *[None] * len(ctx.call.options)
-
-
-class _Pass:
-    """One direction of an operator. It runs directly, unless something in torch has to see it."""
-
-    def __init__(self, name: str, operator: Operator, describe: Describe) -> None:
-        self.describe = describe
-        self.registered = register(name, operator, describe)
-
-    def __call__(self, tensors: Sequence[Tensor], options: Any, wrt: Wrt) -> Sequence[Tensor]:
-        plain = all([type(t) in (Tensor, torch.nn.Parameter) and not t.is_meta for t in tensors])
-        if plain and not (_transformed() or torch._C._len_torch_dispatch_stack()):
-            return _execute.run(self.describe, tensors, options, wrt)
-        outputs: Sequence[Tensor] = self.registered(list(tensors), to_bits(wrt), *options)
-        return outputs
 
 
 class _Call:
@@ -93,25 +70,32 @@ class _Call:
         self.wrt = wrt
 
 
-class _Forward(torch.autograd.Function):
-    generate_vmap_rule = True
-
-    @staticmethod
-    def forward(*arguments: Any) -> tuple[Tensor, ...]:
-        call, *inputs = arguments
-        return tuple(call.binding.forward(inputs, call.options, call.wrt))
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        _save(ctx, inputs[0], inputs[1:], output)
-
+class _Function(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         return None, *_gradients(ctx, upstream[0], ctx.needs_input_grad[1:])
 
 
-# `apply` works out the signature on every call, unless it finds it here.
-_Forward.forward.__signature__ = inspect.signature(_Forward.forward)  # type: ignore[attr-defined]
+class _Plain(_Function):
+    @staticmethod
+    def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
+        operator = call.binding.operator
+        outputs = run(operator, operator.forward, inputs, call.options, call.wrt)
+        ctx.call = call
+        ctx.save_for_backward(*inputs, *outputs[1:])
+        return outputs[0]
+
+
+class _Transformed(_Function):
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
+        return tuple(call.binding.forward(list(inputs), to_bits(call.wrt), *call.options))
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        _save(ctx, inputs[0], inputs[1:], output)
 
 
 class _Backward(torch.autograd.Function):
@@ -121,7 +105,7 @@ class _Backward(torch.autograd.Function):
 
     @staticmethod
     def forward(call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(call.binding.backward(tensors, call.options, call.wrt))
+        return tuple(call.binding.backward(list(tensors), to_bits(call.wrt), *call.options))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -132,9 +116,25 @@ class _Backward(torch.autograd.Function):
         _no_second_derivative()
 
 
+def _plain(tensors: Sequence[Tensor]) -> bool:
+    """Whether these are ordinary tensors, and nothing in torch needs to see the operator run."""
+    return _PLAIN_TYPES.issuperset(map(type, tensors)) and not (
+        _transformed() or torch._C._len_torch_dispatch_stack() or torch._C._is_tracing()  # type: ignore[attr-defined]
+    )
+
+
 def _transformed() -> bool:
     """Whether a `torch.func` transform or forward-mode differentiation is under way."""
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
+def _check_tensors(operator: Operator, inputs: Sequence[Any]) -> None:
+    for name, value in zip(operator.inputs, inputs, strict=True):
+        if not isinstance(value, Tensor):
+            raise TypeError(
+                f"{name} must be a torch.Tensor, not {type(value).__name__}. "
+                f"For other arrays, use cupyops.{operator.name}."
+            )
 
 
 def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
@@ -146,21 +146,25 @@ def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Ten
 
 def _gradients(ctx: Any, upstream: Tensor | None, needed: Sequence[bool]) -> list[Tensor | None]:
     """A gradient, or None, for each input."""
+    gradients: list[Tensor | None] = [None] * len(needed)
     if upstream is None:
-        return [None] * len(needed)
-    call, tensors = ctx.call, ctx.saved_tensors
-    inputs, saved = tensors[: len(needed)], tensors[len(needed) :]
+        return gradients
+    call, kept = ctx.call, ctx.saved_tensors
+    inputs, saved = kept[: len(needed)], kept[len(needed) :]
     wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
     if wrt != call.wrt:
         # Inside vmap, a tensor does not show that it requires a gradient, so nothing was saved.
         call = _Call(call.binding, call.options, wrt)
-        saved = _Forward.apply(call, *[tensor.detach() for tensor in inputs])[1:]
+        saved = _Transformed.apply(call, *[tensor.detach() for tensor in inputs])[1:]
     tensors = (*inputs, upstream, *saved)
-    if torch.is_grad_enabled() or _transformed():
-        gradients = iter(_Backward.apply(call, *tensors))
+    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not _plain(tensors):
+        outputs = _Backward.apply(call, *tensors)
     else:
-        gradients = iter(call.binding.backward(tensors, call.options, wrt))
-    return [next(gradients) if wanted else None for wanted in needed]
+        operator = call.binding.operator
+        outputs = run(operator, operator.backward, tensors, call.options, wrt)
+    for i, output in zip(wrt, outputs, strict=True):
+        gradients[i] = output
+    return gradients
 
 
 def _no_second_derivative(*_: Any) -> NoReturn:

@@ -1,55 +1,89 @@
 """Runs an operator's passes on plain tensors, with torch's memory and on torch's stream."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.gpu import Gpu, gpu
-from cupyops.runtime.operator import Describe, Wrt, plan
+from cupyops.runtime.operator import Describe, Operator, Pass, Wrt, cached_plans
 from cupyops.runtime.spec import Spec
 
 
 def run(
-    describe: Describe, tensors: Sequence[torch.Tensor], options: Any, wrt: Wrt
-) -> list[torch.Tensor]:
-    """The outputs of one pass, which autograd does not see."""
-    tensors = [tensor.resolve_neg() if tensor.is_neg() else tensor for tensor in tensors]
-    device = tensors[0].device
-    forms = tuple([(tensor.shape, tensor.stride(), tensor.dtype) for tensor in tensors])
-    step, launcher = plan(describe, to_spec, forms, options, wrt, gpu_of(device))
-    outputs = [empty(spec, device) for spec in step.outputs]
-    if launcher is None:
-        for output, value in zip(outputs, step.cpu(*map(_to_numpy, tensors)), strict=True):
-            output.copy_(torch.from_numpy(np.asarray(value)))
-    else:
-        arrays = [*tensors, *outputs, *[empty(spec, device) for spec in step.scratch]]
-        launcher([array.data_ptr() for array in arrays], stream_of(device))
-    return outputs
+    operator: Operator, describe: Describe, tensors: Sequence[Tensor], options: Any, wrt: Wrt
+) -> list[Tensor]:
+    """The outputs of one of the operator's passes, which autograd does not see."""
+    tensors = [t.resolve_neg() if t.is_neg() else t for t in tensors]
+    forms = tuple([(t.shape, t.stride(), t.dtype, t.device) for t in tensors])
+    return _plan(operator, describe, forms, options, wrt)(tensors)
 
 
-def to_spec(shape: Sequence[int], strides: tuple[int, ...], dtype: torch.dtype) -> Spec:
-    return Spec(tuple(shape), strides, str(dtype).removeprefix("torch."))
+def describe_tensors(
+    operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
+) -> Pass:
+    """Check a pass, given each tensor's shape, strides, type and device."""
+    devices = [form[3] for form in forms[: len(operator.inputs)]]
+    if len(set(devices)) > 1:
+        raise mixed_devices(operator.inputs, devices)
+    specs = [
+        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."))
+        for shape, strides, dtype, _ in forms
+    ]
+    return describe(specs, options, wrt)
 
 
-def empty(spec: Spec, device: torch.device) -> torch.Tensor:
+def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
     dtype = getattr(torch, spec.dtype)
-    return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=device)
+    return partial(torch.empty_strided, spec.shape, spec.strides, dtype=dtype, device=device)
+
+
+@cached_plans
+def _plan(
+    operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
+) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    step = describe_tensors(operator, describe, forms, options, wrt)
+    device = forms[0][3]
+    make_outputs = [allocator(spec, device) for spec in step.outputs]
+
+    def run_on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
+        outputs = [make() for make in make_outputs]
+        if device.type != "meta":
+            for output, value in zip(outputs, step.cpu(*map(_to_numpy, tensors)), strict=True):
+                output.copy_(torch.from_numpy(np.asarray(value)))
+        return outputs
+
+    target = gpu_of(device)
+    if target is None:
+        return run_on_host
+    launcher = target.load(step.cuda(target.limits))
+    make_all = make_outputs + [allocator(spec, device) for spec in step.scratch]
+    count, index = len(make_outputs), device.index
+
+    def run_on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
+        made = [make() for make in make_all]
+        launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index))
+        return made[:count]
+
+    return run_on_gpu
 
 
 def gpu_of(device: torch.device) -> Gpu | None:
     kind = device.type
-    if kind not in ("cuda", "cpu"):
+    if kind not in ("cuda", "cpu", "meta"):
         raise TypeError(f"The tensors are on {device}. Move them to a CUDA GPU or to the CPU.")
     return gpu(device.index) if kind == "cuda" else None
 
 
-def stream_of(device: torch.device) -> int:
+def stream_of(index: int) -> int:
     # The public torch.cuda.current_stream() takes as long as a launch.
-    return torch._C._cuda_getCurrentRawStream(device.index)
+    return torch._C._cuda_getCurrentRawStream(index)
 
 
-def _to_numpy(tensor: torch.Tensor) -> np.ndarray:
+def _to_numpy(tensor: Tensor) -> np.ndarray:
     tensor = tensor.detach()
     return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()

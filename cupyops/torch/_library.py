@@ -19,7 +19,7 @@ _SCHEMA_TYPES = {
 
 
 def to_bits(wrt: Wrt) -> int:
-    """`wrt` as one number, because torch cannot tell an empty list of numbers from one of tensors."""
+    """`wrt` as one number, because torch takes an empty list for a list of tensors."""
     return sum([1 << i for i in wrt])
 
 
@@ -36,12 +36,13 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
     registered = getattr(torch.ops.cupyops, name).default
 
     def real(tensors: Sequence[torch.Tensor], wrt: int, *options: Any) -> list[torch.Tensor]:
-        return _execute.run(describe, tensors, operator.options(*options), from_bits(wrt))
+        return _execute.run(operator, describe, tensors, operator.options(*options), from_bits(wrt))
 
     def fake(tensors: Sequence[torch.Tensor], wrt: int, *options: Any) -> list[torch.Tensor]:
-        specs = [_execute.to_spec(t.shape, t.stride(), t.dtype) for t in tensors]
-        step = describe(specs, operator.options(*options), from_bits(wrt))
-        return [_execute.empty(spec, tensors[0].device) for spec in step.outputs]
+        forms = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
+        rest = operator.options(*options), from_bits(wrt)
+        step = _execute.describe_tensors(operator, describe, forms, *rest)
+        return [_execute.allocator(spec, tensors[0].device)() for spec in step.outputs]
 
     def batched(
         info: Any, in_dims: Any, tensors: Sequence[torch.Tensor], *rest: Any

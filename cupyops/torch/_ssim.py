@@ -93,4 +93,5 @@ def fused_ssim(img1: Tensor, img2: Tensor, padding: str = "same", train: bool = 
     """
     layout = {3: "CHW", 4: "NCHW"}.get(getattr(img1, "ndim", 0))
     options = Options(padding=padding, layout=layout)
-    return _ssim((img1, img2), options, record=train)
+    with torch.set_grad_enabled(train and torch.is_grad_enabled()):
+        return _ssim((img1, img2), options)

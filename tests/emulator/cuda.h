@@ -201,6 +201,10 @@ T& shared_memory() {
   return *reinterpret_cast<T*>(emulator::shared);
 }
 
+static long long multiply_wide(int a, int b) {
+  return static_cast<long long>(a) * b;
+}
+
 static float reciprocal(float v) {
   return 1 / v;
 }

@@ -52,13 +52,15 @@ class Emulator:
         self._fresh.append(Allocation(size, 16))
         return self._fresh[-1]
 
-    def empty(self, spec):
-        size = item_size(spec.dtype)
-        strides = [stride * size for stride in spec.strides]
-        return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
+    def runner(self, step):
+        launcher = self.load(step.cuda(self.limits))
 
-    def launch(self, launcher, arrays, result):
-        launcher([array.ctypes.data for array in arrays], 0)
+        def run(inputs):
+            made = [self._empty(spec) for spec in (*step.outputs, *step.scratch)]
+            launcher([array.ctypes.data for array in (*inputs, *made)], 0)
+            return made[: len(step.outputs)]
+
+        return run
 
     def load(self, launches):
         built = [(self._build(launch.kernel), launch) for launch in launches]
@@ -79,6 +81,11 @@ class Emulator:
                 raise KernelFault("a result that depends on the order of threads")
 
         return launcher
+
+    def _empty(self, spec):
+        size = item_size(spec.dtype)
+        strides = [stride * size for stride in spec.strides]
+        return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
 
     def _run(self, function, launch, addresses, backwards):
         if launch.shared_bytes > self.limits.shared_per_block:

@@ -17,7 +17,7 @@ class _Mapping(mmap.mmap):
 
 
 class Allocation:
-    """`size` poisoned bytes that end at an unmapped page, or as near to it as `alignment` allows."""
+    """`size` poisoned bytes that end as near to an unmapped page as `alignment` allows."""
 
     def __init__(self, size, alignment):
         inner = (size // mmap.PAGESIZE + 2) * mmap.PAGESIZE

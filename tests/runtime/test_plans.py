@@ -59,7 +59,7 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
         return lambda *_, stream, **__: events.append(("launch", current[-1], stream.ptr))
 
     cupy = SimpleNamespace(
-        cuda=SimpleNamespace(Device=Device),
+        cuda=SimpleNamespace(Device=Device, runtime=SimpleNamespace(getDevice=lambda: current[-1])),
         RawModule=lambda **_: SimpleNamespace(get_function=get_function),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)

@@ -96,7 +96,7 @@ def _launch(
         Y=problem.images[y].dtype,
         MapPixel=map[1].dtype if map else problem.real,
         Real=problem.real,
-        RowStride="int32" if all(abs(s[2]) < 2**31 for s in strides.values()) else "int64",
+        RowStride="int32" if all(abs(s[2]) < 2**28 for s in strides.values()) else "int64",
         RADIUS=problem.radius,
         REFLECT=problem.padding == "reflect",
         GRADIENTS=block.gradients,
@@ -108,6 +108,7 @@ def _launch(
         THREADS=block.threads,
         BLOCKS=block.resident,
         BUFFERS=block.buffers,
+        HISTORY=block.history,
         TILE_PITCH=block.tile_pitch,
         SHARED_BYTES=block.shared_bytes,
     )

@@ -29,6 +29,11 @@ class Block:
     rows: int
     resident: int  # how many share a multiprocessor
     buffers: int = 2
+    remembers: bool = False
+
+    @property
+    def history(self) -> int:
+        return ceil_div(self.reach, self.rows) + 1 if self.remembers else 0
 
     @property
     def reach(self) -> int:
@@ -54,7 +59,8 @@ class Block:
     def shared_bytes(self) -> int:
         plane = self.rows * self.tile_pitch * self.real_bytes
         rest = max(plane if self.reads_map else 0, self.threads * _NOTE_BYTES)
-        return self.buffers * 4 * plane + ceil_div(rest, 16) * 16
+        history = max(self.history * self.rows * self.threads, 2) * 2 * self.real_bytes
+        return self.buffers * 4 * plane + history + ceil_div(rest, 16) * 16
 
     def fits(self, limits: Limits) -> bool:
         share = limits.shared_per_multiprocessor // self.resident - _RESERVED_SHARED
@@ -94,6 +100,8 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
         if wide.output_columns >= _FEWEST_OUTPUT_COLUMNS:
             block = wide
             break
+    if gradients and problem.radius == 5 and real_bytes == 4:
+        block = replace(block, remembers=True, rows=6)
     while not block.fits(limits):
         block = replace(block, rows=block.rows // 2)
     return block

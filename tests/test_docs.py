@@ -1,0 +1,45 @@
+"""The manual's code runs, its figures are the recorded ones, and the quickstart works."""
+
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+from PIL import Image
+
+from benchmarks.report import with_table
+from tests.backends import has_gpu
+
+ROOT = Path(__file__).parents[1]
+CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_code_runs_and_links_resolve(page):
+    text = page.read_text(encoding="utf-8")
+    for block in CODE.findall(text):
+        exec(block, {})
+    links = re.findall(r"\]\(([\w./]+)[#)]", text)
+    assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_table_of_figures_is_made_from_the_json():
+    page = (ROOT / "docs/speed.md").read_text(encoding="utf-8")
+    results = json.loads((ROOT / "docs/speed/ssim.json").read_text(encoding="utf-8"))
+    assert results["gpu"] in page
+    assert with_table(page, "ssim", results) == page
+
+
+def test_the_quickstart(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "fit.png"
+    monkeypatch.setattr(sys, "argv", ["quickstart.py", "--out", str(picture)])
+    runpy.run_path(str(ROOT / "examples/quickstart.py"), run_name="__main__")
+    output = capsys.readouterr().out
+    assert f"Running on the {'GPU' if has_gpu() else 'CPU'}" in output
+    before, after = map(float, re.search(r"from (\S+) to (\S+)\. ", output).groups())
+    assert before < 0.1
+    assert after > 0.98
+    assert Image.open(picture).width > 1000
