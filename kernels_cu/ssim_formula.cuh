@@ -40,7 +40,8 @@ struct Score {
 };
 
 // `means` holds the local means of the moments, with 2 C2 already added to that of s^2.
-__device__ __forceinline__ Score score(const Cell& means, Pair shift, Real two_c1, Real two_c2) {
+__device__ __forceinline__ Score score_pixel(const Cell& means, Pair shift, Real two_c1,
+                                             Real two_c2) {
   const Real s = means.v[SUM];
   const Real d = means.v[DIFFERENCE];
   const Real true_s = s + shift.s;

@@ -1,10 +1,13 @@
 // How blocks cover a batch of planes, and how a thread reads and writes its column.
 //
 // The planes of a group (those that share one result) lie side by side, with their padding between
-// them, as one very wide image. That is cut into overlapping strips of COLUMNS columns and bands of
-// rows, a block for each. So no block is left half empty by the width of a plane, however small.
-// Where channels are adjacent in memory, LANES of them share each column, so that loads coalesce.
-// Such a bundle of planes is a slab.
+// them, as one very wide image, which is cut into overlapping strips of COLUMNS columns. So no
+// block is left half empty by the width of a plane, however small. Where channels are adjacent in
+// memory, LANES of them share each column, so that loads coalesce. Such a bundle of planes is a
+// slab.
+//
+// The strips are then laid end to end, and each of the group's blocks takes an equal share of their
+// rows, so that all finish together. The part of a share that lies in one strip is a band.
 //
 // Compile-time: Real, RowStride (int32 unless a stride needs more), REFLECT, LANES, COLUMNS, ROWS,
 // REACH (how far an output pixel's inputs lie from it).
@@ -27,16 +30,42 @@ struct Tiling {
   int64 channels;
   int64 slabs_per_image;
   int64 slabs_per_group;
+  int64 strips;            // in a group
+  int64 share;             // in rows
+  int64 strips_per_share;  // times 2^16, rounded down
+  int32 blocks_per_group;
+  int32 strip_length;  // its output rows, and a gap that stands for the cost of starting a band
   int32 height;
   int32 width;
   int32 pitch;   // from one slab to the next, in columns of the wide image
   int32 lead;    // the columns of padding before each slab
   int32 start;   // the first strip's first column in the wide image
   int32 border;  // the rows and columns at each edge of a plane that have no output
-  int32 strips;
-  int32 bands;
-  int32 band_rows;
 };
+
+struct Band {
+  int64 strip;
+  int first_row;  // its output rows are [first_row, end_row)
+  int end_row;
+
+  __device__ __forceinline__ bool holds(int row) const { return first_row <= row && row < end_row; }
+};
+
+// Calls visit(band) for each band of this block's share.
+template <typename Visit>
+__device__ __forceinline__ void for_each_band(const Tiling& t, Visit visit) {
+  const int block = blockIdx.x % t.blocks_per_group;
+  const int64 begin = block * t.share;
+  // This may start one strip early. An exact 64-bit division would cost the whole march its
+  // uniform registers, because the compiler no longer sees that all threads get the same answer.
+  for (int64 strip = block * t.strips_per_share >> 16; strip < t.strips; ++strip) {
+    const int64 from = begin - strip * t.strip_length;
+    if (from + t.share <= 0) break;
+    const int first = int(max(from, int64(0)));
+    const int end = int(min(from + t.share, int64(t.height - 2 * t.border)));
+    if (first < end) visit(Band{strip, t.border + first, t.border + end});
+  }
+}
 
 // The index that i reads when an axis of n samples is mirrored without repeating its edges.
 __device__ __noinline__ int mirror(int i, int n) {
@@ -50,9 +79,8 @@ __device__ __forceinline__ bool within(int i, int n, int border = 0) {
   return border <= i && i < n - border;
 }
 
-// The index inside an axis of n samples that is read for i. Under zero padding, any will do.
-__device__ __forceinline__ int source_of(int i, int n) {
-  if (REFLECT) return within(i, n) ? i : mirror(i, n);
+// i if it lies on an axis of n samples, and otherwise some index that is safe to read.
+__device__ __forceinline__ int readable(int i, int n) {
   return min(unsigned(i), unsigned(n - 1));
 }
 
@@ -60,23 +88,16 @@ __device__ __forceinline__ int source_of(int i, int n) {
 struct Place {
   int64 image;
   int64 channel;
-  int column;     // in its plane; outside [0, width) in the padding
-  int source;     // the column that it reads, always inside the plane
-  int leader;     // the first thread of this block in the same plane
-  int first_row;  // the band's output rows are [first_row, end_row)
-  int end_row;
+  int column;   // in its plane; outside [0, width) in the padding
+  int source;   // the column that it reads, always inside the plane
+  int leader;   // the first thread of this block in the same plane
   bool exists;  // false past the last slab or channel
   bool owned;   // this thread, and no other, answers for an output column
 
-  __device__ __forceinline__ explicit Place(const Tiling& t) {
-    const int strip = blockIdx.x % t.strips;
-    const int band = blockIdx.x / t.strips % t.bands;
-    const int group = blockIdx.x / t.strips / t.bands;
-    first_row = t.border + band * t.band_rows;
-    end_row = min(first_row + t.band_rows, t.height - t.border);
-
+  __device__ __forceinline__ Place(const Tiling& t, int64 strip) {
+    const int group = blockIdx.x / t.blocks_per_group;
     const int local = threadIdx.x / LANES;
-    const int64 wide = t.start + int64(strip) * STRIP_STEP + local;
+    const int64 wide = t.start + strip * STRIP_STEP + local;
     const int64 slab_in_group = min(max(wide, int64(0)) / t.pitch, t.slabs_per_group - 1);
     const int offset = int(wide - slab_in_group * t.pitch);
     const int64 slab = group * t.slabs_per_group + slab_in_group;
@@ -86,13 +107,9 @@ struct Place {
     channel = min(channel, t.channels - 1);
 
     column = offset - t.lead;
-    source = source_of(column, t.width);
+    source = REFLECT ? mirror(column, t.width) : readable(column, t.width);
     leader = threadIdx.x - min(local, max(offset, 0)) * LANES;
     owned = exists && within(local, COLUMNS, REACH) && within(column, t.width, t.border);
-  }
-
-  __device__ __forceinline__ bool in_band(int row) const {
-    return first_row <= row && row < end_row;
   }
 };
 
@@ -112,11 +129,11 @@ struct Column {
   }
 };
 
-// Stores those of ROWS rows that belong to the block's band.
+// Stores those of ROWS rows that belong to the band.
 template <typename T>
-__device__ __forceinline__ void store(const Column<T>& column, int first, const Place& place,
+__device__ __forceinline__ void store(const Column<T>& column, int first, const Band& band,
                                       const Real (&values)[ROWS]) {
-  if (first >= place.first_row && first + ROWS <= place.end_row) {
+  if (first >= band.first_row && first + ROWS <= band.end_row) {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       column[first + r] = T(values[r]);
@@ -124,7 +141,7 @@ __device__ __forceinline__ void store(const Column<T>& column, int first, const 
   } else {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const int row = min(max(first + r, place.first_row), place.end_row - 1);
+      const int row = min(max(first + r, band.first_row), band.end_row - 1);
       if (row == first + r) column[row] = T(values[r]);
     }
   }

@@ -14,10 +14,10 @@ BARRIER = re.escape("__syncthreads();")
 BARRIERS = len(re.findall(BARRIER, Kernel.of("ssim").source()))
 
 BOUNDS_CHECKS = {
-    "rows loaded": ("first >= 0 && first + ROWS <= height", "true"),
+    "rows loaded": ("readable(first + r, height)", "first + r"),
     "rows stored": ("if (row == first + r) column[row]", "column[first + r]"),
-    "columns loaded": ("source = source_of(column, t.width)", "source = column"),
-    "columns stored": ("if (place.owned) store(out_x", "store(out_x"),
+    "columns loaded": ("readable(column, t.width)", "column"),
+    "columns stored": ("if (place.owned) store(grad_x", "store(grad_x"),
     "slabs": ("min(max(wide, int64(0)) / t.pitch, t.slabs_per_group - 1)", "wide / t.pitch"),
     "packets": (" && first + PACKET <= p.size", ""),
     "partial sums": ("i < p.count", "i <= p.count"),

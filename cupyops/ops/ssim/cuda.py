@@ -6,7 +6,7 @@ import numpy as np
 
 from cupyops.ops import reduction
 from cupyops.ops.ssim.problem import Problem
-from cupyops.ops.ssim.tiling import choose_block, cover, most_blocks
+from cupyops.ops.ssim.tiling import choose_block, cover, groups, most_blocks
 from cupyops.runtime.kernel import Kernel, Launch, Limits, struct
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
@@ -82,7 +82,7 @@ def _launch(
     real = np.dtype(problem.real).type
     parameters = struct(
         **strides,
-        tiling=struct(counts=np.array(tiling[:3], "i8"), sizes=np.array(tiling[3:], "i4")),
+        tiling=struct(counts=np.array(tiling[:6], "i8"), sizes=np.array(tiling[6:], "i4")),
         margin=np.int32(problem.margin),
         scale_x=real(problem.scales[x]),
         scale_y=real(problem.scales[y]),
@@ -107,12 +107,11 @@ def _launch(
         ROWS=block.rows,
         THREADS=block.threads,
         BLOCKS=block.resident,
-        BUFFERS=block.buffers,
+        TILES=block.tiles,
         HISTORY=block.history,
         TILE_PITCH=block.tile_pitch,
         SHARED_BYTES=block.shared_bytes,
     )
-    groups = 1 if map else problem.result.size
     pointers = (*(array[0] if array else None for array in arrays.values()), partials)
-    blocks = groups * tiling.bands * tiling.strips
+    blocks = groups(problem) * tiling.blocks_per_group
     return Launch(kernel, blocks, block.threads, block.shared_bytes, parameters, pointers)

@@ -9,11 +9,10 @@ from cupyops.runtime.spec import item_size
 
 _REGISTERS = 64 * 1024  # on each multiprocessor of every supported GPU
 _RESERVED_SHARED = 1024  # what the driver takes for each block
-_NOTE_BYTES = 12  # sizeof(ColumnNote)
+_PLANAR_THREADS = 256
 _MOST_LANES = 5
-_MOST_ROWS = 8
 _FEWEST_OUTPUT_COLUMNS = 32
-_MOST_BANDED_BLOCKS = 4096  # strips are cut into bands only up to this many blocks
+_MOST_BLOCKS = 2048  # unless there are more groups than this
 
 
 @dataclass(frozen=True)
@@ -22,22 +21,25 @@ class Block:
 
     radius: int
     gradients: int
-    reads_map: bool
+    has_map: bool
     real_bytes: int
     lanes: int
     threads: int
     rows: int
     resident: int  # how many share a multiprocessor
-    buffers: int = 2
-    remembers: bool = False
-
-    @property
-    def history(self) -> int:
-        return ceil_div(self.reach, self.rows) + 1 if self.remembers else 0
+    roomy: bool  # whether it spends shared memory on a second tile, or on a history
 
     @property
     def reach(self) -> int:
         return self.radius * (2 if self.gradients else 1)
+
+    @property
+    def tiles(self) -> int:
+        return 2 if self.roomy and not self.gradients and not self.has_map else 1
+
+    @property
+    def history(self) -> int:
+        return ceil_div(self.reach, self.rows) + 1 if self.roomy and self.gradients else 0
 
     @property
     def columns(self) -> int:
@@ -57,10 +59,12 @@ class Block:
 
     @property
     def shared_bytes(self) -> int:
-        plane = self.rows * self.tile_pitch * self.real_bytes
-        rest = max(plane if self.reads_map else 0, self.threads * _NOTE_BYTES)
-        history = max(self.history * self.rows * self.threads, 2) * 2 * self.real_bytes
-        return self.buffers * 4 * plane + history + ceil_div(rest, 16) * 16
+        """The size of the kernel's struct Shared, which the kernel asserts."""
+        tiles = self.tiles * self.tile_pitch * 4
+        history = max(self.history * self.threads, 1) * 2
+        upstream = self.tile_pitch if self.has_map and self.gradients else 1
+        size = (tiles + history + upstream) * self.rows * self.real_bytes + 28 * self.threads + 256
+        return ceil_div(size, 16) * 16
 
     def fits(self, limits: Limits) -> bool:
         share = limits.shared_per_multiprocessor // self.resident - _RESERVED_SHARED
@@ -68,43 +72,52 @@ class Block:
 
 
 class Tiling(NamedTuple):
-    """The members of the kernel's struct of the same name."""
+    """The members of the kernel's struct of the same name. The first six have 64 bits."""
 
     channels: int
     slabs_per_image: int
     slabs_per_group: int
+    strips: int
+    share: int
+    strips_per_share: int
+    blocks_per_group: int
+    strip_length: int
     height: int
     width: int
     pitch: int
     lead: int
     start: int
     border: int
-    strips: int
-    bands: int
-    band_rows: int
 
 
 def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
     real_bytes = item_size(problem.real)
-    # The vertical filters' history, in registers, decides how many threads a multiprocessor holds.
-    history = 2 * problem.radius * (4, 7, 8)[gradients] * real_bytes // 4
-    threads = _REGISTERS // (128 if history <= 80 else 256)
-    # A step is unrolled, so a wide window takes fewer rows at a time to compile quickly.
-    rows = _MOST_ROWS if history <= 112 else 4 if history <= 256 else 2
-    reads_map = gradients > 0 and problem.reduction == "none"
-    block = Block(problem.radius, gradients, reads_map, real_bytes, 1, 256, rows, threads // 256)
-
+    # The vertical filters' unfinished sums decide how many threads a multiprocessor can hold.
+    sums = 2 * problem.radius * (4, 7, 8)[gradients] * real_bytes // 4
+    registers = 128 if sums <= 80 else 256
+    threads = _REGISTERS // registers
+    # A step needs some 7 registers for each row. It is also unrolled, so a wide window takes fewer
+    # rows to compile quickly.
+    rows = 8 if sums <= 72 or 80 < sums <= 112 else 4 if sums <= 256 else 2
+    block = Block(
+        radius=problem.radius,
+        gradients=gradients,
+        has_map=problem.reduction == "none",
+        real_bytes=real_bytes,
+        lanes=1,
+        threads=_PLANAR_THREADS,
+        rows=rows,
+        resident=threads // _PLANAR_THREADS,
+        roomy=True,
+    )
     # Lanes divide a block's columns among them, so the block grows to keep its halo a small part.
     for lanes in _lane_choices(problem):
         wide = replace(block, lanes=lanes, threads=threads, resident=1)
         if wide.output_columns >= _FEWEST_OUTPUT_COLUMNS:
             block = wide
             break
-    if gradients and problem.radius == 5 and real_bytes == 4:
-        block = replace(block, remembers=True, rows=6)
-    while not block.fits(limits):
-        block = replace(block, rows=block.rows // 2)
-    return block
+    choices = (replace(block, rows=n, roomy=roomy) for n in (8, 4, 2) for roomy in (True, False))
+    return next(choice for choice in choices if choice.rows <= rows and choice.fits(limits))
 
 
 def _lane_choices(problem: Problem) -> list[int]:
@@ -118,57 +131,57 @@ def _lane_choices(problem: Problem) -> list[int]:
     return sorted(choices, key=lambda lanes: ceil_div(channels, lanes) * (lanes + 1))
 
 
+def groups(problem: Problem) -> int:
+    return 1 if problem.reduction == "none" else problem.result.size
+
+
+def most_blocks(problem: Problem) -> int:
+    """A bound on the number of blocks that holds for any device and strides."""
+    return max(groups(problem), _MOST_BLOCKS)
+
+
 def cover(problem: Problem, block: Block, limits: Limits) -> Tiling:
     images, channels, height, width = problem.layout.pick(problem.images[0].shape, "NCHW", 1)
-    groups = 1 if problem.reduction == "none" else problem.result.size
     slabs_per_image = ceil_div(channels, block.lanes)
-    slabs = images // groups * slabs_per_image
+    slabs = images // groups(problem) * slabs_per_image
     border = 0 if block.gradients else problem.margin
     lead = {"valid": 0, "same": problem.radius, "reflect": block.reach}[problem.padding]
     # The columns with no score between two slabs must keep a run from touching both.
     pitch = width + 2 * lead + max(block.rows - 1 - 2 * problem.radius, 0)
     strips = ceil_div((slabs - 1) * pitch + width - 2 * border, block.output_columns)
-    rows = height - 2 * border
-    band_rows = _band_rows(rows, groups * strips, block, limits)
+    # A band must first fill its filters, and setting it up costs about one step.
+    start_cost = 2 * block.reach + block.rows
+    strip_length = height - 2 * border + start_cost
+    rows = strips * strip_length - start_cost
+    share = _share(rows, start_cost, groups(problem), block, limits)
     return Tiling(
         channels=channels,
         slabs_per_image=slabs_per_image,
         slabs_per_group=slabs,
+        strips=strips,
+        share=share,
+        strips_per_share=(share << 16) // strip_length,
+        blocks_per_group=ceil_div(rows, share),
+        strip_length=strip_length,
         height=height,
         width=width,
         pitch=pitch,
         lead=lead,
         start=lead + border - block.reach,
         border=border,
-        strips=strips,
-        bands=ceil_div(rows, band_rows),
-        band_rows=band_rows,
     )
 
 
-def most_blocks(problem: Problem) -> int:
-    """A bound on the number of blocks that holds for any device and strides."""
-    images, channels, _, width = problem.layout.pick(problem.images[0].shape, "NCHW", 1)
-    pitch = width + 4 * problem.radius + _MOST_ROWS
-    return images * channels * pitch // _FEWEST_OUTPUT_COLUMNS + images + _MOST_BANDED_BLOCKS
+def _share(rows: int, start_cost: int, groups: int, block: Block, limits: Limits) -> int:
+    """The rows for each block that finish soonest: one wave of blocks, if the groups divide it."""
+    slots = limits.multiprocessors * block.resident
 
+    def share_for(waves: int) -> int:
+        blocks = max(min(waves * slots, _MOST_BLOCKS) // groups, 1)
+        # Up to a whole number of steps.
+        return ceil_div(ceil_div(rows, blocks) + start_cost, block.rows) * block.rows - start_cost
 
-def _band_rows(rows: int, strips: int, block: Block, limits: Limits) -> int:
-    """The height of band that finishes soonest.
+    def duration(share: int) -> int:
+        return ceil_div(groups * ceil_div(rows, share), slots) * (share + start_cost)
 
-    Short bands share the work out evenly, but each must first fill its filters' history.
-    """
-    halo = 2 * block.reach
-
-    def height(blocks_each: int) -> int:
-        blocks = min(blocks_each * limits.multiprocessors, _MOST_BANDED_BLOCKS)
-        steps = ceil_div(ceil_div(rows, max(blocks // strips, 1)) + halo, block.rows)
-        return steps * block.rows - halo
-
-    def duration(band_rows: int) -> float:
-        blocks_each = ceil_div(strips * ceil_div(rows, band_rows), limits.multiprocessors)
-        # A block that runs without a neighbour cannot hide its waits.
-        alone = 0.4 if blocks_each % block.resident else 0
-        return (blocks_each + alone) * (band_rows + halo + block.rows)
-
-    return min(map(height, range(1, 25)), key=duration)
+    return min(map(share_for, range(1, 8)), key=duration)

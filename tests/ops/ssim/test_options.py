@@ -156,6 +156,13 @@ def test_any_size(backend, shape, padding, reduction, channels_last, step):
     assert_matches_definition(backend, x, y, window=5, **options)
 
 
+@pytest.mark.parametrize("reduction", REDUCTIONS)
+def test_blocks_that_march_down_several_strips(backend, reduction):
+    levels = 10 * np.arange(14, dtype="f4").reshape(2, 7, 1, 1)
+    x, y = (backend.put(levels + image) for image in noise_pair((2, 7, 19, 333)))
+    assert_matches_definition(backend, x, y, padding="valid", reduction=reduction)
+
+
 @pytest.mark.parametrize("padding", ["same", "reflect"])
 @pytest.mark.parametrize("size", [(1, 1), (1, 9), (2, 3), (6, 5), (11, 1)])
 def test_many_planes_smaller_than_the_window(backend, size, padding):
