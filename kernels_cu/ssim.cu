@@ -18,8 +18,7 @@
 // of S over the scaled images, in units of SLOPE_UNIT.
 //
 // Compile-time: X, Y, MapPixel (stored types), MAP, THREADS, BLOCKS (to fit on a multiprocessor),
-// TILES (2 spare a plain sum one barrier), TILE_PITCH, HISTORY (0 to load pixels twice instead),
-// SHARED_BYTES, and what the headers list.
+// TILE_PITCH, HISTORY (0 to load pixels twice instead), SHARED_BYTES, and what the headers list.
 #include "offset.cuh"
 #include "reduce.cuh"
 #include "ssim_columns.cuh"
@@ -46,9 +45,9 @@ struct Arrays {
 };
 
 struct Shared {
-  Tile tiles[TILES];
+  Tile tile;
   History history;
-  double totals[THREADS];  // here because registers are scarce
+  double totals[THREADS];  // of the finished bands
   Key keys[2][THREADS];
   ColumnNote notes[THREADS];
   double warp_sums[WARP];
@@ -114,17 +113,20 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
   const Column<X> grad_x(arrays.grad_x, p.grad_x, place);
   const Column<Y> grad_y(arrays.grad_y, p.grad_y, place);
 
-  Inputs in = {x, y, height, !within(place.column, width), p.scale_x, p.scale_y};
+  // A column of zero padding reads the edge and scales it away, which spares each row a test.
+  const bool zero = !REFLECT && !within(place.column, width);
+  Inputs in = {x, y, height, zero ? 0 : p.scale_x, zero ? 0 : p.scale_y};
   Inputs::Rows next;
   in.load(top, next);
   const Run run = start_band(p, band, place, in, shared);
 
   StreamFilter<4> moment_filter;
   StreamFilter<SLOPES> slope_filter;
+  Tile& tile = shared.tile;
   int slot = 0;
+  double total = 0;
   for (int row = top; row < band.end_row + REACH; row += ROWS) {
-    slot = slot + 1 < (HISTORY ? HISTORY : TILES) ? slot + 1 : 0;
-    Tile& tile = shared.tiles[TILES > 1 ? slot : 0];
+    slot = slot + 1 < HISTORY ? slot + 1 : 0;
 
     // Step 1.
     Pair pixels[ROWS];
@@ -145,9 +147,8 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
     Cell cells[ROWS];
     const Real loss = run.score(tile, p.taps, p.two_c1, p.two_c2, cells);
     const int scored = row - RADIUS + run.row;
-    if (!MAP && band.holds(scored) && within(scored, height, p.margin)) shared.totals[me] += loss;
+    if (!MAP && band.holds(scored) && within(scored, height, p.margin)) total += loss;
     if (GRADIENTS) run.weigh(weight_at(scored, height, p.margin), shared.upstream[run.row], cells);
-    if (TILES > 1) continue;
     __syncthreads();
     if (!MAP && !GRADIENTS) continue;
     run.write(tile, 1, cells);
@@ -186,6 +187,7 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
     if (place.owned) store(grad_x, row - REACH, band, for_x);
     if (place.owned && GRADIENTS == 2) store(grad_y, row - REACH, band, for_y);
   }
+  shared.totals[me] += total;
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)

@@ -11,7 +11,6 @@ struct Inputs {
   Column<const X> x;
   Column<const Y> y;
   int height;
-  bool in_padding;
   Real scale_x, scale_y;
   Real offset_x, offset_y;
 
@@ -28,7 +27,7 @@ struct Inputs {
     int sources[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      sources[r] = readable(first + r, height);
+      sources[r] = min(unsigned(first + r), unsigned(height - 1));  // any row will do for padding
     }
     if (REFLECT && crosses_edge(first)) {
 #pragma unroll
@@ -52,12 +51,12 @@ struct Inputs {
       a[r] = Real(rows.x[r]);
       b[r] = Real(rows.y[r]);
     }
-    const bool has_zeros = !REFLECT && (in_padding || crosses_edge(first));
+    const bool has_zeros = !REFLECT && crosses_edge(first);
     if (has_zeros || offset_x != 0 || offset_y != 0 || scale_x != 1 || scale_y != 1) {
       if (has_zeros) {
 #pragma unroll
         for (int r = 0; r < ROWS; ++r) {
-          if (in_padding || !within(first + r, height)) a[r] = b[r] = 0;
+          if (!within(first + r, height)) a[r] = b[r] = 0;
         }
       }
 #pragma unroll

@@ -79,11 +79,6 @@ __device__ __forceinline__ bool within(int i, int n, int border = 0) {
   return border <= i && i < n - border;
 }
 
-// i if it lies on an axis of n samples, and otherwise some index that is safe to read.
-__device__ __forceinline__ int readable(int i, int n) {
-  return min(unsigned(i), unsigned(n - 1));
-}
-
 // Where a thread's column lies.
 struct Place {
   int64 image;
@@ -107,7 +102,7 @@ struct Place {
     channel = min(channel, t.channels - 1);
 
     column = offset - t.lead;
-    source = REFLECT ? mirror(column, t.width) : readable(column, t.width);
+    source = REFLECT ? mirror(column, t.width) : min(max(column, 0), t.width - 1);
     leader = threadIdx.x - min(local, max(offset, 0)) * LANES;
     owned = exists && within(local, COLUMNS, REACH) && within(column, t.width, t.border);
   }

@@ -1,6 +1,7 @@
 """The one seam between plans and a device: load, launch and allocate."""
 
 import weakref
+from array import array
 from collections.abc import Callable, Sequence
 from functools import cache
 from types import ModuleType
@@ -25,15 +26,6 @@ def import_cupy() -> ModuleType:
             "whichever matches the CUDA version that nvidia-smi reports."
         ) from error
     return cupy  # type: ignore[no-any-return]
-
-
-class _Stream:
-    """All that a CuPy launch reads of a stream. Wrapping a foreign one properly costs far more."""
-
-    __slots__ = ("ptr",)
-
-    def __init__(self, ptr: int) -> None:
-        self.ptr = ptr
 
 
 class Gpu:
@@ -61,17 +53,27 @@ class Gpu:
     def load(self, launches: Sequence[Launch]) -> Launcher:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
-            bound = [self._bind(launch) for launch in launches]
+            functions = [self._function(launch).kernel.ptr for launch in launches]
+        bound = [
+            (function, launch, launch.parameters.ctypes.data, _offsets(launch))
+            for function, launch in zip(functions, launches, strict=True)
+        ]
+        # The driver's call, since a RawKernel takes longer to convert its arguments than to launch.
+        launch_kernel, set_device = self.xp.cuda.driver.launchKernel, self.xp.cuda.runtime.setDevice
 
         def launcher(addresses: Sequence[int], stream: int) -> None:
-            if self._get_device() != self.index:
-                with self.current():
-                    return launcher(addresses, stream)
-            queue = _Stream(stream)
-            # A Python int is passed in 64 bits, as a pointer is. None is a null pointer.
-            for function, grid, block, shared_bytes, parameters, arrays in bound:
-                arguments = [parameters, *[i if i is None else addresses[i] for i in arrays]]
-                function(grid, block, arguments, shared_mem=shared_bytes, stream=queue)
+            previous = self._get_device()
+            set_device(self.index)  # which also gives a new thread its context
+            try:
+                values = array("Q", (0, *addresses))
+                first = values.buffer_info()[0]
+                for function, launch, parameters, offsets in bound:
+                    table = array("Q", (parameters, *[first + offset for offset in offsets]))
+                    shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+                    launch_kernel(function, *shape, stream, table.buffer_info()[0], 0)
+            finally:
+                if previous != self.index:
+                    set_device(previous)
 
         return launcher
 
@@ -87,7 +89,7 @@ class Gpu:
                     return run(inputs)
             made = [allocate() for allocate in allocators]
             stream = get_stream(self.index)
-            launcher([array.data.ptr for array in (*inputs, *made)], stream.ptr)
+            launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr)
             if stream.ptr and stream.is_capturing():
                 # A replay uses these addresses again, so the pool must not reuse them for as long
                 # as the result can be read.
@@ -95,12 +97,6 @@ class Gpu:
             return made[: len(step.outputs)]
 
         return run
-
-    def _bind(self, launch: Launch) -> tuple[Any, ...]:
-        # Without its members' names, which NumPy would otherwise list at every launch.
-        parameters = launch.parameters.view(f"V{launch.parameters.itemsize}")
-        grid, block = (launch.blocks,), (launch.threads,)
-        return self._function(launch), grid, block, launch.shared_bytes, parameters, launch.arrays
 
     def _function(self, launch: Launch) -> Any:
         kernel = launch.kernel
@@ -111,6 +107,11 @@ class Gpu:
                 function.max_dynamic_shared_size_bytes = launch.shared_bytes
             self._functions[kernel] = function
         return self._functions[kernel]
+
+
+def _offsets(launch: Launch) -> list[int]:
+    """Where each pointer argument lies, in a table of a null pointer and the pass's addresses."""
+    return [0 if i is None else 8 * (i + 1) for i in launch.arrays]
 
 
 @cache

@@ -14,9 +14,9 @@ BARRIER = re.escape("__syncthreads();")
 BARRIERS = len(re.findall(BARRIER, Kernel.of("ssim").source()))
 
 BOUNDS_CHECKS = {
-    "rows loaded": ("readable(first + r, height)", "first + r"),
+    "rows loaded": ("min(unsigned(first + r), unsigned(height - 1))", "first + r"),
     "rows stored": ("if (row == first + r) column[row]", "column[first + r]"),
-    "columns loaded": ("readable(column, t.width)", "column"),
+    "columns loaded": ("min(max(column, 0), t.width - 1)", "column"),
     "columns stored": ("if (place.owned) store(grad_x", "store(grad_x"),
     "slabs": ("min(max(wide, int64(0)) / t.pitch, t.slabs_per_group - 1)", "wide / t.pitch"),
     "packets": (" && first + PACKET <= p.size", ""),

@@ -3,6 +3,9 @@
 import shutil
 import sys
 from collections import defaultdict
+from ctypes import c_int64
+from functools import partial
+from operator import setitem
 from types import SimpleNamespace
 
 import numpy as np
@@ -49,21 +52,28 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
             self.attributes = defaultdict(int)
 
         def __enter__(self):
-            current.append(self.index)
+            self.previous, current[0] = current[0], self.index
 
         def __exit__(self, *_):
-            current.pop()
+            current[0] = self.previous
 
     def get_function(name):
-        events.append(("load", current[-1]))
-        return lambda *_, stream, **__: events.append(("launch", current[-1], stream.ptr))
+        events.append(("load", current[0]))
+        return SimpleNamespace(kernel=SimpleNamespace(ptr=1))
 
+    def launch_kernel(*arguments):
+        *_, stream, table, _ = arguments
+        values = [c_int64.from_address(at).value for at in (c_int64 * 3).from_address(table)]
+        events.append(("launch", current[0], stream, values))
+
+    runtime = SimpleNamespace(getDevice=lambda: current[0], setDevice=partial(setitem, current, 0))
+    driver = SimpleNamespace(launchKernel=launch_kernel)
     cupy = SimpleNamespace(
-        cuda=SimpleNamespace(Device=Device, runtime=SimpleNamespace(getDevice=lambda: current[-1])),
+        cuda=SimpleNamespace(Device=Device, runtime=runtime, driver=driver),
         RawModule=lambda **_: SimpleNamespace(get_function=get_function),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    launch = Launch(Kernel.of("scale"), 1, 32, 0, struct(size=np.int64(0)), ())
-    Gpu(1).load([launch])([], 77)
-    assert events == [("load", 1), ("launch", 1, 77)]
+    launch = Launch(Kernel.of("scale"), 1, 32, 0, struct(size=np.int64(5)), (None, 1))
+    Gpu(1).load([launch])([100, 200], 77)
+    assert events == [("load", 1), ("launch", 1, 77, [5, 0, 200])]
     assert current == [0]

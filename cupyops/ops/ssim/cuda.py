@@ -107,7 +107,6 @@ def _launch(
         ROWS=block.rows,
         THREADS=block.threads,
         BLOCKS=block.resident,
-        TILES=block.tiles,
         HISTORY=block.history,
         TILE_PITCH=block.tile_pitch,
         SHARED_BYTES=block.shared_bytes,

@@ -27,19 +27,15 @@ class Block:
     threads: int
     rows: int
     resident: int  # how many share a multiprocessor
-    roomy: bool  # whether it spends shared memory on a second tile, or on a history
+    remembers: bool  # whether it keeps pixels in shared memory until their gradients are ready
 
     @property
     def reach(self) -> int:
         return self.radius * (2 if self.gradients else 1)
 
     @property
-    def tiles(self) -> int:
-        return 2 if self.roomy and not self.gradients and not self.has_map else 1
-
-    @property
     def history(self) -> int:
-        return ceil_div(self.reach, self.rows) + 1 if self.roomy and self.gradients else 0
+        return ceil_div(self.reach, self.rows) + 1 if self.remembers and self.gradients else 0
 
     @property
     def columns(self) -> int:
@@ -60,10 +56,12 @@ class Block:
     @property
     def shared_bytes(self) -> int:
         """The size of the kernel's struct Shared, which the kernel asserts."""
-        tiles = self.tiles * self.tile_pitch * 4
+        tile = self.tile_pitch * 4
         history = max(self.history * self.threads, 1) * 2
         upstream = self.tile_pitch if self.has_map and self.gradients else 1
-        size = (tiles + history + upstream) * self.rows * self.real_bytes + 28 * self.threads + 256
+        per_thread, warp_sums = 8 + 2 * 4 + 12, 32 * 8  # a total, two keys and a note
+        size = (tile + history + upstream) * self.rows * self.real_bytes
+        size += per_thread * self.threads + warp_sums
         return ceil_div(size, 16) * 16
 
     def fits(self, limits: Limits) -> bool:
@@ -108,7 +106,7 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
         threads=_PLANAR_THREADS,
         rows=rows,
         resident=threads // _PLANAR_THREADS,
-        roomy=True,
+        remembers=True,
     )
     # Lanes divide a block's columns among them, so the block grows to keep its halo a small part.
     for lanes in _lane_choices(problem):
@@ -116,7 +114,7 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
         if wide.output_columns >= _FEWEST_OUTPUT_COLUMNS:
             block = wide
             break
-    choices = (replace(block, rows=n, roomy=roomy) for n in (8, 4, 2) for roomy in (True, False))
+    choices = (replace(block, rows=n, remembers=b) for n in (8, 4, 2) for b in (True, False))
     return next(choice for choice in choices if choice.rows <= rows and choice.fits(limits))
 
 
