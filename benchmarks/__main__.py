@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.report import table
 
-NAMES = ("ssim",)
+NAMES = ("ssim", "resize")
 
 
 def main() -> None:

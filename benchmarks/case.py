@@ -18,6 +18,9 @@ class Case(NamedTuple):
     tolerance: float  # relative to the norm of each result
     image_bytes: int
     least_bytes: int  # that any implementation must read and write
+    series: str = ""  # the cases of a series are summed up by their geometric mean
+    repeats: int = 1  # of the job, in one call of a contender
+    queued: bool = True  # False if a call makes too many launches to queue them all
 
 
 def run(case: Case, copy_rate: float) -> dict[str, Any]:
@@ -30,7 +33,11 @@ def run(case: Case, copy_rate: float) -> dict[str, Any]:
     del expected
     return {
         "name": case.name,
+        "series": case.series,
         "image_bytes": case.image_bytes,
         "limit_ms": case.least_bytes / copy_rate * 1e3,
-        "contenders": {name: measure(call)._asdict() for name, call in case.contenders.items()},
+        "contenders": {
+            name: measure(call, case.repeats, case.queued)._asdict()
+            for name, call in case.contenders.items()
+        },
     }

@@ -18,24 +18,29 @@ class Measurement(NamedTuple):
     """Medians over rounds of back-to-back calls, in milliseconds for one call."""
 
     wall_ms: float
-    device_ms: float
+    device_ms: float | None
     spread: float  # of the wall times: the interquartile range over the median
     peak_bytes: int
 
 
-def measure(call: Callable[[], object]) -> Measurement:
-    _wall(call, 3)
-    calls = min(max(round(_ROUND_SECONDS / _wall(call, 3)), 3), _MOST_CALLS)
+def measure(call: Callable[[], object], repeats: int = 1, queued: bool = True) -> Measurement:
+    """`call` does its job `repeats` times. Unless all its launches can be `queued` at once, the
+    device's time cannot be told from the host's."""
+    _wall(call, 2)
+    calls = min(max(round(_ROUND_SECONDS / _wall(call, 2)), 1), _MOST_CALLS)
     low, wall, high = statistics.quantiles(_wall(call, calls) for _ in range(_ROUNDS))
-    device = statistics.median(_device(call, calls, wall) for _ in range(3))
-    return Measurement(wall * 1e3, device * 1e3, (high - low) / wall, _peak_bytes(call))
+    to_ms = 1e3 / repeats
+    device = (
+        statistics.median(_device(call, calls, wall) for _ in range(3)) * to_ms if queued else None
+    )
+    return Measurement(wall * to_ms, device, (high - low) / wall, _peak_bytes(call))
 
 
 def copy_rate() -> float:
     """Bytes read and written a second by a large copy: the limit of any pass over memory."""
     source = torch.rand(2**28, device="cuda")
     target = torch.empty_like(source)
-    return 2 * source.nbytes / measure(lambda: target.copy_(source)).device_ms * 1e3
+    return 2 * source.nbytes / measure(lambda: target.copy_(source)).wall_ms * 1e3
 
 
 def _wall(call: Callable[[], object], calls: int) -> float:

@@ -1,36 +1,48 @@
-"""Turns the JSON in docs/speed/ into the tables in docs/speed.md and a bar chart for each."""
+"""Turns the JSON in docs/speed/ into the tables in docs/speed.md and the README's bar chart."""
 
 import json
 import re
 from pathlib import Path
+from statistics import geometric_mean
 from typing import Any
 
 DOCS = Path(__file__).parents[1] / "docs"
 OURS = "cupyops"
 
-_HEADER = ("case", "by", "wall ms", "device ms", "limit ms", "peak images", "our speed-up")
+_HEADER = ("case", "wall", "device", "of limit", "peak", "peer", "its wall", "its peak", "speed-up")
+
+
+def _row(case: dict[str, Any]) -> tuple[str, ...]:
+    def peak(measured: dict[str, Any]) -> str:
+        return f"{measured['peak_bytes'] / case['image_bytes']:.2f}" if case["limit_ms"] else ""
+
+    ours, name = case["contenders"][OURS], _peer(case)
+    device = f"{ours['device_ms']:.3g}" if ours["device_ms"] else ""
+    of_limit = f"{ours['wall_ms'] / case['limit_ms']:.2f}×" if case["limit_ms"] else ""
+    peers = ("",) * 4
+    if name:
+        peer = case["contenders"][name]
+        peers = (name, f"{peer['wall_ms']:.3g}", peak(peer), f"{_speed_up(case):.2f}×")
+    return (case["name"], f"{ours['wall_ms']:.3g}", device, of_limit, peak(ours), *peers)
+
+
+def _peer(case: dict[str, Any]) -> str | None:
+    return next((name for name in case["contenders"] if name != OURS), None)
+
+
+def _speed_up(case: dict[str, Any]) -> float:
+    times = case["contenders"]
+    return float(times[_peer(case)]["wall_ms"] / times[OURS]["wall_ms"])
 
 
 def table(results: dict[str, Any]) -> str:
-    """The results in Markdown, aligned to be read on a terminal too."""
-    rows: list[tuple[str, ...]] = [_HEADER]
-    spread = 0.0
-    for case in results["cases"]:
-        ours = case["contenders"][OURS]
-        for name, measured in case["contenders"].items():
-            first, sized = name == OURS, case["limit_ms"] > 0
-            spread = max(spread, measured["spread"])
-            rows.append(
-                (
-                    case["name"] if first else "",
-                    name,
-                    f"{measured['wall_ms']:.3f}",
-                    f"{measured['device_ms']:.3f}",
-                    f"{case['limit_ms']:.3f}" if first and sized else "",
-                    f"{measured['peak_bytes'] / case['image_bytes']:.2f}" if sized else "",
-                    "" if first else f"{measured['wall_ms'] / ours['wall_ms']:.2f}×",
-                )
-            )
+    """The results in Markdown, aligned to be read on a terminal too. Times are in ms."""
+    cases = results["cases"]
+    rows = [_HEADER, *map(_row, cases)]
+    for series in dict.fromkeys(case["series"] for case in cases if case["series"]):
+        mean = geometric_mean(_speed_up(case) for case in cases if case["series"] == series)
+        rows.append((f"{series}: geometric mean", *[""] * (len(_HEADER) - 2), f"{mean:.2f}×"))
+    noisy = [c["name"] for c in cases if any(m["spread"] > 0.1 for m in c["contenders"].values())]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
@@ -38,7 +50,7 @@ def table(results: dict[str, Any]) -> str:
     heading = (
         f"{results['gpu']}, {versions}, {results['date']}.\n"
         f"A copy moved {results['copy_bytes_per_second'] / 1e12:.2f} TB/s. "
-        f"The widest spread of any wall time was {spread:.0%}."
+        f"Spread over 10%: {'; '.join(noisy) or 'none'}."
     )
     return "\n".join([heading, "", *lines])
 
@@ -80,7 +92,8 @@ def main() -> None:
         results = json.loads(path.read_text(encoding="utf-8"))
         text = with_table(page.read_text(encoding="utf-8"), path.stem, results)
         page.write_text(text, encoding="utf-8")
-        chart(results, path.with_suffix(".png"))
+        if path.stem == "ssim":
+            chart(results, path.with_suffix(".png"))
 
 
 if __name__ == "__main__":

@@ -17,6 +17,20 @@ __device__ __forceinline__ long long multiply_wide(int a, int b) {
   return result;
 }
 
+// The same global address, which the compiler may no longer take apart. It would otherwise turn
+// the constant offsets from an address of bytes into additions.
+template <typename T>
+__device__ __forceinline__ T* settled(T* address) {
+  asm("" : "+l"(address));
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+// Asks for an address to be brought into the L2 cache.
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
+}
+
 // 1 / v to one unit in the last place, in one instruction.
 __device__ __forceinline__ float reciprocal(float v) {
   float result;

@@ -36,6 +36,22 @@ struct bfloat16 {
   __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
+// The T nearest to v, with ties to even. Integers are clipped to their range.
+template <typename T, typename From>
+__device__ __forceinline__ T rounded(From v) {
+  return T(v);
+}
+
+template <>
+__device__ __forceinline__ uint16 rounded(float v) {
+  return min(max(__float2int_rn(v), 0), 65535);
+}
+
+template <>
+__device__ __forceinline__ int16 rounded(float v) {
+  return min(max(__float2int_rn(v), -32768), 32767);
+}
+
 __device__ __forceinline__ int64 multiply_wide(int32 a, int64 b) {
   return a * b;
 }

@@ -32,6 +32,14 @@ def emulator_cache(pytestconfig):
 
 
 @pytest.fixture
+def cupy():
+    import cupy
+
+    yield cupy
+    cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
 def emulator(emulator_cache):
     return Emulator(emulator_cache)
 

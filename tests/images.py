@@ -5,6 +5,17 @@ from skimage import data
 
 from cupyops.runtime.spec import numpy_dtype
 
+# Views of an array of shape (3, 3, 30, 41).
+VIEWS = {
+    "slice": lambda a: a[:, 1:, 3:-2, 1:-4],
+    "steps": lambda a: a[::2, :, ::2, ::3],
+    "flips": lambda a: a[::-1, ::-1, ::-1, ::-1],
+    "transpose": lambda a: a.transpose(1, 0, 3, 2),
+    "channels last": lambda a: a.reshape(3, 30, 41, 3).transpose(0, 3, 1, 2),
+    "batch last": lambda a: a.reshape(3, 30, 41, 3).transpose(3, 0, 1, 2),
+    "unaligned": lambda a: a.ravel()[1:-1229].reshape(4, 2, 30, 41),
+}
+
 
 def noise(shape, dtype="float32", seed=0):
     """Uniform noise over the type's usual range."""

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
+from benchmarks.__main__ import NAMES
 from benchmarks.report import with_table
 from tests.backends import has_gpu
 
@@ -26,11 +27,12 @@ def test_code_runs_and_links_resolve(page):
     assert [link for link in links if not (page.parent / link).exists()] == []
 
 
-def test_the_table_of_figures_is_made_from_the_json():
+@pytest.mark.parametrize("name", NAMES)
+def test_the_table_of_figures_is_made_from_the_json(name):
     page = (ROOT / "docs/speed.md").read_text(encoding="utf-8")
-    results = json.loads((ROOT / "docs/speed/ssim.json").read_text(encoding="utf-8"))
+    results = json.loads((ROOT / f"docs/speed/{name}.json").read_text(encoding="utf-8"))
     assert results["gpu"] in page
-    assert with_table(page, "ssim", results) == page
+    assert with_table(page, name, results) == page
 
 
 def test_the_quickstart(tmp_path, monkeypatch, capsys):

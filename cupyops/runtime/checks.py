@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from numbers import Real
 
+import numpy as np
+
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, Spec
 
 
@@ -20,6 +22,11 @@ def choice(name: str, value: object, allowed: Sequence[object]) -> None:
     if not isinstance(value, str | Real) or value not in allowed:
         options = ", ".join(map(repr, allowed))
         raise ValueError(f"{name}={value!r} is not one of {options}.")
+
+
+def flag(name: str, value: object) -> bool:
+    choice(name, bool(value) if isinstance(value, np.bool_) else value, (False, True))
+    return bool(value)
 
 
 def number(name: str, value: object, lowest: float, highest: float) -> float:

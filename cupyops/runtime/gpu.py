@@ -7,14 +7,13 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
+from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits, Table
 from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
+from cupyops.runtime.tables import TableCache
 
 # Runs a pass's launches, given the addresses of its arrays and a CUDA stream's handle.
 Launcher = Callable[[Sequence[int], int], None]
-
-_DEFAULT_SHARED_LIMIT = 48 * 1024
 
 
 def import_cupy() -> ModuleType:
@@ -36,6 +35,7 @@ class Gpu:
         self.xp = import_cupy()
         self._get_device = self.xp.cuda.runtime.getDevice
         self._functions: dict[Kernel, Any] = {}
+        self.tables = TableCache(self.xp)
         attributes = self.current().attributes
         self.limits = Limits(
             attributes["MultiProcessorCount"],
@@ -53,24 +53,33 @@ class Gpu:
     def load(self, launches: Sequence[Launch]) -> Launcher:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
-            functions = [self._function(launch).kernel.ptr for launch in launches]
+            functions = [self._function(launch.kernel).kernel.ptr for launch in launches]
+        tables = list({a: 0 for each in launches for a in each.arrays if isinstance(a, Table)})
         bound = [
-            (function, launch, launch.parameters.ctypes.data, _offsets(launch))
+            (function, launch, launch.parameters.ctypes.data, _offsets(launch, tables))
             for function, launch in zip(functions, launches, strict=True)
         ]
         # The driver's call, since a RawKernel takes longer to convert its arguments than to launch.
         launch_kernel, set_device = self.xp.cuda.driver.launchKernel, self.xp.cuda.runtime.setDevice
 
+        def launch_all(
+            table_addresses: Sequence[int], addresses: Sequence[int], stream: int
+        ) -> None:
+            values = array("Q", (0, *table_addresses, *addresses))
+            first = values.buffer_info()[0]
+            for function, launch, parameters, offsets in bound:
+                pointers = array("Q", (parameters, *[first + offset for offset in offsets]))
+                shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
+                launch_kernel(function, *shape, stream, pointers.buffer_info()[0], 0)
+
         def launcher(addresses: Sequence[int], stream: int) -> None:
             previous = self._get_device()
             set_device(self.index)  # which also gives a new thread its context
             try:
-                values = array("Q", (0, *addresses))
-                first = values.buffer_info()[0]
-                for function, launch, parameters, offsets in bound:
-                    table = array("Q", (parameters, *[first + offset for offset in offsets]))
-                    shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-                    launch_kernel(function, *shape, stream, table.buffer_info()[0], 0)
+                if tables:
+                    self.tables.use(tables, stream, launch_all, addresses)
+                else:
+                    launch_all((), addresses, stream)
             finally:
                 if previous != self.index:
                     set_device(previous)
@@ -98,20 +107,20 @@ class Gpu:
 
         return run
 
-    def _function(self, launch: Launch) -> Any:
-        kernel = launch.kernel
+    def _function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
             module = self.xp.RawModule(code=kernel.source(), options=COMPILER_OPTIONS)
             function = module.get_function(kernel.name)
-            if launch.shared_bytes > _DEFAULT_SHARED_LIMIT:
-                function.max_dynamic_shared_size_bytes = launch.shared_bytes
+            # The launches of one kernel may differ in their shared memory, so allow the most.
+            function.max_dynamic_shared_size_bytes = self.limits.shared_per_block
             self._functions[kernel] = function
         return self._functions[kernel]
 
 
-def _offsets(launch: Launch) -> list[int]:
-    """Where each pointer argument lies, in a table of a null pointer and the pass's addresses."""
-    return [0 if i is None else 8 * (i + 1) for i in launch.arrays]
+def _offsets(launch: Launch, tables: list[Table]) -> list[int]:
+    """Where each pointer argument lies among a null pointer, the tables and the pass's arrays."""
+    places = [None, *tables]
+    return [8 * (len(places) + a if isinstance(a, int) else places.index(a)) for a in launch.arrays]
 
 
 @cache

@@ -12,8 +12,7 @@ import numpy as np
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.dispatch import gather, run
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import OPERATORS, Operator
-from cupyops.runtime.spec import INTEGER_TYPES
+from cupyops.runtime.operator import OPERATORS, Operator, Wrt, frozen
 
 _signature = cache(inspect.signature)
 
@@ -57,9 +56,10 @@ def vjp(
     wanted = _input_indices(operator, list(bound.arguments)[: len(args)], wrt)
     bound.apply_defaults()
     values = [bound.arguments.pop(name) for name in operator.inputs]
-    arrays, options, device = gather(operator, values, operator.options(**bound.arguments))
+    options = operator.options(**{name: frozen(value) for name, value in bound.arguments.items()})
+    arrays, options, device = gather(operator, values, options)
     for i in wanted:
-        if arrays[i].dtype.kind in "iu" and arrays[i].dtype.name in INTEGER_TYPES:
+        if arrays[i].dtype.kind in "iu":
             raise TypeError(
                 f"{operator.inputs[i]} has type {arrays[i].dtype}, which has no gradient. "
                 "Convert it to float32, or leave it out of wrt."
@@ -69,9 +69,10 @@ def vjp(
     result, *saved = run(operator.forward, arrays, options, rising, device)
     shape, dtype = result.shape, result.dtype
 
+    gradients_for = _backward(operator, arrays, saved, options, rising, device)
+
     def pullback(g: Any) -> tuple[Any, ...]:
-        upstream = _upstream(g, shape, dtype, device)
-        gradients = run(operator.backward, [*arrays, upstream, *saved], options, rising, device)
+        gradients = gradients_for(_upstream(g, shape, dtype, device))
         return tuple(gradients[rising.index(i)] for i in wanted)
 
     return result, pullback
@@ -108,6 +109,22 @@ def value_and_grad(
             f"value_and_grad needs a 0-d result, but this one has shape {value.shape}. Use vjp."
         )
     return value, pullback(1)
+
+
+def _backward(
+    operator: Operator,
+    inputs: list[Any],
+    saved: list[Any],
+    options: Any,
+    wrt: Wrt,
+    device: Gpu | None,
+) -> Callable[[Any], list[Any]]:
+    """The gradients as a function of the upstream one, which holds no more arrays than it needs."""
+    if backward := operator.backward:
+        return lambda upstream: run(backward, [*inputs, upstream, *saved], options, wrt, device)
+    assert operator.transpose
+    transposed = operator.transpose(inputs[0].shape, options)
+    return lambda upstream: run(operator.forward, [upstream], transposed, (), device)
 
 
 def _input_indices(operator: Operator, positional: list[str], wrt: Sequence[int]) -> list[int]:

@@ -1,6 +1,7 @@
 """Kernels and launches as plain data, which needs no GPU to build."""
 
 import re
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,10 +43,18 @@ class Kernel(NamedTuple):
         return defines + _expand(f"{self.name}.cu", set())
 
 
+class Table(NamedTuple):
+    """Constant bytes that a kernel reads: `build(*arguments)`, made when first needed."""
+
+    build: Callable[..., bytes]
+    arguments: tuple[Hashable, ...]
+
+
 class Launch(NamedTuple):
     """A kernel's call. Its arguments are one struct by value, then pointers.
 
-    `arrays` indexes a pass's inputs, outputs and scratch, in that order. None is a null pointer.
+    A number in `arrays` indexes the pass's inputs, outputs and scratch, in that order. None is a
+    null pointer.
     """
 
     kernel: Kernel
@@ -53,7 +62,7 @@ class Launch(NamedTuple):
     threads: int
     shared_bytes: int
     parameters: np.ndarray
-    arrays: tuple[int | None, ...]
+    arrays: tuple[int | Table | None, ...]
 
 
 def struct(**fields: Any) -> np.ndarray:

@@ -41,6 +41,12 @@ def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Lay
     return Layout(layout.upper())
 
 
+def count_spatial(layout: str | None, axes: int) -> int:
+    """The number of spatial axes, for arguments that `resolve_layout` has yet to check."""
+    letters = layout if isinstance(layout, str) else _DEFAULTS.get(axes, "")
+    return len(Layout(letters.upper()).spatial)
+
+
 def _default(name: str, shape: tuple[int, ...]) -> str:
     if len(shape) not in _DEFAULTS:
         raise ValueError(f"{name} has shape {shape}, but an image has from 1 to 5 axes.")

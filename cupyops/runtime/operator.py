@@ -39,18 +39,21 @@ class Operator:
     """An operator.
 
     `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
-    the gradients in `wrt`. `backward` takes the inputs, the result's upstream gradient and the
-    saved arrays, and its outputs are those gradients. `region` gives the part of the inputs that a
-    part of the result needs.
+    the gradients in `wrt`. `region` gives the part of the inputs that a part of the result needs.
+
+    An operator has one of `backward` and `transpose`. `backward` takes the inputs, the result's
+    upstream gradient and the saved arrays, and its outputs are the gradients. A linear operator, of
+    one input, has `transpose` instead. From the input's shape and the options, that gives the
+    options under which `forward` is the transpose, so derivatives of any order follow.
     """
 
     name: str
     inputs: tuple[str, ...]
     options: Any  # a NamedTuple class, whose fields are the public function's other parameters
     forward: Describe
-    backward: Describe
     region: Callable[[Sequence[Spec], Any, Region], Region]
-    linear: bool = False
+    backward: Describe | None = None
+    transpose: Callable[[tuple[int, ...], Any], Any] | None = None
 
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}
@@ -71,6 +74,11 @@ def implements(operator: Operator) -> Callable[[_Function], _Function]:
     return register
 
 
+def frozen(option: Any) -> Any:
+    """A list as a tuple, so that it can be part of a plan's key."""
+    return tuple(option) if isinstance(option, list) else option
+
+
 def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
     """Keep a front end's checked and compiled plans in a bounded cache.
 
@@ -87,4 +95,5 @@ def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
             pass  # Perhaps an option cannot be hashed. The checks have the better message for that.
         return build(*key)
 
+    plan.cache_clear = cached.cache_clear  # type: ignore[attr-defined]
     return plan

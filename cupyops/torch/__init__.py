@@ -7,6 +7,7 @@ except ModuleNotFoundError as error:
         "cupyops.torch needs PyTorch. Install cupyops with its extra torch."
     ) from error
 
+from cupyops.torch._resize import Resize, interpolate, resize
 from cupyops.torch._ssim import SSIM, fused_ssim, ssim
 
-__all__ = ["SSIM", "fused_ssim", "ssim"]
+__all__ = ["SSIM", "Resize", "fused_ssim", "interpolate", "resize", "ssim"]

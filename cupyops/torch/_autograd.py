@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from cupyops.runtime.operator import Operator, Wrt
+from cupyops.runtime.operator import Operator, Wrt, frozen
 from cupyops.torch._execute import run
 from cupyops.torch._library import from_bits, register, to_bits
 
@@ -26,9 +26,10 @@ class Binding:
     def __init__(self, operator: Operator) -> None:
         self.operator = operator
         self.forward = register(operator.name, operator, operator.forward)
-        self.backward = register(f"{operator.name}_backward", operator, operator.backward)
         torch.library.register_autograd(self.forward, self._backward, setup_context=self._save)
-        torch.library.register_autograd(self.backward, _no_second_derivative)
+        if operator.backward:
+            self.backward = register(f"{operator.name}_backward", operator, operator.backward)
+            torch.library.register_autograd(self.backward, _no_second_derivative)
 
     def __call__(self, inputs: Sequence[Tensor], options: Any) -> Tensor:
         operator = self.operator
@@ -52,7 +53,12 @@ class Binding:
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         tensors, wrt, *options = inputs
-        _save(ctx, _Call(self, self.operator.options(*options), from_bits(wrt)), tensors, output)
+        _save(
+            ctx,
+            _Call(self, self.operator.options(*map(frozen, options)), from_bits(wrt)),
+            tensors,
+            output,
+        )
 
     def _backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
         gradients = _gradients(ctx, upstream[0], ctx.needs_input_grad[0])
@@ -81,8 +87,7 @@ class _Plain(_Function):
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
         operator = call.binding.operator
         outputs = run(operator, operator.forward, inputs, call.options, call.wrt)
-        ctx.call = call
-        ctx.save_for_backward(*inputs, *outputs[1:])
+        _keep(ctx, call, inputs, outputs[1:])
         return outputs[0]
 
 
@@ -137,9 +142,17 @@ def _check_tensors(operator: Operator, inputs: Sequence[Any]) -> None:
             )
 
 
+def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], saved: Sequence[Tensor]) -> None:
+    """Keep what the backward pass needs, which for a linear operator is no tensor."""
+    if transpose := call.binding.operator.transpose:
+        ctx.call = _Call(call.binding, transpose(tuple(inputs[0].shape), call.options), call.wrt)
+    else:
+        ctx.call = call
+        ctx.save_for_backward(*inputs, *saved)
+
+
 def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    ctx.call = call
-    ctx.save_for_backward(*inputs, *outputs[1:])
+    _keep(ctx, call, inputs, outputs[1:])
     ctx.mark_non_differentiable(*outputs[1:])
     ctx.set_materialize_grads(False)
 
@@ -149,7 +162,10 @@ def _gradients(ctx: Any, upstream: Tensor | None, needed: Sequence[bool]) -> lis
     gradients: list[Tensor | None] = [None] * len(needed)
     if upstream is None:
         return gradients
-    call, kept = ctx.call, ctx.saved_tensors
+    call = ctx.call
+    if call.binding.operator.transpose:
+        return [call.binding((upstream,), call.options)]
+    kept = ctx.saved_tensors
     inputs, saved = kept[: len(needed)], kept[len(needed) :]
     wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
     if wrt != call.wrt:

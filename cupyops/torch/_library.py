@@ -5,7 +5,7 @@ from typing import Any, get_type_hints
 
 import torch
 
-from cupyops.runtime.operator import Describe, Operator, Wrt
+from cupyops.runtime.operator import Describe, Operator, Wrt, frozen
 from cupyops.torch import _execute
 
 _SCHEMA_TYPES = {
@@ -13,8 +13,11 @@ _SCHEMA_TYPES = {
     int: "int",
     float: "float",
     str: "str",
+    bool | None: "bool?",
     float | None: "float?",
     str | None: "str?",
+    tuple[int, ...] | None: "SymInt[]?",
+    tuple[float, ...] | None: "float[]?",
 }
 
 
@@ -36,11 +39,13 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
     registered = getattr(torch.ops.cupyops, name).default
 
     def real(tensors: Sequence[torch.Tensor], wrt: int, *options: Any) -> list[torch.Tensor]:
-        return _execute.run(operator, describe, tensors, operator.options(*options), from_bits(wrt))
+        return _execute.run(
+            operator, describe, tensors, operator.options(*map(frozen, options)), from_bits(wrt)
+        )
 
     def fake(tensors: Sequence[torch.Tensor], wrt: int, *options: Any) -> list[torch.Tensor]:
         forms = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
-        rest = operator.options(*options), from_bits(wrt)
+        rest = operator.options(*map(frozen, options)), from_bits(wrt)
         step = _execute.describe_tensors(operator, describe, forms, *rest)
         return [_execute.allocator(spec, tensors[0].device)() for spec in step.outputs]
 

@@ -1,6 +1,5 @@
 """SSIM in torch."""
 
-import inspect
 from typing import Any
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from cupyops.ops import ssim as description
 from cupyops.ops.ssim.problem import Options
 from cupyops.torch._autograd import Binding
+from cupyops.torch._module import OptionsModule
 
 _ssim = Binding(description.SSIM)
 
@@ -43,7 +43,7 @@ def ssim(
     return _ssim((x, y), options)
 
 
-class SSIM(torch.nn.Module):
+class SSIM(OptionsModule):
     """`ssim` as a module, called as ``module(x, y)``. It takes that function's options.
 
     Examples
@@ -55,20 +55,10 @@ class SSIM(torch.nn.Module):
     """
 
     def __init__(self, **options: Any) -> None:
-        super().__init__()
-        inspect.signature(ssim).bind_partial(None, None, **options)
-        # A plain dict, so that a pickled module names no internal class but its own.
-        self._options = options
+        super().__init__(ssim, options)
 
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         return ssim(x, y, **self._options)
-
-    def extra_repr(self) -> str:
-        return ", ".join(f"{name}={value!r}" for name, value in self._options.items())
-
-
-# Pickles refer to the class by this name, which stays put when files move.
-SSIM.__module__ = "cupyops.torch"
 
 
 def fused_ssim(img1: Tensor, img2: Tensor, padding: str = "same", train: bool = True) -> Tensor:

@@ -190,6 +190,16 @@ T fmax(T a, T b) {
   return __builtin_fmax(a, b);
 }
 
+static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
+  unsigned result = 0;
+  for (int i = 0; i < 4; ++i) {
+    result |= (bytes >> 8 * (selector >> 4 * i & 7) & 0xff) << 8 * i;
+  }
+  return result;
+}
+
+#define __float2int_rn(v) int(__builtin_rintf(v))
 #define __float_as_uint(v) __builtin_bit_cast(unsigned, v)
 #define __uint_as_float(v) __builtin_bit_cast(float, v)
 
@@ -203,6 +213,15 @@ T& shared_memory() {
 
 static long long multiply_wide(int a, int b) {
   return static_cast<long long>(a) * b;
+}
+
+template <typename T>
+T* settled(T* address) {
+  return address;
+}
+
+static void prefetch(const void* address) {
+  *static_cast<const volatile char*>(address);
 }
 
 static float reciprocal(float v) {

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cupyops.runtime.kernel import Limits
+from cupyops.runtime.kernel import Limits, Table
 from cupyops.runtime.spec import item_size, numpy_dtype
 from tests.emulator.memory import POISON, Allocation
 
@@ -90,11 +90,20 @@ class Emulator:
     def _run(self, function, launch, addresses, backwards):
         if launch.shared_bytes > self.limits.shared_per_block:
             raise KernelFault("more shared memory than the device has")
-        pointers = [None if i is None else addresses[i] for i in launch.arrays]
+        tables = {a: self._upload(a) for a in launch.arrays if isinstance(a, Table)}
+        places = {None: None, **dict(enumerate(addresses))}
+        places |= {table: memory.ctypes.data for table, memory in tables.items()}
+        pointers = [places[array] for array in launch.arrays]
         values = (ctypes.c_void_p * (1 + len(pointers)))(launch.parameters.ctypes.data, *pointers)
         sizes = map(ctypes.c_size_t, (launch.shared_bytes, launch.parameters.nbytes, len(pointers)))
         if error := function(launch.blocks, launch.threads, *sizes, values, backwards):
             raise KernelFault(f"{launch.kernel.name}: {error.decode()}")
+
+    def _upload(self, table):
+        content = np.frombuffer(table.build(*table.arguments), np.uint8)
+        memory = Allocation(content.size, 16).bytes
+        memory[:] = content
+        return memory
 
     def _build(self, kernel):
         source = f"{HEADER.read_text()}{self._edit(kernel.source())}\nEMULATE({kernel.name})\n"

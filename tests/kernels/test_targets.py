@@ -5,6 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
+from cupyops.ops.resize import RESIZE
+from cupyops.ops.resize.problem import Options as ResizeOptions
 from cupyops.ops.ssim import SSIM
 from cupyops.ops.ssim.problem import MAX_WINDOW, Options
 from cupyops.runtime.kernel import SOURCES
@@ -26,6 +28,7 @@ CALLS = {
     "map": ("bfloat16", "uint8", None, (0,), Options(reduction="none", padding="reflect")),
     "wide": ("float64", "int16", None, (0,), Options(1, window=33, padding="valid")),
 }
+RESIZE_TYPES = ["float32", "float64", "uint8", "int16", "bfloat16"]
 
 
 def ssim_launches(limits, x_type, y_type, order, wrt, options, shape=(2, 3, 300, 400)):
@@ -34,6 +37,18 @@ def ssim_launches(limits, x_type, y_type, order, wrt, options, shape=(2, 3, 300,
     if wrt:
         passes.append(SSIM.backward([*images, *passes[0].outputs], options, wrt))
     return [launch for step in passes for launch in step.cuda(limits)]
+
+
+def resize_launches(limits, dtype, shape=(2, 3, 900, 4000), size=(400, 1500), order=None):
+    return RESIZE.forward(
+        [dense(shape, dtype, order)], ResizeOptions(size, layout="NCHW"), ()
+    ).cuda(limits)
+
+
+def launches_of(call, limits):
+    if call in CALLS:
+        return ssim_launches(limits, *CALLS[call])
+    return resize_launches(limits, call)
 
 
 @pytest.fixture(scope="module")
@@ -45,19 +60,22 @@ def compiler():
 
 
 def test_the_calls_reach_every_kernel():
-    launched = {k.kernel.name for call in CALLS.values() for k in ssim_launches(TARGETS[90], *call)}
+    launched = {
+        k.kernel.name for call in (*CALLS, *RESIZE_TYPES) for k in launches_of(call, TARGETS[90])
+    }
     assert launched == {path.stem for path in SOURCES.glob("*.cu")}
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("call", CALLS)
+@pytest.mark.parametrize("call", [*CALLS, *RESIZE_TYPES])
 def test_compiles_and_fits(compiler, call, target):
     limits = TARGETS[target]
-    for launch in ssim_launches(limits, *CALLS[call]):
+    for launch in launches_of(call, limits):
         used = nvrtc.compile_kernel(compiler, launch.kernel, target)
-        assert used.static_shared_bytes + launch.shared_bytes <= limits.shared_per_block
+        assert used.static_shared_bytes == 0  # the runtime offers it all as dynamic memory
+        assert launch.shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads <= 64 * 1024
-        if call in ("value", "training") and target == 90:
+        if call in ("value", "training", "float32") and target == 90:
             # A few words may spill. An array that has left its registers would be hundreds.
             assert used.spilled_bytes <= 64
 
@@ -95,3 +113,16 @@ def test_a_new_size_needs_no_new_kernel():
     shapes = [(1, 3, 11, 11), (2, 1, 64, 3000), (70000, 2, 17, 5), (5, 5, 1080, 1920)]
     call = CALLS["training"]
     assert len({tuple(k.kernel for k in ssim_launches(TARGETS[90], *call, s)) for s in shapes}) == 1
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
+def test_resize_has_one_kernel_for_every_size_and_it_fits(dtype):
+    sides = (1, 16, 300, 8000)
+    launches = [
+        launch
+        for channels, height, width, *size in itertools.product((1, 3, 200), *[sides] * 4)
+        for order in (None, CHANNELS_LAST)
+        for launch in resize_launches(TARGETS[75], dtype, (2, channels, height, width), size, order)
+    ]
+    assert len({launch.kernel for launch in launches}) == 1
+    assert max(launch.shared_bytes for launch in launches) <= TARGETS[75].shared_per_block

@@ -16,14 +16,6 @@ BUSY_CYCLES = 200_000_000
 
 
 @pytest.fixture
-def cupy():
-    import cupy
-
-    yield cupy
-    cupy.get_default_memory_pool().free_all_blocks()
-
-
-@pytest.fixture
 def images(cupy):
     return [cupy.asarray(image) for image in noise_pair((2, 3, 200, 300))]
 

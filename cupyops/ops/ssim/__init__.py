@@ -40,7 +40,7 @@ def _region(images: Sequence[Spec], options: Options, part: Region) -> Region:
     return tuple(needed)
 
 
-SSIM = Operator("ssim", ("x", "y"), Options, _forward, _backward, _region)
+SSIM = Operator("ssim", ("x", "y"), Options, _forward, _region, backward=_backward)
 
 
 @implements(SSIM)

@@ -97,8 +97,7 @@ def check(images: Sequence[Spec], options: Options) -> Problem:
         )
     checks.choice("padding", options.padding, ("same", "valid", "reflect"))
     checks.choice("reduction", options.reduction, ("mean", "image", "none"))
-    sample = options.sample_covariance
-    checks.choice("sample_covariance", _plain(sample), (False, True))
+    sample = checks.flag("sample_covariance", options.sample_covariance)
     window = _check_window(options, [x.shape[axis] for axis in layout.spatial])
 
     # Scaling the variances by n / (n - 1) is the same as scaling C2 by the inverse.
@@ -120,10 +119,6 @@ def check(images: Sequence[Spec], options: Options) -> Problem:
             f"x has shape {x.shape}, so reduction={options.reduction!r} is a mean of nothing."
         )
     return problem
-
-
-def _plain(value: object) -> object:
-    return bool(value) if isinstance(value, np.bool_) else value
 
 
 def _check_window(options: Options, sides: list[int]) -> int:

@@ -9,7 +9,7 @@ import cupyops as co
 from cupyops.ops.ssim import SSIM
 from cupyops.ops.ssim.problem import Options
 from cupyops.runtime.spec import dense
-from tests.images import noise, noise_pair, relative_error
+from tests.images import VIEWS, noise, noise_pair, relative_error
 from tests.ops.ssim.oracle import assert_matches_definition
 
 PADDINGS = ["same", "valid", "reflect"]
@@ -93,17 +93,6 @@ def test_layouts(backend, layout):
 def test_channels_last(backend, channels, padding):
     x, y = map(backend.put, noise_pair((2, 27, 131, channels)))
     assert_matches_definition(backend, x, y, layout="NHWC", padding=padding, reduction="image")
-
-
-VIEWS = {
-    "slice": lambda a: a[:, 1:, 3:-2, 1:-4],
-    "steps": lambda a: a[::2, :, ::2, ::3],
-    "flips": lambda a: a[::-1, ::-1, ::-1, ::-1],
-    "transpose": lambda a: a.transpose(1, 0, 3, 2),
-    "channels last": lambda a: a.reshape(3, 30, 41, 3).transpose(0, 3, 1, 2),
-    "batch last": lambda a: a.reshape(3, 30, 41, 3).transpose(3, 0, 1, 2),
-    "unaligned": lambda a: a.ravel()[1:-1229].reshape(4, 2, 30, 41),
-}
 
 
 @pytest.mark.parametrize("reduction", ["image", "none"])

@@ -1,0 +1,95 @@
+"""Resize: its descriptions and its function in the array API."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from cupyops.ops.resize import cpu, cuda, interpolate, problem
+from cupyops.ops.resize.problem import Options, Problem
+from cupyops.runtime.dispatch import call
+from cupyops.runtime.operator import Operator, Pass, Region, Wrt, frozen, implements
+from cupyops.runtime.spec import Spec
+
+
+def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -> Operator:
+    def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
+        checked = check(images[0], options)
+        result, scratch = checked.result, cuda.scratch(checked)
+        launches = partial(cuda.forward, checked, result, scratch)
+        return Pass((result,), scratch, partial(cpu.forward, checked), launches)
+
+    def region(images: Sequence[Spec], options: Any, part: Region) -> Region:
+        checked = check(images[0], options)
+        needed = list(part)
+        for index, axis in zip(checked.layout.spatial, checked.axes, strict=True):
+            band = axis.band()
+            needed[index] = range(band.first[part[index][0]], band.end[part[index][-1]])
+        return tuple(needed)
+
+    def transpose(shape: tuple[int, ...], options: Any) -> Any:
+        return options._replace(original=shape if options.original is None else None)
+
+    return Operator(name, ("x",), options, forward, region, transpose=transpose)
+
+
+RESIZE = _describe("resize", Options, problem.check)
+INTERPOLATE = _describe("interpolate", interpolate.Options, interpolate.check)
+
+
+@implements(RESIZE)
+def resize(
+    x: Any,
+    size: int | Sequence[int] | None = None,
+    *,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "bilinear",
+    antialias: bool = True,
+    align_corners: bool = False,
+    first_pass: str | None = None,
+    layout: str | None = None,
+) -> Any:
+    """Resize signals, images or volumes. In uint8 the result is Pillow's, bit for bit.
+
+    On each axis, with s the old length over the new, t = max(s, 1) and the filter k, output i is::
+
+        sum_j w_j x_j / sum_j w_j,    w_j = k((j + ½ - (i + ½) s) / t)
+
+    Parameters
+    ----------
+    x
+        A CuPy, NumPy or DLPack array, or a PIL image.
+    size
+        The new lengths of the spatial axes in the layout's order, such as (H, W), or one for all.
+    scale_factor
+        In place of `size`: each length becomes ``floor(length * scale_factor)``, and s is the
+        factor's inverse.
+    mode
+        "box", "bilinear", "hamming", "bicubic", "lanczos" or "nearest".
+    antialias
+        With False, t is 1, which is torch's plain "bilinear" or "bicubic" interpolation.
+    align_corners
+        Whether the first and last samples keep their places.
+    first_pass
+        "horizontal" or "vertical": the order of the passes in uint8, which is rounded between them.
+        The default is Pillow 13's choice. Earlier Pillows always go "horizontal".
+    layout
+        The axes' names, such as "HWC" or "DHW". By default W, HW, CHW, NCHW or NCDHW.
+
+    Returns
+    -------
+    array
+        Of `x`'s type: a CuPy array for an image on a GPU, and otherwise a NumPy array.
+
+    Examples
+    --------
+    >>> import numpy as np, cupyops as co
+    >>> co.resize(np.arange(8.0).reshape(4, 2), (2, 1)).round(2)
+    array([[1.93],
+           [5.07]])
+    >>> co.resize(np.zeros((480, 640, 3), np.uint8), (224, 224), mode="lanczos", layout="HWC").shape
+    (224, 224, 3)
+    """
+    options = Options(
+        frozen(size), frozen(scale_factor), mode, antialias, align_corners, first_pass, layout
+    )
+    return call(RESIZE, (x,), options)

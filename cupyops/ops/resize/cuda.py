@@ -1,0 +1,157 @@
+"""The launch plans of a resize: one launch of kernels_cu/resample.cu for each stage."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from cupyops.ops.resize import tables
+from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.tiling import CHUNK, MOST_TAPS, cover, wide_columns
+from cupyops.runtime.kernel import Kernel, Launch, Limits, Table, ceil_div, struct
+from cupyops.runtime.spec import Spec, working_type
+
+_AXES = 5  # the kernel's: outer, inner, channel, row and column
+_MOST_BLOCKS = 2**31 - 1
+
+
+class Stage(NamedTuple):
+    """The indices of the axes that one launch resizes with its vertical and horizontal filters."""
+
+    rows: int | None = None
+    columns: int | None = None
+
+
+def stages(problem: Problem) -> list[Stage]:
+    """They follow from the shapes and options alone."""
+    order, last = problem.order(), problem.layout.spatial[-1]
+    horizontal = last in order and problem.axis(last).span(1) <= MOST_TAPS
+    each = [Stage(columns=i) if i == last and horizontal else Stage(rows=i) for i in order]
+    # The kernel filters vertically first, which fixed point allows only if that is the order.
+    if horizontal and len(each) > 1:
+        at = order.index(last)
+        partner = at - 1 if at or problem.fixed_point else 1
+        if partner >= 0:
+            each[min(at, partner) : max(at, partner) + 1] = [Stage(order[partner], last)]
+    return each or [Stage()]
+
+
+def scratch(problem: Problem) -> tuple[Spec, ...]:
+    """The image between stages."""
+    dtype = "uint8" if problem.fixed_point else working_type(problem.image)
+    done: list[int] = []
+    specs = []
+    for stage in stages(problem)[:-1]:
+        done += [index for index in stage if index is not None]
+        specs.append(problem.after(done, dtype))
+    return tuple(specs)
+
+
+def forward(
+    problem: Problem, result: Spec, between: tuple[Spec, ...], limits: Limits
+) -> list[Launch]:
+    """The launches on (x, result, *between)."""
+    if result.size == 0:
+        return []
+    arrays = [(0, problem.image), *enumerate(between, 2), (1, result)]
+    steps = zip(stages(problem), arrays, arrays[1:], strict=False)
+    return [_launch(problem, stage, source, target, limits) for stage, source, target in steps]
+
+
+def _roles(problem: Problem, stage: Stage, shape: tuple[int, ...]) -> list[int]:
+    """The index of the array's axis for each of the kernel's, in a shape padded to as many."""
+    free = sorted(set(range(_AXES)) - set(stage), key=lambda index: shape[index])
+
+    def take(*preferred: int | None) -> int:
+        index = next((i for i in preferred if i in free), free[-1])
+        free.remove(index)
+        return index
+
+    letters = problem.layout.letters
+    channel = take(letters.index("C")) if problem.channels_last else None
+    spatial = problem.layout.spatial[::-1]
+    column = take(*spatial) if stage.columns is None else stage.columns
+    row = (
+        take(*(i for i in spatial if shape[i] >= tables.ROWS)) if stage.rows is None else stage.rows
+    )
+    channel = take() if channel is None else channel
+    return [*sorted(free), channel, row, column]
+
+
+def _extent(spec: Spec) -> int:
+    return sum((n - 1) * max(abs(stride), 1) for n, stride in zip(spec.shape, spec.strides, strict=True))
+
+
+def _divisor(value: int) -> tuple[int, int, int]:
+    """The kernel's struct Divisor."""
+    shift = (value - 1).bit_length()
+    return value, ceil_div(2 ** (31 + shift), value), shift
+
+
+def _launch(
+    problem: Problem,
+    stage: Stage,
+    source: tuple[int, Spec],
+    target: tuple[int, Spec],
+    limits: Limits,
+) -> Launch:
+    real = "int32" if problem.fixed_point else working_type(problem.image)
+    rows, columns = (None if index is None else problem.axis(index) for index in stage)
+    padding = _AXES - len(problem.image.shape)
+    shape = target[1].shape + (1,) * padding
+    roles = _roles(problem, stage, shape)
+    outer, inner, channels, height, width = (shape[index] for index in roles)
+    strides = [[(spec.strides + (0,) * padding)[i] for i in roles] for _, spec in (source, target)]
+
+    row_groups = ceil_div(height, tables.ROWS)
+    adjacent = channels if problem.channels_last else 1
+    flat = strides[0][4] == adjacent and (adjacent == 1 or strides[0][2] == 1)
+    planes = outer * inner * channels // adjacent
+    tiling = cover(
+        rows, columns, width, adjacent, flat, planes * row_groups, real, limits.multiprocessors
+    )
+    slabs, tiles = ceil_div(channels, tiling.lanes), ceil_div(width, tiling.tile_width)
+    blocks = outer * inner * slabs * row_groups * tiles
+    if max(blocks, height, width) > _MOST_BLOCKS:
+        raise MemoryError(
+            f"Resizing x of shape {problem.image.shape} to {problem.result.shape} is too large "
+            "for one call. Split it."
+        )
+
+    starts = (
+        tables.row_weights_start(rows) if rows else 0,
+        tables.column_weights_start(columns) if columns else 0,
+    )
+    divisors = (
+        n for value in (tiles, row_groups, slabs, inner, tiling.lanes) for n in _divisor(value)
+    )
+    pitch = tables.row_pitch(rows) if rows else 0
+    sizes = (*divisors, height, width, pitch, tiling.tile_width, tiling.wide)
+    # The kernel also multiplies a row's stride by the size of an element.
+    fits = all(_extent(spec) < 2**31 for _, spec in (source, target))
+    index = "int32" if fits and all(abs(each[3]) < 2**28 for each in strides) else "int64"
+    parameters = struct(
+        starts=np.array(starts, np.int64),
+        strides_and_channels=np.array((*strides[0], *strides[1], channels), index),
+        sizes=np.array(sizes, np.uint32),
+    )
+    kernel = Kernel.of(
+        "resample",
+        In=source[1].dtype,
+        Out=target[1].dtype,
+        Real=real,
+        Index=index,
+        ROWS=tables.ROWS,
+        CHUNK=CHUNK,
+        WIDE=wide_columns(real),
+        IN_FLIGHT=16,
+        SKIP=0,
+        PREFETCH=0,
+        BLOCKS=2 if real == "float64" else 3,
+    )
+    arrays = (
+        source[0],
+        target[0],
+        rows and Table(tables.for_rows, (rows, real)),
+        columns and Table(tables.for_columns, (columns, real)),
+    )
+    return Launch(kernel, blocks, tiling.threads, tiling.shared_bytes, parameters, arrays)

@@ -1,0 +1,156 @@
+"""The options of a resize, and the checked problem that they and an image's spec make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from math import floor
+from numbers import Real
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupyops.ops.resize.weights import FILTERS, Axis
+from cupyops.runtime import checks
+from cupyops.runtime.layout import Layout, resolve_layout
+from cupyops.runtime.spec import Spec, dense
+
+MAX_SIDE = 2**29  # so that indices along an axis fit in 32 bits
+
+
+class Options(NamedTuple):
+    """In the array API, `size` and `scale_factor` may also be one number for every axis."""
+
+    size: tuple[int, ...] | None = None
+    scale_factor: tuple[float, ...] | None = None
+    mode: str = "bilinear"
+    antialias: bool = True
+    align_corners: bool = False
+    first_pass: str | None = None
+    layout: str | None = None
+    # If set, the operator is the transpose of resizing an image of this shape.
+    original: tuple[int, ...] | None = None
+
+
+@dataclass(frozen=True)
+class Problem:
+    image: Spec
+    layout: Layout
+    axes: tuple[Axis, ...]  # one for each spatial axis
+    first_pass: str | None = None
+
+    @property
+    def fixed_point(self) -> bool:
+        return self.image.dtype == "uint8"
+
+    @property
+    def channels_last(self) -> bool:
+        """Whether the channels are innermost in memory, whatever the layout calls the axes."""
+        (channels,) = self.layout.pick(self.image.shape, "C", 1)
+        (stride,) = self.layout.pick(self.image.strides, "C", 0)
+        sides = [axis for axis in self.layout.spatial if self.image.shape[axis] > 1]
+        if channels == 1 or stride == 0 or not sides:
+            return self.layout.letters[-1] == "C"
+        return abs(stride) < abs(self.image.strides[sides[-1]])
+
+    @property
+    def result(self) -> Spec:
+        return self.after(self.layout.spatial, self.image.dtype)
+
+    def axis(self, index: int) -> Axis:
+        return self.axes[self.layout.spatial.index(index)]
+
+    def after(self, resized: Sequence[int], dtype: str) -> Spec:
+        """The image once the axes with these indices are resized, planar or channels-last."""
+        sizes = enumerate(self.image.shape)
+        shape = [self.axis(index).outputs if index in resized else n for index, n in sizes]
+        letters = "NDHWC" if self.channels_last else "NCDHW"
+        order = [self.layout.letters.index(c) for c in letters if c in self.layout.letters]
+        return dense(shape, dtype, order)
+
+    def order(self) -> list[int]:
+        """The indices of the axes that change, in the order in which they are resized."""
+        spatial = self.layout.spatial
+        if self.fixed_point:
+            order = list(reversed(spatial))
+            if len(spatial) > 1 and self._vertical_first():
+                order[:2] = order[1], order[0]
+        else:
+            # The order is free, so make the image small as early as possible.
+            order = sorted(spatial, key=lambda i: self.axis(i).outputs / self.axis(i).inputs)
+        return [index for index in order if not self.axis(index).is_identity]
+
+    def _vertical_first(self) -> bool:
+        if self.first_pass:
+            return self.first_pass == "vertical"
+        # Pillow 13's choice.
+        rows, columns = (axis.length - axis.resized for axis in self.axes[-2:])
+        return rows > max(0, 2 * columns)
+
+
+def check(image: Spec, options: Options) -> Problem:
+    checks.image_type("x", image)
+    shape = options.original or image.shape
+    layout = resolve_layout(options.layout, "x", shape)
+    checks.choice("mode", options.mode, (*FILTERS, "nearest"))
+    antialias = checks.flag("antialias", options.antialias)
+    corners = checks.flag("align_corners", options.align_corners)
+    if options.first_pass is not None:
+        checks.choice("first_pass", options.first_pass, ("horizontal", "vertical"))
+    if not antialias and options.mode in ("box", "hamming", "lanczos"):
+        raise ValueError(
+            f"mode={options.mode!r} needs antialias=True. "
+            'Without it, the modes are "bilinear", "bicubic" and "nearest".'
+        )
+    lengths = [shape[axis] for axis in layout.spatial]
+    axes = tuple(
+        Axis(*sizes, options.mode, antialias, corners, options.original is not None)
+        for sizes in check_sizes(lengths, options.size, options.scale_factor, corners)
+    )
+    return Problem(image, layout, axes, options.first_pass)
+
+
+def check_sizes(
+    lengths: Sequence[int], size: Any, scale_factor: Any, corners: bool
+) -> list[tuple[int, int, float]]:
+    """Each axis's length, its new length, and the step between its new samples."""
+    if (size is None) == (scale_factor is None):
+        given = "Neither was" if size is None else f"Both {size} and {scale_factor} were"
+        raise ValueError(f"Pass one of size and scale_factor. {given} given.")
+    if not all(0 < n <= MAX_SIDE for n in lengths):
+        raise ValueError(f"x has sides {tuple(lengths)}, but each must be from 1 to {MAX_SIDE}.")
+    if size is not None:
+        resized = [_check_size(n, size) for n in _for_each_axis("size", size, len(lengths))]
+        steps = [n / m for n, m in zip(lengths, resized, strict=True)]
+    else:
+        each = _for_each_axis("scale_factor", scale_factor, len(lengths))
+        factors = [checks.number("scale_factor", f, 1 / MAX_SIDE, MAX_SIDE) for f in each]
+        resized = [floor(n * f) for n, f in zip(lengths, factors, strict=True)]
+        steps = [1 / f for f in factors]
+        if not all(0 < m <= MAX_SIDE for m in resized):
+            raise ValueError(
+                f"scale_factor={scale_factor} turns sides of {tuple(lengths)} into "
+                f"{tuple(resized)}, but each must be from 1 to {MAX_SIDE}."
+            )
+    if corners:
+        steps = [(n - 1) / (m - 1) if m > 1 else 0 for n, m in zip(lengths, resized, strict=True)]
+    return list(zip(lengths, resized, steps, strict=True))
+
+
+def _for_each_axis(name: str, value: Any, count: int) -> Sequence[Any]:
+    if not isinstance(value, tuple | list) and not (isinstance(value, np.ndarray) and value.ndim):
+        return [value] * count
+    if len(value) != count:
+        raise ValueError(
+            f"{name}={value} has length {len(value)}, but x has {count} spatial axes. "
+            "Give a number for each, in the layout's order, or one number for all."
+        )
+    return list(value)
+
+
+def _check_size(n: Any, size: Any) -> Any:
+    whole: Any = int(float(n)) if isinstance(n, Real) and float(n).is_integer() else n
+    # A tracer's symbolic integer is no number, but can be an index. So can an array, at a cost.
+    if not hasattr(whole, "__index__") or hasattr(whole, "__array__"):
+        raise TypeError(f"size={size!r} must hold integers, not {type(n).__name__}.")
+    if not 0 < whole <= MAX_SIDE:
+        raise ValueError(f"size={size} must hold numbers from 1 to {MAX_SIDE}.")
+    return whole

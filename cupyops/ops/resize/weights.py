@@ -1,0 +1,156 @@
+"""The banded matrix that resizes one axis. Both the NumPy definition and the kernels use it."""
+
+from collections.abc import Callable
+from math import ceil
+from typing import NamedTuple
+
+import numpy as np
+
+FRACTION_BITS = 22  # of Pillow's fixed-point weights
+
+
+def _cubic(x: np.ndarray, a: float) -> np.ndarray:
+    x = np.abs(x)
+    near, far = ((a + 2) * x - (a + 3)) * x * x + 1, (((x - 5) * x + 8) * x - 4) * a
+    return np.where(x < 1, near, np.where(x < 2, far, 0))
+
+
+def _hamming(x: np.ndarray) -> np.ndarray:
+    window = float(np.float32(0.54)) + float(np.float32(0.46)) * np.cos(np.pi * x)
+    return np.where(x == 0, 1, np.sinc(x) * window * (np.abs(x) < 1))
+
+
+# Each filter's radius, and its function.
+FILTERS: dict[str, tuple[float, Callable[[np.ndarray], np.ndarray]]] = {
+    "box": (0.5, lambda x: 1.0 * ((x > -0.5) & (x <= 0.5))),
+    "bilinear": (1, lambda x: np.maximum(1 - np.abs(x), 0)),
+    "hamming": (1, _hamming),
+    "bicubic": (2, lambda x: _cubic(x, -0.5)),
+    "lanczos": (3, lambda x: np.sinc(x) * np.sinc(x / 3) * (np.abs(x) < 3)),
+}
+
+
+class Band(NamedTuple):
+    """A matrix whose row i is `weights[i]` in the columns from `first[i]` up to `end[i]`.
+
+    `first` and `end` never fall.
+    """
+
+    first: np.ndarray
+    end: np.ndarray
+    weights: np.ndarray
+
+    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """Entries of the matrix, and 0 for those past its last row or outside the band."""
+        inside = np.minimum(rows, len(self.first) - 1)
+        first = self.first[inside]
+        present = (columns >= first) & (columns < self.end[inside]) & (rows == inside)
+        flat = inside * self.weights.shape[1] + (columns - first)
+        return np.asarray(self.weights.take(flat, mode="clip") * present)
+
+    def transposed(self, columns: int) -> "Band":
+        rows = np.arange(columns)
+        first = np.searchsorted(self.end, rows, "right")
+        end = np.searchsorted(self.first, rows, "right")
+        taps = np.arange(max((end - first).max(), 1))
+        return Band(first, end, self.at(first[:, None] + taps, rows[:, None]))
+
+
+class Axis(NamedTuple):
+    """The resizing of one axis from `length` to `resized` samples, or the transpose of that.
+
+    `mode` is a filter; "nearest", which is Pillow's; or torch's "floor", "floor-centre" or "area".
+    """
+
+    length: int
+    resized: int
+    step: float  # between output samples, in input samples
+    mode: str
+    antialias: bool
+    corners: bool  # whether the first output sample lies on the first input sample
+    transposed: bool = False
+
+    @property
+    def inputs(self) -> int:
+        return self.resized if self.transposed else self.length
+
+    @property
+    def outputs(self) -> int:
+        return self.length if self.transposed else self.resized
+
+    @property
+    def is_identity(self) -> bool:
+        return self.length == self.resized and self.step == 1
+
+    def span(self, outputs: int) -> int:
+        """A bound on the input samples under so many neighbouring outputs, each padded to the most
+        taps that any has. It needs no table, so that planning is quick at any size."""
+        window = 2 * FILTERS[self.mode][0] * self._stretch if self.mode in FILTERS else 1
+        if self.mode == "area":
+            window = self.step + 2
+        if not self.transposed:
+            span = (outputs - 1) * self.step + window
+        else:
+            span = (outputs - 1 + window) / self.step if self.step else self.inputs
+        # Room for rounding, which in torch's float32 indices grows with the size.
+        return min(ceil(span) + 2 + (self.inputs >> 21), self.inputs)
+
+    def band(self, fixed_point: bool = False) -> Band:
+        """The matrix, in float64 or in Pillow's fixed point."""
+        band = self._filtered() if self.mode in FILTERS else self._unweighted()
+        if fixed_point:
+            scaled = band.weights * 2**FRACTION_BITS
+            band = band._replace(weights=(scaled + np.copysign(0.5, scaled)).astype(np.int32))
+        return band.transposed(self.length) if self.transposed else band
+
+    @property
+    def _stretch(self) -> float:
+        return max(self.step, 1) if self.antialias else 1
+
+    def _centres(self) -> np.ndarray:
+        index = np.arange(self.resized)
+        return index * self.step + 0.5 if self.corners else (index + 0.5) * self.step
+
+    def _filtered(self) -> Band:
+        # The order of these operations is Pillow's. Another would move taps that lie on an edge.
+        radius, function = FILTERS[self.mode]
+        centres, support = self._centres(), radius * self._stretch
+        first = np.floor(centres - support + 0.5).astype(np.int64)
+        if not self.antialias:
+            return self._clamped(first, centres)
+        end = np.minimum(np.floor(centres + support + 0.5).astype(np.int64), self.length)
+        first = np.maximum(first, 0)
+        taps = first[:, None] + np.arange((end - first).max())
+        weights = function((taps - centres[:, None] + 0.5) * (1 / self._stretch))
+        weights *= taps < end[:, None]
+        totals = weights.cumsum(axis=1)[:, -1:]
+        return Band(first, end, weights / np.where(totals == 0, 1, totals))
+
+    def _clamped(self, unclamped: np.ndarray, centres: np.ndarray) -> Band:
+        """Plain interpolation, in which a tap outside the image reads its edge."""
+        radius, function = FILTERS[self.mode]
+        taps = unclamped[:, None] + np.arange(int(2 * radius))
+        distances = taps - centres[:, None] + 0.5
+        values = _cubic(distances, -0.75) if self.mode == "bicubic" else function(distances)
+        taps = taps.clip(0, self.length - 1)
+        weights = np.zeros(taps.shape)
+        np.add.at(weights, (np.arange(self.resized)[:, None], taps - taps[:, :1]), values)
+        return Band(taps[:, 0], taps[:, -1] + 1, weights)
+
+    def _unweighted(self) -> Band:
+        index = np.arange(self.resized)
+        if self.mode == "area":
+            first = index * self.length // self.resized
+            end = -(-(index + 1) * self.length // self.resized)
+            counts = (end - first)[:, None]
+            return Band(first, end, (np.arange(counts.max()) < counts) / counts)
+        if self.mode != "nearest":
+            half = np.float32(0.5 * (self.mode == "floor-centre"))
+            positions = (index.astype(np.float32) + half) * np.float32(self.step)
+        elif self.corners:
+            positions = self._centres()
+        else:
+            # Pillow adds the steps up, which breaks ties otherwise than a product would.
+            positions = np.where(index == 0, self.step / 2, self.step).cumsum()
+        first = np.minimum(positions.astype(np.int64), self.length - 1)
+        return Band(first, first + 1, np.ones((self.resized, 1)))

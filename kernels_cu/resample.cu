@@ -1,0 +1,282 @@
+// Separable resampling: out = Wy * in * Wx^T, for banded Wy and Wx (ops/resize/tables.py).
+//
+// A block owns ROWS output rows of one tile of a slab (resample_slab.cuh). It filters vertically
+// first, a thread for each input column, because those loads coalesce and each then serves all ROWS
+// rows. The result stays in shared memory for the horizontal filter, a thread for each output column.
+// Either filter can be left out, and the plan may give any axis the role of the rows or columns.
+// The backward pass is this kernel on the transposed tables. Bound by memory bandwidth in floating
+// point, and by instruction issue on bytes.
+//
+// A weight of 0 is skipped, not multiplied, so that a NaN spoils only the windows that hold it.
+//
+// Compile-time: In, Out (stored types), Real (the weights' type; int32 for Pillow's fixed point),
+// CHUNK (the input rows whose weights are in shared memory at once), WIDE (the columns for each
+// thread of a large tile), BLOCKS (to fit on a multiprocessor), and what the headers list.
+#include "resample_slab.cuh"
+
+constexpr int WARP = 32;
+constexpr int FRACTION_BITS = 22;
+
+struct Resample {
+  int64 row_weights;  // where each table's weights start, in bytes; 0 leaves its filter out
+  int64 column_weights;
+  Strides in, out;
+  Index channels;
+  Divisor tiles, row_groups, slabs, inner, lanes;
+  int32 height;  // of the output
+  int32 width;
+  int32 row_pitch;  // the rows of weights for each group
+  int32 tile_width;
+  int32 wide;  // whether to take WIDE columns for each thread
+};
+
+struct alignas(16) Quad {
+  Real v[4];
+};
+
+// The input rows of a group of output rows. Every other group takes them upwards, so that two
+// neighbours read the rows that they share at the same time, and one finds them in the cache.
+struct alignas(8) RowRange {
+  int32 start;
+  int32 count;
+};
+
+struct ColumnTable {
+  int32 taps;
+  int32 first[1];  // for each output column
+};
+
+struct Shared {
+  Quad weights[CHUNK][ROWS / 4];
+  Tile tile;
+};
+
+// All that a block's threads have in common.
+struct Work {
+  Slab<const In> in;
+  Slab<Out> out;
+  int group;
+  int rows;  // of the output, at most ROWS
+};
+
+// Finished sums as pixels. In fixed point they are rounded to bytes, between the filters too.
+__device__ __forceinline__ void finish(Rows& sums) {
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    if (FIXED_POINT) sums.v[r] = max(min(int(sums.v[r]) >> FRACTION_BITS, 255), 0);
+  }
+}
+
+__device__ __forceinline__ void start(Rows& sums) {
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    sums.v[r] = FIXED_POINT ? 1 << (FRACTION_BITS - 1) : 0;
+  }
+}
+
+__device__ __forceinline__ bool skipped(Real weight) {
+  return !FIXED_POINT && weight == 0;
+}
+
+// Adds `count` rows, `step` apart and times the weights in shared memory, to each column's sums.
+template <int COLUMNS>
+__device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top,
+                                         int first, int step, int count, const Shared& shared,
+                                         Rows (&sums)[COLUMNS]) {
+  constexpr int BATCH = COLUMNS == 1 ? 16 : IN_FLIGHT / COLUMNS;
+#pragma unroll 1
+  for (int done = 0; done < count; done += BATCH) {
+    In pixels[BATCH][COLUMNS];
+#pragma unroll
+    for (int j = 0; j < BATCH; ++j) {
+#pragma unroll
+      for (int k = 0; k < COLUMNS; ++k) {
+        pixels[j][k] = (&in.at(top, first + step * min(done + j, count - 1)))[k * WARP];
+      }
+    }
+    if (PREFETCH && COLUMNS > 1) {
+      const int lane = threadIdx.x % WARP;
+      const int ahead = done + PREFETCH * BATCH + lane / 8;
+      if (ahead < count) prefetch(&in.at(top, first + step * ahead) - lane + lane % 8 * (WARP * COLUMNS / 8));
+    }
+#pragma unroll
+    for (int j = 0; j < BATCH; ++j) {
+#pragma unroll
+      for (int q = 0; q < ROWS / 4; ++q) {
+        const Quad w = shared.weights[done + j][q];
+        // In a downscale, an input row lies under only a few of the output rows.
+        if (SKIP && COLUMNS > 1 && w.v[0] == 0 && w.v[1] == 0 && w.v[2] == 0 && w.v[3] == 0) continue;
+#pragma unroll
+        for (int i = 0; i < 4; ++i) {
+          if (skipped(w.v[i])) continue;
+#pragma unroll
+          for (int k = 0; k < COLUMNS; ++k) {
+            sums[k].v[4 * q + i] += w.v[i] * Real(pixels[j][k]);
+          }
+        }
+      }
+    }
+  }
+}
+
+// Copies a group's weights, from input row `done` on, into shared memory. Every thread must call it.
+__device__ __forceinline__ void stage_weights(const Resample& p, const RowRange* table, int group,
+                                              int done, Shared& shared) {
+  const Quad* weights = (const Quad*)((const char*)table + p.row_weights);
+  weights += (int64(group) * p.row_pitch + done) * (ROWS / 4);
+#pragma unroll 1
+  for (int i = threadIdx.x; i < min(p.row_pitch - done, CHUNK) * (ROWS / 4); i += blockDim.x) {
+    shared.weights[i / (ROWS / 4)][i % (ROWS / 4)] = weights[i];
+  }
+  __syncthreads();
+}
+
+// A window of more than CHUNK rows. Each chunk's sum is added in float64, or the total would drift.
+__device__ __forceinline__ void add_long_window(const Resample& p, const Work& work,
+                                                const RowRange* table, RowRange range, int step,
+                                                const In* top, Shared& shared, Rows& sums) {
+  double totals[ROWS] = {};
+  for (int done = 0; done < range.count; done += CHUNK) {
+    __syncthreads();
+    stage_weights(p, table, work.group, done, shared);
+    Rows parts[1] = {};
+    const int count = min(range.count - done, CHUNK);
+    add_rows(work.in, top, range.start + step * done, step, count, shared, parts);
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      totals[r] += parts[0].v[r];
+    }
+  }
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    sums.v[r] += Real(totals[r]);
+  }
+}
+
+// Filters `cells` cells vertically, COLUMNS for each thread at a time, into the tile or the output.
+// More than one column needs cells that are adjacent in memory.
+template <int COLUMNS>
+__device__ __forceinline__ void filter_vertically(const Resample& p, const Work& work,
+                                                  const RowRange* table, int cells,
+                                                  Shared& shared) {
+  const RowRange range = p.row_weights ? table[work.group] : RowRange{};
+  const int step = work.group % 2 ? -1 : 1;
+  if (p.row_weights) stage_weights(p, table, work.group, 0, shared);
+#pragma unroll 1
+  for (int base = 0; base < cells; base += blockDim.x * COLUMNS) {
+    const int own = base + threadIdx.x / WARP * WARP * COLUMNS;
+    const bool long_window = COLUMNS == 1 && range.count > CHUNK;
+    if (own >= cells && !long_window) break;
+    // The last warp moves back, so that its loads need no test.
+    const int lane = threadIdx.x % WARP;
+    const int mine = COLUMNS == 1 ? own + lane : min(own, cells - WARP * COLUMNS) + lane;
+    const In* top = work.in.top(min(mine, cells - 1));
+    Rows sums[COLUMNS];
+#pragma unroll
+    for (int k = 0; k < COLUMNS; ++k) {
+      start(sums[k]);
+    }
+    if (p.row_weights) {
+      if (!long_window) add_rows(work.in, top, range.start, step, range.count, shared, sums);
+      if constexpr (COLUMNS == 1) {
+        if (long_window) add_long_window(p, work, table, range, step, top, shared, sums[0]);
+      }
+#pragma unroll
+      for (int k = 0; k < COLUMNS; ++k) {
+        finish(sums[k]);
+      }
+    } else {
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+#pragma unroll
+        for (int k = 0; k < COLUMNS; ++k) {
+          sums[k].v[r] = Real((&work.in.at(top, work.group * ROWS + min(r, work.rows - 1)))[k * WARP]);
+        }
+      }
+    }
+#pragma unroll
+    for (int k = 0; k < COLUMNS; ++k) {
+      const int cell = mine + k * WARP;
+      if (COLUMNS == 1 ? cell >= cells : cell < own) continue;
+      p.column_weights ? shared.tile.write(cell, sums[k]) : work.out.store(cell, sums[k], work.rows);
+    }
+  }
+}
+
+// Filters the tile along its rows, into `cells` cells of the output from column `left` on. Weights
+// are loaded one use ahead, since they come from the L2 cache.
+__device__ __forceinline__ void filter_horizontally(const Resample& p, const Work& work,
+                                                    const ColumnTable* table, int left, int taps,
+                                                    int first, int cells, Tile& tile) {
+  const Quad* weights = (const Quad*)((const char*)table + p.column_weights) + left;
+  const int32* firsts = table->first + left;
+  int column = work.out.column_of(min(int(threadIdx.x), cells - 1));
+  int next_first = firsts[column];
+  Quad next = weights[column];
+  __syncthreads();
+#pragma unroll 1
+  for (int cell = threadIdx.x; cell < cells; cell += blockDim.x) {
+    int from = cell + (next_first - first - column) * p.lanes.value;
+    const Quad* mine = weights + column;
+    column = work.out.column_of(min(cell + int(blockDim.x), cells - 1));
+    next_first = firsts[column];
+    Rows sums;
+    start(sums);
+#pragma unroll 1
+    for (int left_over = taps; left_over > 0; left_over -= 4) {
+      const Quad w = next;
+      mine += p.width;
+      next = *(left_over > 4 ? mine : weights + column);
+#pragma unroll
+      for (int i = 0; i < 4; ++i, from += p.lanes.value) {
+        if (i >= left_over) break;
+        const Rows pixels = tile.read(from);
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) {
+          if (!skipped(w.v[i])) sums.v[r] += w.v[i] * pixels.v[r];
+        }
+      }
+    }
+    finish(sums);
+    work.out.store(cell, sums, work.rows);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(256, BLOCKS)
+    resample(const Resample p, const In* __restrict__ source, Out* __restrict__ target,
+             const RowRange* __restrict__ rows, const ColumnTable* __restrict__ columns) {
+  Shared& shared = shared_memory<Shared>();
+  int outer = blockIdx.x;
+  const auto take = [&](const Divisor& extent) {
+    const int whole = outer;
+    outer = extent.quotient(whole);
+    return int(whole - outer * extent.value);
+  };
+  const int left = take(p.tiles) * p.tile_width;
+  const int group = take(p.row_groups);
+  const Index channel = Index(take(p.slabs)) * int(p.lanes.value);
+  const int inner = take(p.inner);
+  const auto corner = [&](const Strides& s, int column) {
+    return outer * s.outer + inner * s.inner + channel * s.channel + column * s.column;
+  };
+
+  const int count = min(p.tile_width, p.width - left);
+  const int taps = p.column_weights ? columns->taps : 1;
+  const int first = p.column_weights ? columns->first[left] : left;
+  const int last = p.column_weights ? columns->first[left + count - 1] : left + count - 1;
+  const int cells = (last + taps - first) * p.lanes.value;
+  const int channels = int(min(p.channels - channel, Index(p.lanes.value)));
+  const Index top = Index(group) * ROWS * p.out.row;
+  const Work work = {{source + corner(p.in, first), p.in, p.lanes, channels},
+                     {target + (corner(p.out, left) + top), p.out, p.lanes, channels},
+                     group,
+                     min(p.height - group * ROWS, ROWS)};
+
+  if (p.wide && cells >= WARP * WIDE) {
+    filter_vertically<WIDE>(p, work, rows, cells, shared);
+  } else {
+    filter_vertically<1>(p, work, rows, cells, shared);
+  }
+  if (!p.column_weights) return;
+  filter_horizontally(p, work, columns, left, taps, first, count * p.lanes.value, shared.tile);
+}
