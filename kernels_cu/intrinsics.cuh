@@ -1,4 +1,4 @@
-// Everything that is not plain C++. The emulator replaces this header, and only this one.
+// What has no form in plain C++. The emulator replaces this header, and only this one.
 #ifndef CUPYOPS_INTRINSICS_CUH
 #define CUPYOPS_INTRINSICS_CUH
 

@@ -2,10 +2,10 @@
 //
 // A block owns ROWS output rows of one tile of a slab (resample_slab.cuh). It filters vertically
 // first, a thread for each input column, because those loads coalesce and each then serves all ROWS
-// rows. The result stays in shared memory for the horizontal filter, a thread for each output column.
-// Either filter can be left out, and the plan may give any axis the role of the rows or columns.
-// The backward pass is this kernel on the transposed tables. Bound by memory bandwidth in floating
-// point, and by instruction issue on bytes.
+// rows. The result stays in shared memory for the horizontal filter, a thread for each output
+// column. Either filter can be left out, and the plan may give any axis the role of the rows or
+// columns. The backward pass is this kernel on the transposed tables. Bound by memory bandwidth in
+// floating point, and by instruction issue on bytes.
 //
 // A weight of 0 is skipped, not multiplied, so that a NaN spoils only the windows that hold it.
 //
@@ -16,6 +16,7 @@
 
 constexpr int WARP = 32;
 constexpr int FRACTION_BITS = 22;
+constexpr int IN_FLIGHT = 16;  // the loads that a thread issues before it uses the first
 
 struct Resample {
   int64 row_weights;  // where each table's weights start, in bytes; 0 leaves its filter out
@@ -78,12 +79,22 @@ __device__ __forceinline__ bool skipped(Real weight) {
   return !FIXED_POINT && weight == 0;
 }
 
+// Asks the L2 cache for the warp's part of four rows from row `ahead` on, eight lanes a row.
+template <int COLUMNS>
+__device__ __forceinline__ void prefetch_rows(const Slab<const In>& in, const In* top, int first,
+                                              int step, int ahead, int count) {
+  const int lane = threadIdx.x % WARP;
+  const int row = ahead + lane / 8;
+  if (row < count)
+    prefetch(&in.at(top, first + step * row) - lane + lane % 8 * (WARP * COLUMNS / 8));
+}
+
 // Adds `count` rows, `step` apart and times the weights in shared memory, to each column's sums.
 template <int COLUMNS>
-__device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top,
-                                         int first, int step, int count, const Shared& shared,
+__device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top, int first,
+                                         int step, int count, const Shared& shared,
                                          Rows (&sums)[COLUMNS]) {
-  constexpr int BATCH = COLUMNS == 1 ? 16 : IN_FLIGHT / COLUMNS;
+  constexpr int BATCH = IN_FLIGHT / COLUMNS;
 #pragma unroll 1
   for (int done = 0; done < count; done += BATCH) {
     In pixels[BATCH][COLUMNS];
@@ -94,18 +105,15 @@ __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top
         pixels[j][k] = (&in.at(top, first + step * min(done + j, count - 1)))[k * WARP];
       }
     }
-    if (PREFETCH && COLUMNS > 1) {
-      const int lane = threadIdx.x % WARP;
-      const int ahead = done + PREFETCH * BATCH + lane / 8;
-      if (ahead < count) prefetch(&in.at(top, first + step * ahead) - lane + lane % 8 * (WARP * COLUMNS / 8));
-    }
+    if (COLUMNS > 1 && !FIXED_POINT)
+      prefetch_rows<COLUMNS>(in, top, first, step, done + 2 * BATCH, count);
 #pragma unroll
     for (int j = 0; j < BATCH; ++j) {
 #pragma unroll
       for (int q = 0; q < ROWS / 4; ++q) {
         const Quad w = shared.weights[done + j][q];
         // In a downscale, an input row lies under only a few of the output rows.
-        if (SKIP && COLUMNS > 1 && w.v[0] == 0 && w.v[1] == 0 && w.v[2] == 0 && w.v[3] == 0) continue;
+        if (COLUMNS > 1 && w.v[0] == 0 && w.v[1] == 0 && w.v[2] == 0 && w.v[3] == 0) continue;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           if (skipped(w.v[i])) continue;
@@ -119,7 +127,8 @@ __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top
   }
 }
 
-// Copies a group's weights, from input row `done` on, into shared memory. Every thread must call it.
+// Copies a group's weights, from input row `done` on, into shared memory. Every thread must call
+// it.
 __device__ __forceinline__ void stage_weights(const Resample& p, const RowRange* table, int group,
                                               int done, Shared& shared) {
   const Quad* weights = (const Quad*)((const char*)table + p.row_weights);
@@ -190,7 +199,8 @@ __device__ __forceinline__ void filter_vertically(const Resample& p, const Work&
       for (int r = 0; r < ROWS; ++r) {
 #pragma unroll
         for (int k = 0; k < COLUMNS; ++k) {
-          sums[k].v[r] = Real((&work.in.at(top, work.group * ROWS + min(r, work.rows - 1)))[k * WARP]);
+          sums[k].v[r] =
+              Real((&work.in.at(top, work.group * ROWS + min(r, work.rows - 1)))[k * WARP]);
         }
       }
     }
@@ -198,7 +208,8 @@ __device__ __forceinline__ void filter_vertically(const Resample& p, const Work&
     for (int k = 0; k < COLUMNS; ++k) {
       const int cell = mine + k * WARP;
       if (COLUMNS == 1 ? cell >= cells : cell < own) continue;
-      p.column_weights ? shared.tile.write(cell, sums[k]) : work.out.store(cell, sums[k], work.rows);
+      p.column_weights ? shared.tile.write(cell, sums[k])
+                       : work.out.store(cell, sums[k], work.rows);
     }
   }
 }

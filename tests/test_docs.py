@@ -6,6 +6,7 @@ import runpy
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from PIL import Image
 
@@ -45,3 +46,15 @@ def test_the_quickstart(tmp_path, monkeypatch, capsys):
     assert before < 0.1
     assert after > 0.98
     assert Image.open(picture).width > 1000
+
+
+def test_the_aliasing_example(tmp_path, monkeypatch):
+    picture = tmp_path / "rings.png"
+    monkeypatch.setattr(sys, "argv", ["aliasing.py", "--out", str(picture)])
+    example = runpy.run_path(str(ROOT / "examples/aliasing.py"), run_name="__main__")
+    assert Image.open(picture).width > 1000
+    # The corner's rings are too fine for the small picture, so all that shows there is false.
+    plain, filtered = (
+        example["shrink"](example["rings"](), flag)[:20, :20] for flag in (False, True)
+    )
+    assert np.std(filtered) < 0.02 < 0.2 < np.std(plain)

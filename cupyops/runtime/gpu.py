@@ -113,7 +113,8 @@ class Gpu:
             function = module.get_function(kernel.name)
             # The launches of one kernel may differ in their shared memory, so allow the most.
             function.max_dynamic_shared_size_bytes = self.limits.shared_per_block
-            self._functions[kernel] = function
+            # If another thread was quicker, keep its function: plans hold only the address.
+            self._functions.setdefault(kernel, function)
         return self._functions[kernel]
 
 

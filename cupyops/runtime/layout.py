@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple
 
 _GRAMMAR = re.compile("N?(C?(D?H)?W|(D?H)?WC)")
@@ -15,7 +16,7 @@ class Layout(NamedTuple):
     @property
     def spatial(self) -> tuple[int, ...]:
         """The indices of the spatial axes."""
-        return tuple(axis for axis, letter in enumerate(self.letters) if letter in "DHW")
+        return _spatial(self.letters)
 
     @property
     def batched(self) -> bool:
@@ -25,6 +26,11 @@ class Layout(NamedTuple):
         """The entries of a shape, or of strides, for the axes called `letters`."""
         by_letter = dict(zip(self.letters, values, strict=True))
         return tuple(by_letter.get(letter, missing) for letter in letters)
+
+
+@cache
+def _spatial(letters: str) -> tuple[int, ...]:
+    return tuple(axis for axis, letter in enumerate(letters) if letter in "DHW")
 
 
 def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Layout:
@@ -44,7 +50,7 @@ def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Lay
 def count_spatial(layout: str | None, axes: int) -> int:
     """The number of spatial axes, for arguments that `resolve_layout` has yet to check."""
     letters = layout if isinstance(layout, str) else _DEFAULTS.get(axes, "")
-    return len(Layout(letters.upper()).spatial)
+    return len([letter for letter in letters.upper() if letter in "DHW"])
 
 
 def _default(name: str, shape: tuple[int, ...]) -> str:

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
-from cupyops.runtime.kernel import Table
+from cupyops.runtime.kernel import Table, ceil_div
 
-MOST_BYTES = 64 * 2**20
+MOST_BYTES = 128 * 2**20
 
 _MOST_STREAMS = 64
 _HOST_TO_DEVICE = 1  # cudaMemcpyHostToDevice
@@ -39,6 +39,7 @@ class TableCache:
         self._lock = threading.Lock()
         self._entries: OrderedDict[Table, _Entry] = OrderedDict()
         self._captured: dict[int, _Entry] = {}
+        self._uploading: deque[_Entry] = deque()
         self._bytes = 0
         # An event for each stream, recorded after its last use of a table. One handle can stand
         # for a different stream in each thread.
@@ -93,7 +94,8 @@ class TableCache:
         self._release()
         content = table.build(*table.arguments)
         # A few sizes, all from one stream's part of the pool, so that freed blocks are reused.
-        size = max(1 << (len(content) - 1).bit_length(), 4096)
+        unit = max(1 << (len(content).bit_length() - 2), 4096)
+        size = ceil_div(len(content), unit) * unit
         with self._cuda.Stream.null:
             memory = self._pool.malloc(size)
         staging = self._cuda.alloc_pinned_memory(size)
@@ -103,7 +105,8 @@ class TableCache:
         )
         uploaded = self._cuda.Event(disable_timing=True)
         self._cuda.runtime.eventRecord(uploaded.ptr, stream)
-        return _Entry(memory, memory.ptr, size, uploaded, staging)
+        self._uploading.append(_Entry(memory, memory.ptr, size, uploaded, staging))
+        return self._uploading[-1]
 
     def _evict(self, keep: int) -> None:
         entries = []
@@ -115,5 +118,8 @@ class TableCache:
         self._release()
 
     def _release(self) -> None:
+        """Give back the memory that the GPU has finished with."""
+        while self._uploading and self._uploading[0].uploaded.done:
+            self._uploading.popleft().staging = None
         while self._evicted and all(event.done for event in self._evicted[0][1]):
             self._evicted.popleft()

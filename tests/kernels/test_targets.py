@@ -10,7 +10,7 @@ from cupyops.ops.resize.problem import Options as ResizeOptions
 from cupyops.ops.ssim import SSIM
 from cupyops.ops.ssim.problem import MAX_WINDOW, Options
 from cupyops.runtime.kernel import SOURCES
-from cupyops.runtime.spec import dense
+from cupyops.runtime.spec import Spec, dense
 from tests import backends
 from tests.emulator.device import Emulator
 from tests.images import noise_pair
@@ -124,5 +124,13 @@ def test_resize_has_one_kernel_for_every_size_and_it_fits(dtype):
         for order in (None, CHANNELS_LAST)
         for launch in resize_launches(TARGETS[75], dtype, (2, channels, height, width), size, order)
     ]
-    assert len({launch.kernel for launch in launches}) == 1
+    # One for 32-bit indices, and one for the arrays here that have over 2^31 elements.
+    kernels = {launch.kernel for launch in launches}
+    assert sorted(dict(kernel.settings)["Index"] for kernel in kernels) == ["int32", "int64"]
     assert max(launch.shared_bytes for launch in launches) <= TARGETS[75].shared_per_block
+
+
+def test_the_stride_of_an_axis_of_length_one_is_ignored():
+    crop = Spec((1, 3, 20, 30), (2**33, 600, 30, 1), "float32")
+    (launch,) = RESIZE.forward([crop], ResizeOptions((9, 9)), ()).cuda(TARGETS[90])
+    assert dict(launch.kernel.settings)["Index"] == "int32"

@@ -122,6 +122,13 @@ def test_fused_ssim_without_training(device):
     assert not fused_ssim(a.requires_grad_(), b, train=False).requires_grad
 
 
+def test_fused_ssim_and_the_module_compile():
+    a, b = pair((1, 3, 20, 30), "cpu")
+    for function in (fused_ssim, SSIM(window=7)):
+        compiled = torch.compile(function, fullgraph=True, backend="aot_eager")
+        torch.testing.assert_close(gradient_of(compiled, a, b), gradient_of(function, a, b))
+
+
 def test_the_module_survives_copies_and_files():
     module = SSIM(window=7, padding="valid")
     assert repr(module) == "SSIM(window=7, padding='valid')"

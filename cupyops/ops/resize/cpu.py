@@ -27,7 +27,5 @@ def forward(problem: Problem, image: np.ndarray) -> list[np.ndarray]:
 
 def _matrix(axis: Axis, fixed_point: bool) -> csr_array:
     """Without its zeros, so that a NaN spoils only the windows that hold it."""
-    band = axis.band(fixed_point)
-    rows, taps = band.weights.nonzero()
-    entries = band.weights[rows, taps], (rows, band.first[rows] + taps)
-    return csr_array(entries, shape=(axis.outputs, axis.inputs))
+    rows, columns, values = axis.band(fixed_point).entries()
+    return csr_array((values, (rows, columns)), shape=(axis.outputs, axis.inputs))

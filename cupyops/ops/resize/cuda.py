@@ -77,8 +77,15 @@ def _roles(problem: Problem, stage: Stage, shape: tuple[int, ...]) -> list[int]:
     return [*sorted(free), channel, row, column]
 
 
+def _strides(spec: Spec, roles: list[int]) -> list[int]:
+    """0 for an axis that is missing or has length 1, whose stride may be any number."""
+    return [spec.strides[i] if i < len(spec.shape) and spec.shape[i] > 1 else 0 for i in roles]
+
+
 def _extent(spec: Spec) -> int:
-    return sum((n - 1) * max(abs(stride), 1) for n, stride in zip(spec.shape, spec.strides, strict=True))
+    return sum(
+        (n - 1) * max(abs(stride), 1) for n, stride in zip(spec.shape, spec.strides, strict=True)
+    )
 
 
 def _divisor(value: int) -> tuple[int, int, int]:
@@ -96,11 +103,10 @@ def _launch(
 ) -> Launch:
     real = "int32" if problem.fixed_point else working_type(problem.image)
     rows, columns = (None if index is None else problem.axis(index) for index in stage)
-    padding = _AXES - len(problem.image.shape)
-    shape = target[1].shape + (1,) * padding
+    shape = (*target[1].shape, *[1] * _AXES)[:_AXES]
     roles = _roles(problem, stage, shape)
     outer, inner, channels, height, width = (shape[index] for index in roles)
-    strides = [[(spec.strides + (0,) * padding)[i] for i in roles] for _, spec in (source, target)]
+    strides = [_strides(spec, roles) for _, spec in (source, target)]
 
     row_groups = ceil_div(height, tables.ROWS)
     adjacent = channels if problem.channels_last else 1
@@ -143,10 +149,7 @@ def _launch(
         ROWS=tables.ROWS,
         CHUNK=CHUNK,
         WIDE=wide_columns(real),
-        IN_FLIGHT=16,
-        SKIP=0,
-        PREFETCH=0,
-        BLOCKS=2 if real == "float64" else 3,
+        BLOCKS=2 if real == "float64" else 4,
     )
     arrays = (
         source[0],

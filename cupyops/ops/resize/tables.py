@@ -27,29 +27,33 @@ def for_rows(axis: Axis, real: str) -> bytes:
     Odd groups take their input rows upwards.
     """
     band = axis.band(real == "int32")
-    rows = np.arange(ceil_div(axis.outputs, ROWS) * ROWS).reshape(-1, 1, ROWS)
+    groups = np.arange(ceil_div(axis.outputs, ROWS))
     first = band.first[::ROWS]
-    end = band.end[np.minimum(rows[:, 0, -1], axis.outputs - 1)]
-    step = 1 - 2 * (np.arange(len(rows)) % 2)
-    start = np.where(step > 0, first, end - 1)
-    inputs = start[:, None] + step[:, None] * np.arange(row_pitch(axis))
-    return _join(np.stack([start, end - first], axis=1), band.at(rows, inputs[..., None]), real)
+    end = band.end[np.minimum(ROWS * groups + ROWS, axis.outputs) - 1]
+    start = np.where(groups % 2, end - 1, first)
+    outputs, inputs, values = band.entries()
+    group = outputs // ROWS
+    weights = np.zeros((len(groups), row_pitch(axis), ROWS), real)
+    weights[group, np.abs(inputs - start[group]), outputs - group * ROWS] = values
+    return _join(np.stack([start, end - first], axis=1), weights)
 
 
 def for_columns(axis: Axis, real: str) -> bytes:
     """The number of taps and each output's first input column, then weights[tap / 4, output, 4]."""
     band = axis.band(real == "int32")
-    taps = band.weights.shape[1] if axis.transposed else (band.end - band.first).max()
+    taps = max((band.end - band.first).max(), 1)
     first = np.minimum(band.first, axis.inputs - taps)
-    offsets = np.arange(ceil_div(taps, 4) * 4).reshape(-1, 1, 4)
-    weights = band.at(np.arange(axis.outputs)[:, None], first[:, None] + offsets)
-    return _join(np.append(taps, first), weights, real)
+    outputs, inputs, values = band.entries()
+    tap = inputs - first[outputs]
+    weights = np.zeros((ceil_div(taps, 4), axis.outputs, 4), real)
+    weights[tap >> 2, outputs, tap & 3] = values
+    return _join(np.append(taps, first), weights)
 
 
 def _aligned(integers: int) -> int:
     return ceil_div(4 * integers, 16) * 16
 
 
-def _join(integers: np.ndarray, weights: np.ndarray, real: str) -> bytes:
+def _join(integers: np.ndarray, weights: np.ndarray) -> bytes:
     header = integers.astype(np.int32).tobytes().ljust(_aligned(integers.size), b"\0")
-    return header + weights.astype(real).tobytes()
+    return header + weights.tobytes()

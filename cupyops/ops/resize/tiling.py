@@ -11,12 +11,10 @@ CHUNK = 128
 MOST_TAPS = 256  # of a horizontal filter; a longer one takes the vertical filter's role
 
 _WARP = 32
-_MOST_THREADS = 256
 _MOST_LANES = 32
-_MOST_OUTPUT_CELLS = 4096
-_BYTE_ROUNDS = 4
-_SMALL_TILE = 128
-_BLOCKS_TO_FILL = 2  # a multiprocessor, with large tiles
+_MOST_OUTPUT_CELLS = 2048  # of a tile, so that its weights stay in the L1 cache
+_SMALL_TILE = 128  # input cells
+_BLOCKS_TO_FILL = 2  # large tiles for each multiprocessor
 
 
 class Tiling(NamedTuple):
@@ -45,14 +43,18 @@ def cover(
     """`channels` are innermost in memory. A `flat` row holds them and the columns in order, with no
     gaps. `row_groups` counts those of every plane."""
     span: Callable[[int], int] = columns.span if columns else lambda outputs: outputs
-    capacity = (
-        _MOST_THREADS * wide_columns(real) * (_BYTE_ROUNDS if real == "int32" or not columns else 1)
+    # Bytes are bound by instruction issue. They take little shared memory, so a small block makes
+    # several rounds over a large tile, which spreads the cost of setting up.
+    in_bytes = real == "int32"
+    most_threads, most_outputs = (
+        (128, 2 * _MOST_OUTPUT_CELLS) if in_bytes else (256, _MOST_OUTPUT_CELLS)
     )
+    capacity = most_threads * wide_columns(real) * (4 if in_bytes or not columns else 1)
     # As many lanes as leave room for a few output columns, shared evenly among the slabs.
     lanes = min(max(capacity // span(min(width, 8)), 1), _MOST_LANES)
     lanes = ceil_div(channels, ceil_div(channels, lanes))
 
-    tile_width = _tile_width(span, width, capacity // lanes, _MOST_OUTPUT_CELLS // lanes)
+    tile_width = _tile_width(span, width, capacity // lanes, most_outputs // lanes)
     blocks = row_groups * ceil_div(channels, lanes) * ceil_div(width, tile_width)
     small = blocks < _BLOCKS_TO_FILL * multiprocessors
     if small:
@@ -62,10 +64,10 @@ def cover(
 
     cells, outputs = span(tile_width) * lanes, tile_width * lanes
     long_window = rows is not None and row_pitch(rows) > CHUNK
-    wide = cells > _MOST_THREADS and flat and lanes == channels and not small and not long_window
+    wide = cells > most_threads and flat and lanes == channels and not small and not long_window
     for_rows = ceil_div(cells, wide_columns(real) if wide else 1)
     for_columns = ceil_div(outputs, 1 if small else 4)
-    threads = min(ceil_div(max(for_rows, for_columns), _WARP) * _WARP, _MOST_THREADS)
+    threads = min(ceil_div(max(for_rows, for_columns), _WARP) * _WARP, most_threads)
     return Tiling(lanes, tile_width, wide, threads, _shared_bytes(cells if columns else 0, real))
 
 

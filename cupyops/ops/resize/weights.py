@@ -40,20 +40,21 @@ class Band(NamedTuple):
     end: np.ndarray
     weights: np.ndarray
 
-    def at(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """Entries of the matrix, and 0 for those past its last row or outside the band."""
-        inside = np.minimum(rows, len(self.first) - 1)
-        first = self.first[inside]
-        present = (columns >= first) & (columns < self.end[inside]) & (rows == inside)
-        flat = inside * self.weights.shape[1] + (columns - first)
-        return np.asarray(self.weights.take(flat, mode="clip") * present)
+    def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The row, the column and the value of each entry that is not 0."""
+        places = np.flatnonzero(self.weights != 0)
+        rows = places // self.weights.shape[1]
+        columns = places + (self.first[rows] - rows * self.weights.shape[1])
+        return rows, columns, self.weights.ravel()[places]
 
-    def transposed(self, columns: int) -> "Band":
-        rows = np.arange(columns)
-        first = np.searchsorted(self.end, rows, "right")
-        end = np.searchsorted(self.first, rows, "right")
-        taps = np.arange(max((end - first).max(), 1))
-        return Band(first, end, self.at(first[:, None] + taps, rows[:, None]))
+    def transposed(self, length: int) -> "Band":
+        """The transpose of this matrix of `length` columns."""
+        first = np.searchsorted(self.end, np.arange(length), "right")
+        end = np.searchsorted(self.first, np.arange(length), "right")
+        weights = np.zeros((length, max((end - first).max(), 1)), self.weights.dtype)
+        rows, columns, values = self.entries()
+        weights[columns, rows - first[columns]] = values
+        return Band(first, end, weights)
 
 
 class Axis(NamedTuple):

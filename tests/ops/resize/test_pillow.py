@@ -27,8 +27,8 @@ def ours(backend, image, size, mode, first_pass=FIRST_PASS):
 @pytest.mark.parametrize("source", ["noise", "photograph"])
 @pytest.mark.parametrize("mode", MODES)
 def test_bytes_on_random_shapes(backend, mode, source):
-    """40 shapes in each of these 12 cases. The emulator takes smaller ones."""
-    rng = np.random.default_rng(MODES.index(mode))
+    """40 shapes of its own in each of these 12 cases. The emulator takes smaller ones."""
+    rng = np.random.default_rng([MODES.index(mode), len(source)])
     largest = 60 if backend.name == "emulated" else 500
     picture = noise((512, 512, 3), "uint8") if source == "noise" else data.astronaut()
     for case in range(40):
