@@ -40,10 +40,14 @@ def test_a_graph_replays_after_10000_other_sizes(cupy, monkeypatch):
         graph = stream.end_capture()
         kernels, held = len(gpu(0)._functions), []
         for i in range(10_000):
+            # Evicted tables are held for as long as the GPU lags, so look when it has caught up.
+            if caught_up := i % 100 == 99:
+                stream.synchronize()
             co.resize(x[:, : 10 + i % 71, : 10 + i % 97], (1 + i % 103, 1 + i % 101))
-            held.append(gpu(0).tables._pool.used_bytes())
+            if caught_up:
+                held.append(gpu(0).tables._pool.used_bytes())
         assert len(gpu(0)._functions) == kernels
-        assert max(held[1000:]) < 2**23
+        assert max(held[10:]) < 2**23
         x *= 0.5
         graph.launch()
         assert_right(result, image * 0.5)
