@@ -2,8 +2,9 @@
 
 import weakref
 from array import array
-from collections.abc import Callable, Sequence
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
 from types import ModuleType
 from typing import Any
 
@@ -36,7 +37,7 @@ class Gpu:
         self._get_device = self.xp.cuda.runtime.getDevice
         self._functions: dict[Kernel, Any] = {}
         self.tables = TableCache(self.xp)
-        attributes = self.current().attributes
+        attributes = self.xp.cuda.Device(index).attributes
         self.limits = Limits(
             attributes["MultiProcessorCount"],
             attributes["MaxSharedMemoryPerBlockOptin"],
@@ -46,43 +47,38 @@ class Gpu:
     def __str__(self) -> str:
         return f"cuda:{self.index}"
 
-    def current(self) -> Any:
-        """A context in which this is the current device."""
-        return self.xp.cuda.Device(self.index)
+    @contextmanager
+    def current(self) -> Iterator[None]:
+        """Make this the current device for a while."""
+        with self.xp.cuda.Device(self.index):
+            self.xp.cuda.runtime.setDevice(self.index)  # a new thread has no context until this
+            yield
 
     def load(self, launches: Sequence[Launch]) -> Launcher:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
             functions = [self._function(launch.kernel).kernel.ptr for launch in launches]
+            context = self.xp.cuda.driver.ctxGetCurrent()
         tables = list({a: 0 for each in launches for a in each.arrays if isinstance(a, Table)})
-        bound = [
-            (function, launch, launch.parameters.ctypes.data, _offsets(launch, tables))
-            for function, launch in zip(functions, launches, strict=True)
-        ]
-        # The driver's call, since a RawKernel takes longer to convert its arguments than to launch.
-        launch_kernel, set_device = self.xp.cuda.driver.launchKernel, self.xp.cuda.runtime.setDevice
+        bound = [_bind(f, each, tables) for f, each in zip(functions, launches, strict=True)]
+        # A RawKernel takes longer to convert its arguments than the driver takes to launch.
+        launch_kernel = self.xp.cuda.driver.launchKernel
+        get_context = self.xp.cuda.driver.ctxGetCurrent
 
-        def launch_all(
-            table_addresses: Sequence[int], addresses: Sequence[int], stream: int
-        ) -> None:
-            values = array("Q", (0, *table_addresses, *addresses))
+        def launch_all(tables_at: Sequence[int], addresses: Sequence[int], stream: int) -> None:
+            values = array("Q", (0, *tables_at, *addresses))
             first = values.buffer_info()[0]
-            for function, launch, parameters, offsets in bound:
+            for shape, parameters, offsets, _ in bound:
                 pointers = array("Q", (parameters, *[first + offset for offset in offsets]))
-                shape = (launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-                launch_kernel(function, *shape, stream, pointers.buffer_info()[0], 0)
+                launch_kernel(*shape, stream, pointers.buffer_info()[0], 0)
+
+        launch = partial(self.tables.use, tables, launch_all) if tables else partial(launch_all, ())
 
         def launcher(addresses: Sequence[int], stream: int) -> None:
-            previous = self._get_device()
-            set_device(self.index)  # which also gives a new thread its context
-            try:
-                if tables:
-                    self.tables.use(tables, stream, launch_all, addresses)
-                else:
-                    launch_all((), addresses, stream)
-            finally:
-                if previous != self.index:
-                    set_device(previous)
+            if get_context() == context:
+                return launch(addresses, stream)
+            with self.current():
+                return launch(addresses, stream)
 
         return launcher
 
@@ -118,10 +114,15 @@ class Gpu:
         return self._functions[kernel]
 
 
-def _offsets(launch: Launch, tables: list[Table]) -> list[int]:
-    """Where each pointer argument lies among a null pointer, the tables and the pass's arrays."""
+def _bind(function: int, launch: Launch, tables: list[Table]) -> tuple[Any, ...]:
+    """The driver's first arguments; the struct's address; where each pointer lies among a null
+    pointer, the tables and the pass's arrays; and the struct, to keep it alive."""
+    shape = (function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
     places = [None, *tables]
-    return [8 * (len(places) + a if isinstance(a, int) else places.index(a)) for a in launch.arrays]
+    offsets = [
+        8 * (len(places) + a if isinstance(a, int) else places.index(a)) for a in launch.arrays
+    ]
+    return shape, launch.parameters.ctypes.data, offsets, launch.parameters
 
 
 @cache

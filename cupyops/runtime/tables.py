@@ -50,9 +50,9 @@ class TableCache:
     def use(
         self,
         tables: Sequence[Table],
-        stream: int,
         launch: Callable[[Sequence[int], Sequence[int], int], None],
         addresses: Sequence[int],
+        stream: int,
     ) -> None:
         """Call `launch(the tables' addresses, addresses, stream)`."""
         runtime = self._cuda.runtime

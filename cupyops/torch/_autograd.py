@@ -32,19 +32,20 @@ class Binding:
             torch.library.register_autograd(self.backward, _no_second_derivative)
 
     def __call__(self, inputs: Sequence[Tensor], options: Any) -> Tensor:
-        operator = self.operator
         compiling = torch.compiler.is_compiling()
         plain = not compiling and _plain(inputs)
         if not plain:
-            _check_tensors(operator, inputs)
+            _check_tensors(self.operator, inputs)
         wrt: Wrt = ()
         if torch.is_grad_enabled():
-            wrt = tuple([i for i, tensor in enumerate(inputs) if tensor.requires_grad])
+            for i, tensor in enumerate(inputs):
+                if tensor.requires_grad:
+                    wrt += (i,)
         result: Tensor
         if plain and wrt:
-            result = _Plain.apply(_Call(self, options, wrt), *inputs)
+            result = _apply_plain(_Call(self, options, wrt), *inputs)
         elif plain:
-            result = run(operator, operator.forward, inputs, options, wrt)[0]
+            result = run(self.operator, self.operator.forward, inputs, options, wrt)[0]
         elif not compiling and _transformed():
             result = _Transformed.apply(_Call(self, options, wrt), *inputs)[0]
         else:
@@ -61,7 +62,7 @@ class Binding:
         )
 
     def _backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
-        gradients = _gradients(ctx, upstream[0], ctx.needs_input_grad[0])
+        gradients = _needed_gradients(ctx, upstream[0], ctx.needs_input_grad[0])
         return gradients, None, *[None] * len(ctx.call.options)
 
 
@@ -76,13 +77,7 @@ class _Call:
         self.wrt = wrt
 
 
-class _Function(torch.autograd.Function):
-    @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx, upstream[0], ctx.needs_input_grad[1:])
-
-
-class _Plain(_Function):
+class _Plain(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
         operator = call.binding.operator
@@ -90,8 +85,16 @@ class _Plain(_Function):
         _keep(ctx, call, inputs, outputs[1:])
         return outputs[0]
 
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_gradients(ctx.call, ctx.saved_tensors, upstream[0])
 
-class _Transformed(_Function):
+
+# The Python half of `apply` serves only the transforms, and takes as long as a launch.
+_apply_plain = super(torch.autograd.Function, _Plain).apply  # type: ignore[misc]
+
+
+class _Transformed(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
@@ -101,6 +104,10 @@ class _Transformed(_Function):
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         _save(ctx, inputs[0], inputs[1:], output)
+
+    @staticmethod
+    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+        return None, *_needed_gradients(ctx, upstream[0], ctx.needs_input_grad[1:])
 
 
 class _Backward(torch.autograd.Function):
@@ -157,29 +164,34 @@ def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Ten
     ctx.set_materialize_grads(False)
 
 
-def _gradients(ctx: Any, upstream: Tensor | None, needed: Sequence[bool]) -> list[Tensor | None]:
-    """A gradient, or None, for each input."""
-    gradients: list[Tensor | None] = [None] * len(needed)
+def _needed_gradients(
+    ctx: Any, upstream: Tensor | None, needed: Sequence[bool]
+) -> list[Tensor | None]:
     if upstream is None:
-        return gradients
-    call = ctx.call
-    if call.binding.operator.transpose:
-        return [call.binding((upstream,), call.options)]
-    kept = ctx.saved_tensors
-    inputs, saved = kept[: len(needed)], kept[len(needed) :]
+        return [None] * len(needed)
+    call, kept = ctx.call, ctx.saved_tensors
     wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
-    if wrt != call.wrt:
+    if wrt != call.wrt and call.binding.operator.backward:
         # Inside vmap, a tensor does not show that it requires a gradient, so nothing was saved.
-        call = _Call(call.binding, call.options, wrt)
-        saved = _Transformed.apply(call, *[tensor.detach() for tensor in inputs])[1:]
-    tensors = (*inputs, upstream, *saved)
+        call, inputs = _Call(call.binding, call.options, wrt), kept[: len(needed)]
+        kept = (*inputs, *_Transformed.apply(call, *[tensor.detach() for tensor in inputs])[1:])
+    return _gradients(call, kept, upstream)
+
+
+def _gradients(call: _Call, kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
+    """A gradient, or None, for each input, from what `_keep` kept."""
+    operator = call.binding.operator
+    if operator.backward is None:
+        return [call.binding((upstream,), call.options)]
+    count = len(operator.inputs)
+    tensors = (*kept[:count], upstream, *kept[count:])
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or not _plain(tensors):
         outputs = _Backward.apply(call, *tensors)
     else:
-        operator = call.binding.operator
-        outputs = run(operator, operator.backward, tensors, call.options, wrt)
-    for i, output in zip(wrt, outputs, strict=True):
-        gradients[i] = output
+        outputs = run(operator, operator.backward, tensors, call.options, call.wrt)
+    gradients: list[Tensor | None] = [None] * count
+    for place, i in enumerate(call.wrt):
+        gradients[i] = outputs[place]
     return gradients
 
 

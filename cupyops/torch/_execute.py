@@ -18,8 +18,7 @@ def run(
     operator: Operator, describe: Describe, tensors: Sequence[Tensor], options: Any, wrt: Wrt
 ) -> list[Tensor]:
     """The outputs of one of the operator's passes, which autograd does not see."""
-    tensors = [t.resolve_neg() if t.is_neg() else t for t in tensors]
-    forms = tuple([(t.shape, t.stride(), t.dtype, t.device) for t in tensors])
+    forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
     return _plan(operator, describe, forms, options, wrt)(tensors)
 
 
@@ -32,7 +31,7 @@ def describe_tensors(
         raise mixed_devices(operator.inputs, devices)
     specs = [
         Spec(tuple(shape), strides, str(dtype).removeprefix("torch."))
-        for shape, strides, dtype, _ in forms
+        for shape, strides, dtype, *_ in forms
     ]
     return describe(specs, options, wrt)
 
@@ -46,6 +45,10 @@ def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
 def _plan(
     operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
 ) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+    if any(negated for *_, negated in forms):
+        return lambda tensors: run(
+            operator, describe, [t.resolve_neg() for t in tensors], options, wrt
+        )
     step = describe_tensors(operator, describe, forms, options, wrt)
     device = forms[0][3]
     make_outputs = [allocator(spec, device) for spec in step.outputs]
