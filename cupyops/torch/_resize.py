@@ -90,6 +90,6 @@ def _each(value: Any, x: Tensor, layout: str | None) -> Any:
     """A tuple with a number for each spatial axis, as a registered operator needs."""
     if value is None:
         return None
-    if isinstance(value, (tuple, list)) or getattr(value, "ndim", 0) > 0:
-        return tuple(value)
-    return (value,) * count_spatial(layout, getattr(x, "ndim", 0))
+    if not isinstance(value, (tuple, list)) and getattr(value, "ndim", 0) == 0:
+        value = (value,) * count_spatial(layout, getattr(x, "ndim", 0))
+    return tuple([number.item() if isinstance(number, Tensor) else number for number in value])

@@ -95,6 +95,13 @@ def test_interpolate_is_always_channels_first(shape):
     assert torch.equal(interpolate(x, scale_factor=2), functional.interpolate(x, scale_factor=2))
 
 
+def test_sizes_may_be_tensors_as_in_torch():
+    x, _ = pair((1, 2, 7, 9), "cpu")
+    size = (torch.tensor(5), torch.tensor(6))
+    assert torch.equal(interpolate(x, size), functional.interpolate(x, size))
+    assert resize(x, torch.tensor([5, 6])).shape == (1, 2, 5, 6)
+
+
 def test_interpolate_on_bytes_gives_pillows(device):
     x = (pair((1, 1, 40, 50), device)[0] * 255).byte()
     actual = interpolate(x, (30, 21), mode="bicubic", antialias=True)
