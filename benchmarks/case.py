@@ -1,8 +1,11 @@
 """A benchmark case: one job, done by us and by the peers."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import torch
+from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks.measure import measure
@@ -23,11 +26,42 @@ class Case(NamedTuple):
     queued: bool = True  # False if a call makes too many launches to queue them all
 
 
+def import_peer(name: str) -> Any:
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        print(f"Leaving out {name}: {error}")
+        return None
+
+
+def step(
+    function: Callable[..., Tensor],
+    inputs: Sequence[Any],
+    wrt: Sequence[int],
+    upstream: Tensor | None = None,
+) -> Contender:
+    """The function's result, and through autograd the gradients of the inputs in `wrt`."""
+    if not wrt:
+        return torch.no_grad()(lambda: [function(*inputs)])
+    inputs = [each.detach().requires_grad_() if i in wrt else each for i, each in enumerate(inputs)]
+    leaves = [inputs[i] for i in wrt]
+
+    def train() -> list[Any]:
+        result = function(*inputs)
+        result.backward(upstream)
+        results = [result.detach(), *[leaf.grad for leaf in leaves]]
+        for leaf in leaves:
+            leaf.grad = None
+        return results
+
+    return train
+
+
 def run(case: Case, copy_rate: float) -> dict[str, Any]:
     expected = [from_dlpack(array).double() for array in case.reference()]
     for name, contender in case.contenders.items():
         for array, right in zip(contender(), expected, strict=True):
-            error = float((from_dlpack(array) - right).norm() / right.norm())
+            error = float((from_dlpack(array).to(right.device) - right).norm() / right.norm())
             if not error <= case.tolerance:
                 raise AssertionError(f"{case.name}: {name} is off by {error:.2g} of the norm")
     del expected

@@ -1,6 +1,5 @@
 """SSIM against fused-ssim and pytorch-msssim, where those import."""
 
-import importlib
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -12,7 +11,7 @@ from torch.nn.functional import pad
 
 import cupyops as co
 import cupyops.torch
-from benchmarks.case import Case, Contender
+from benchmarks.case import Case, Contender, import_peer, step
 from benchmarks.report import OURS
 
 LARGE = (5, 5, 1080, 1920)
@@ -23,7 +22,7 @@ Loss = Callable[[Tensor, Tensor], Tensor]
 
 
 def cases() -> Iterator[Case]:
-    fused, msssim = _peer("fused_ssim"), _peer("pytorch_msssim")
+    fused, msssim = import_peer("fused_ssim"), import_peer("pytorch_msssim")
     for shape in (LARGE, FRAME):
         for train in (False, True):
             peers = {"fused-ssim": partial(fused.fused_ssim, train=train)} if fused else {}
@@ -34,14 +33,6 @@ def cases() -> Iterator[Case]:
     peers = {"pytorch-msssim": partial(msssim.ssim, data_range=1)} if msssim else {}
     yield _case(', "valid"', LARGE, True, peers, padding="valid")
     yield from _host_cases()
-
-
-def _peer(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError as error:
-        print(f"Leaving out {name}: {error}")
-        return None
 
 
 def _images(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
@@ -66,7 +57,7 @@ def _case(
     upstream = torch.tensor(65536.0, device="cuda") if dtype == torch.float16 else None
 
     def contender(loss: Loss, x: Tensor, y: Tensor) -> Contender:
-        return _training(loss, x, y, upstream) if train else torch.no_grad()(lambda: [loss(x, y)])
+        return step(loss, (x, y), (0,) if train else (), upstream)
 
     losses = {OURS: partial(cupyops.torch.ssim, padding=padding, layout="NCHW"), **peers}
     return Case(
@@ -77,18 +68,6 @@ def _case(
         image_bytes=x.nbytes,
         least_bytes=x.nbytes * (3 if train else 2),
     )
-
-
-def _training(loss: Loss, x: Tensor, y: Tensor, upstream: Tensor | None) -> Contender:
-    leaf = x.detach().requires_grad_()
-
-    def step() -> list[Any]:
-        value = loss(leaf, y)
-        value.backward(upstream)
-        gradient, leaf.grad = leaf.grad, None
-        return [value.detach(), gradient]
-
-    return step
 
 
 def _host_cases() -> Iterator[Case]:

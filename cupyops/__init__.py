@@ -1,5 +1,7 @@
 """Fused, differentiable image operators for NVIDIA GPUs, on CuPy, NumPy and DLPack arrays."""
 
+from cupyops.ops.bilateral import bilateral, joint_bilateral
+from cupyops.ops.mode_seeking import mode_seeking_loss
 from cupyops.ops.resize import resize
 from cupyops.ops.ssim import ssim
 from cupyops.runtime.config import show_config
@@ -7,4 +9,13 @@ from cupyops.runtime.gradients import value_and_grad, vjp
 
 __version__ = "0.1.0"
 
-__all__ = ["resize", "show_config", "ssim", "value_and_grad", "vjp"]
+__all__ = [
+    "bilateral",
+    "joint_bilateral",
+    "mode_seeking_loss",
+    "resize",
+    "show_config",
+    "ssim",
+    "value_and_grad",
+    "vjp",
+]

@@ -38,6 +38,13 @@ __device__ __forceinline__ float reciprocal(float v) {
   return result;
 }
 
+// 2^v to two units in the last place, in one instruction.
+__device__ __forceinline__ float power_of_two(float v) {
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(v));
+  return result;
+}
+
 // The 16-bit conversions are spelt out because cuda_fp16.h and cuda_bf16.h are slow to compile.
 __device__ __forceinline__ float half_bits_to_float(unsigned short bits) {
   float result;

@@ -4,6 +4,8 @@
 
 #include "intrinsics.cuh"
 
+constexpr int WARP = 32;
+
 using uint8 = unsigned char;
 using uint16 = unsigned short;
 using int16 = short;
@@ -36,24 +38,39 @@ struct bfloat16 {
   __device__ operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
-// The T nearest to v, with ties to even. Integers are clipped to their range.
+// The range of an integer type of image. It is empty for the other types.
+template <typename T>
+constexpr int LOWEST = 0;
+template <>
+constexpr int LOWEST<int16> = -32768;
+
+template <typename T>
+constexpr int HIGHEST = 0;
+template <>
+constexpr int HIGHEST<uint8> = 255;
+template <>
+constexpr int HIGHEST<uint16> = 65535;
+template <>
+constexpr int HIGHEST<int16> = 32767;
+
+// The T nearest to v, with ties to even. Integers are clipped to their range, and NaN becomes 0.
 template <typename T, typename From>
 __device__ __forceinline__ T rounded(From v) {
-  return T(v);
-}
-
-template <>
-__device__ __forceinline__ uint16 rounded(float v) {
-  return min(max(__float2int_rn(v), 0), 65535);
-}
-
-template <>
-__device__ __forceinline__ int16 rounded(float v) {
-  return min(max(__float2int_rn(v), -32768), 32767);
+  constexpr bool WHOLE = From(0.5) == 0;
+  if constexpr (HIGHEST<T> == 0 || WHOLE) {
+    return T(v);
+  } else {
+    const int nearest = sizeof(v) == 4 ? __float2int_rn(v) : v == v ? __double2int_rn(v) : 0;
+    return min(max(nearest, LOWEST<T>), HIGHEST<T>);
+  }
 }
 
 __device__ __forceinline__ int64 multiply_wide(int32 a, int64 b) {
   return a * b;
+}
+
+__device__ __forceinline__ double power_of_two(double v) {
+  return exp2(v);
 }
 
 __device__ __forceinline__ double reciprocal(double v) {

@@ -14,7 +14,6 @@
 // thread of a large tile), BLOCKS (to fit on a multiprocessor), and what the headers list.
 #include "resample_slab.cuh"
 
-constexpr int WARP = 32;
 constexpr int FRACTION_BITS = 22;
 constexpr int IN_FLIGHT = 16;  // the loads that a thread issues before it uses the first
 

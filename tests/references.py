@@ -25,3 +25,22 @@ def conv2d_ssim(x, y, padding="same", window=11, sigma=1.5):
     vx, vy, c = blur(x * x) - mx**2, blur(y * y) - my**2, blur(x * y) - mx * my
     c1, c2 = 0.01**2, 0.03**2
     return (2 * mx * my + c1) * (2 * c + c2) / ((mx**2 + my**2 + c1) * (vx + vy + c2))
+
+
+def all_pairs_bilateral(x, guide, spatial, range_, radii):
+    """The joint bilateral filter of channels-first tensors, from a weight for every two pixels."""
+    axes = [torch.arange(n, dtype=x.dtype, device=x.device) for n in x.shape[2:]]
+    points = torch.cartesian_prod(*axes).reshape(-1, len(axes))
+    offsets = points[:, None] - points[None]
+    inside = (offsets.abs() <= torch.tensor(radii, device=x.device)).all(-1)
+    colours = guide.flatten(2)
+    distances = (colours[..., None] - colours[..., None, :]).square().sum(1) / range_**2
+    weights = inside * torch.exp(-((offsets / spatial).square().sum(-1) + distances) / 2)
+    return (x.flatten(2) @ (weights / weights.sum(1, keepdim=True))).reshape(x.shape)
+
+
+def plain_mode_seeking(img1, img2, z1, z2, eps=1e-5, form="sample"):
+    images, latents = ((a - b).abs().reshape(len(a), -1) for a, b in ((img1, img2), (z1, z2)))
+    if form == "batch":
+        return 1 / (images.mean() / latents.mean() + eps)
+    return (latents.mean(1) / (images.mean(1) + eps)).mean()

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-from cupyops.runtime.kernel import Kernel, Launch, ceil_div, struct
+from cupyops.runtime.kernel import WARP, Kernel, Launch, ceil_div, struct
 from cupyops.runtime.spec import Spec, item_size
 
-_WARP = 32
 _THREADS = 256
 _PACKET_BYTES = 16
 
@@ -15,9 +14,9 @@ def finish_sum(
 ) -> Launch:
     """`out[g] = offset + factor * sum(partials[g])`, for `count` float64 partial sums a group."""
     parameters = struct(count=np.int64(count), factor=np.float64(factor), offset=np.float64(offset))
-    threads = min(ceil_div(count, _WARP) * _WARP, 1024)
+    threads = min(ceil_div(max(count, 1), WARP) * WARP, 1024)
     kernel = Kernel.of("finish_sum", Out=result.dtype)
-    return Launch(kernel, result.size, threads, _WARP * 8, parameters, (partials, out))
+    return Launch(kernel, result.size, threads, WARP * 8, parameters, (partials, out))
 
 
 def scale(saved: Spec, upstream: Spec, factor: float, arrays: tuple[int, int, int]) -> Launch:

@@ -6,45 +6,56 @@ from typing import Any
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime import parameters
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import Describe, Operator, Wrt, cached_plans
+from cupyops.runtime.operator import Describe, Operator, Pass, Wrt, cached_plans
 from cupyops.runtime.spec import Spec, allocator
+
+# Where a pass runs: its GPU or None, and the indices of the inputs that are apart, on the host.
+Place = tuple[Gpu | None, tuple[int, ...]]
 
 
 def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
     """The operator's result alone."""
-    arrays, options, device = gather(operator, values, options)
-    return run(operator.forward, arrays, options, (), device)[0]
+    arrays, options, place = gather(operator, values, options)
+    return run(operator.forward, arrays, options, (), place)[0]
 
 
-def gather(
-    operator: Operator, values: Sequence[Any], options: Any
-) -> tuple[list[Any], Any, Gpu | None]:
-    """A user's inputs as arrays, the options with any layout that they imply, and their device."""
-    arrays = list(map(interchange.as_array, operator.inputs, values))
+def gather(operator: Operator, values: Sequence[Any], options: Any) -> tuple[list[Any], Any, Place]:
+    """A user's inputs as arrays, the options with all that they imply, and where they are."""
+    images = operator.images
+    arrays = list(map(interchange.as_array, operator.inputs, values[:images]))
     devices = list(map(interchange.device_of, arrays))
     if devices.count(devices[0]) != len(devices):
-        raise interchange.mixed_devices(operator.inputs, devices)
+        raise interchange.mixed_devices(operator.inputs[:images], devices)
     implied = devices[0] is None and any(map(interchange.is_colour_picture, values))
     if implied and getattr(options, "layout", "") is None:
         options = options._replace(layout="HWC")
-    return arrays, options, devices[0]
+    if not operator.parameters:
+        return arrays, options, (devices[0], ())
+    rest, options, on_host = parameters.gather(operator, (*values[images:],), options, devices[0])
+    return arrays + rest, options, (devices[0], on_host)
 
 
 def run(
-    describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt, device: Gpu | None
+    describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt, place: Place
 ) -> list[Any]:
     """The outputs of one pass."""
     forms = tuple([(array.shape, array.strides, array.dtype) for array in arrays])
-    return _plan(describe, forms, options, wrt, device)(arrays)
+    return _plan(describe, forms, options, wrt, place)(arrays)
 
 
 @cached_plans
 def _plan(
-    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt, device: Gpu | None
+    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt, place: Place
 ) -> Callable[[Sequence[Any]], list[Any]]:
+    device, on_host = place
     if device:
-        return device.runner(describe([_gpu_spec(*form) for form in forms], options, wrt))
+        specs = [
+            _spec(*form)._replace(host=True) if i in on_host else _gpu_spec(*form)
+            for i, form in enumerate(forms)
+        ]
+        return _gpu_runner(describe(specs, options, wrt), device, on_host)
     step = describe([_spec(*form) for form in forms], options, wrt)
 
     def run_on_cpu(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -54,6 +65,25 @@ def _plan(
         return outputs
 
     return run_on_cpu
+
+
+def _gpu_runner(
+    step: Pass, device: Gpu, on_host: tuple[int, ...]
+) -> Callable[[Sequence[Any]], list[Any]]:
+    run = device.runner(step)
+    to_host = [i for i, spec in enumerate(step.outputs) if spec.host]
+
+    def run_with_numbers(arrays: Sequence[Any]) -> list[Any]:
+        inputs, numbers = list(arrays), []
+        for i in on_host:
+            numbers += inputs[i].ravel().tolist()
+            inputs[i] = inputs[0]  # any array on the GPU, since no launch names this one
+        outputs = run(inputs, numbers)
+        for i in to_host:
+            outputs[i] = device.to_host(outputs[i])
+        return outputs
+
+    return run_with_numbers if on_host else run
 
 
 def _spec(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Spec:

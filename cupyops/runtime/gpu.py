@@ -13,8 +13,9 @@ from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
 from cupyops.runtime.tables import TableCache
 
-# Runs a pass's launches, given the addresses of its arrays and a CUDA stream's handle.
-Launcher = Callable[[Sequence[int], int], None]
+# Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
+# of its inputs on the host.
+Launcher = Callable[[Sequence[int], int, Sequence[float]], None]
 
 
 def import_cupy() -> ModuleType:
@@ -54,6 +55,18 @@ class Gpu:
             self.xp.cuda.runtime.setDevice(self.index)  # a new thread has no context until this
             yield
 
+    def capturing(self) -> bool:
+        """Whether CuPy's current stream is being captured in a CUDA graph."""
+        stream = self.xp.cuda.get_current_stream(self.index)
+        return bool(stream.ptr and stream.is_capturing())
+
+    def copy(self, array: Any) -> Any:
+        with self.current():
+            return array.copy(order="K")
+
+    def to_host(self, array: Any) -> Any:
+        return array.get()
+
     def load(self, launches: Sequence[Launch]) -> Launcher:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
@@ -65,36 +78,46 @@ class Gpu:
         launch_kernel = self.xp.cuda.driver.launchKernel
         get_context = self.xp.cuda.driver.ctxGetCurrent
 
-        def launch_all(tables_at: Sequence[int], addresses: Sequence[int], stream: int) -> None:
+        def launch_all(
+            tables_at: Sequence[int],
+            addresses: Sequence[int],
+            stream: int,
+            numbers: Sequence[float],
+        ) -> None:
             values = array("Q", (0, *tables_at, *addresses))
             first = values.buffer_info()[0]
-            for shape, parameters, offsets, _ in bound:
-                pointers = array("Q", (parameters, *[first + offset for offset in offsets]))
+            for shape, parameters, offsets, takes_numbers in bound:
+                if takes_numbers:
+                    filled = array("d", numbers)
+                    filled.frombytes(parameters[8 * len(numbers) :])
+                    parameters = filled
+                pointers = array("Q", [first + offset for offset in offsets])
+                pointers.insert(0, parameters.buffer_info()[0])
                 launch_kernel(*shape, stream, pointers.buffer_info()[0], 0)
 
         launch = partial(self.tables.use, tables, launch_all) if tables else partial(launch_all, ())
 
-        def launcher(addresses: Sequence[int], stream: int) -> None:
+        def launcher(addresses: Sequence[int], stream: int, numbers: Sequence[float]) -> None:
             if get_context() == context:
-                return launch(addresses, stream)
+                return launch(addresses, stream, numbers)
             with self.current():
-                return launch(addresses, stream)
+                return launch(addresses, stream, numbers)
 
         return launcher
 
-    def runner(self, step: Pass) -> Callable[[Sequence[Any]], list[Any]]:
+    def runner(self, step: Pass) -> Callable[..., list[Any]]:
         """A function that runs a pass on CuPy arrays, with CuPy's memory and current stream."""
         launcher = self.load(step.cuda(self.limits))
         allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch)]
         get_stream = self.xp.cuda.get_current_stream
 
-        def run(inputs: Sequence[Any]) -> list[Any]:
+        def run(inputs: Sequence[Any], numbers: Sequence[float] = ()) -> list[Any]:
             if self._get_device() != self.index:
                 with self.current():
-                    return run(inputs)
+                    return run(inputs, numbers)
             made = [allocate() for allocate in allocators]
             stream = get_stream(self.index)
-            launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr)
+            launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
             if stream.ptr and stream.is_capturing():
                 # A replay uses these addresses again, so the pool must not reuse them for as long
                 # as the result can be read.
@@ -115,14 +138,14 @@ class Gpu:
 
 
 def _bind(function: int, launch: Launch, tables: list[Table]) -> tuple[Any, ...]:
-    """The driver's first arguments; the struct's address; where each pointer lies among a null
-    pointer, the tables and the pass's arrays; and the struct, to keep it alive."""
+    """The driver's first arguments; the struct's bytes; where each pointer lies among a null
+    pointer, the tables and the pass's arrays; and whether the struct takes the host's numbers."""
     shape = (function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
     places = [None, *tables]
     offsets = [
         8 * (len(places) + a if isinstance(a, int) else places.index(a)) for a in launch.arrays
     ]
-    return shape, launch.parameters.ctypes.data, offsets, launch.parameters
+    return shape, array("B", launch.parameters.tobytes()), offsets, launch.takes_numbers
 
 
 @cache

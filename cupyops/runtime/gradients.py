@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime.dispatch import gather, run
+from cupyops.runtime.dispatch import Place, gather, run
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.operator import OPERATORS, Operator, Wrt, frozen
 
@@ -57,7 +57,7 @@ def vjp(
     bound.apply_defaults()
     values = [bound.arguments.pop(name) for name in operator.inputs]
     options = operator.options(**{name: frozen(value) for name, value in bound.arguments.items()})
-    arrays, options, device = gather(operator, values, options)
+    arrays, options, place = gather(operator, values, options)
     for i in wanted:
         if arrays[i].dtype.kind in "iu":
             raise TypeError(
@@ -66,10 +66,17 @@ def vjp(
             )
 
     rising = tuple(sorted(set(wanted)))
-    result, *saved = run(operator.forward, arrays, options, rising, device)
-    shape, dtype = result.shape, result.dtype
-
-    gradients_for = _backward(operator, arrays, saved, options, rising, device)
+    result, *saved = run(operator.forward, arrays, options, rising, place)
+    shape, dtype, device = result.shape, result.dtype, place[0]
+    if dtype.kind in "iu":
+        raise TypeError(
+            f"The result has type {dtype}, so it has no gradients. "
+            f"Convert {operator.inputs[0]} to float32."
+        )
+    if operator.keeps_result:
+        # Nothing here would notice if the caller changed the result in place.
+        saved.insert(0, device.copy(result) if device else result.copy())
+    gradients_for = _backward(operator, arrays, saved, options, rising, place)
 
     def pullback(g: Any) -> tuple[Any, ...]:
         gradients = gradients_for(_upstream(g, shape, dtype, device))
@@ -117,14 +124,14 @@ def _backward(
     saved: list[Any],
     options: Any,
     wrt: Wrt,
-    device: Gpu | None,
+    place: Place,
 ) -> Callable[[Any], list[Any]]:
     """The gradients as a function of the upstream one, which holds no more arrays than it needs."""
     if backward := operator.backward:
-        return lambda upstream: run(backward, [*inputs, upstream, *saved], options, wrt, device)
+        return lambda upstream: run(backward, [*inputs, upstream, *saved], options, wrt, place)
     assert operator.transpose
     transposed = operator.transpose(inputs[0].shape, options)
-    return lambda upstream: run(operator.forward, [upstream], transposed, (), device)
+    return lambda upstream: run(operator.forward, [upstream], transposed, (), place)
 
 
 def _input_indices(operator: Operator, positional: list[str], wrt: Sequence[int]) -> list[int]:

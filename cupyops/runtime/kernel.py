@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 COMPILER_OPTIONS = ("-std=c++17",)
+WARP = 32
 
 # The sources lie inside the package in a wheel, and beside it in a checkout.
 _PACKAGE = Path(__file__).parents[1]
@@ -54,7 +55,8 @@ class Launch(NamedTuple):
     """A kernel's call. Its arguments are one struct by value, then pointers.
 
     A number in `arrays` indexes the pass's inputs, outputs and scratch, in that order. None is a
-    null pointer.
+    null pointer. If the struct opens with a float64 array called `numbers`, each call fills that
+    with the values of the inputs that are on the host, in order.
     """
 
     kernel: Kernel
@@ -63,6 +65,10 @@ class Launch(NamedTuple):
     shared_bytes: int
     parameters: np.ndarray
     arrays: tuple[int | Table | None, ...]
+
+    @property
+    def takes_numbers(self) -> bool:
+        return "numbers" in (self.parameters.dtype.names or ())
 
 
 def struct(**fields: Any) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 _GRAMMAR = re.compile("N?(C?(D?H)?W|(D?H)?WC)")
 _DEFAULTS = {1: "W", 2: "HW", 3: "CHW", 4: "NCHW", 5: "NCDHW"}
 _MOST_COLOURS = 4
+_SPATIAL = "DHW"
 
 
 class Layout(NamedTuple):
@@ -30,7 +31,7 @@ class Layout(NamedTuple):
 
 @cache
 def _spatial(letters: str) -> tuple[int, ...]:
-    return tuple(axis for axis, letter in enumerate(letters) if letter in "DHW")
+    return tuple(axis for axis, letter in enumerate(letters) if letter in _SPATIAL)
 
 
 def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Layout:
@@ -50,7 +51,7 @@ def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Lay
 def count_spatial(layout: str | None, axes: int) -> int:
     """The number of spatial axes, for arguments that `resolve_layout` has yet to check."""
     letters = layout if isinstance(layout, str) else _DEFAULTS.get(axes, "")
-    return len([letter for letter in letters.upper() if letter in "DHW"])
+    return len([letter for letter in letters.upper() if letter in _SPATIAL])
 
 
 def _default(name: str, shape: tuple[int, ...]) -> str:

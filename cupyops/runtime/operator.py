@@ -33,27 +33,44 @@ class Pass(NamedTuple):
 
 Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]
 
+# `read(i, wait)` gives the values of an operator's parameter i. It gives None if they are on a GPU
+# and `wait` is false, or if they cannot be had, as in a compiler or during a graph's capture.
+Read = Callable[[int, bool], Sequence[float] | None]
+
 
 @dataclass(frozen=True, eq=False)
 class Operator:
     """An operator.
 
     `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
-    the gradients in `wrt`. `region` gives the part of the inputs that a part of the result needs.
+    the gradients in `wrt`. `region` gives the part of the images that a part of the result needs,
+    and is None if the operator cannot be tiled.
 
     An operator has one of `backward` and `transpose`. `backward` takes the inputs, the result's
-    upstream gradient and the saved arrays, and its outputs are the gradients. A linear operator, of
-    one input, has `transpose` instead. From the input's shape and the options, that gives the
-    options under which `forward` is the transpose, so derivatives of any order follow.
+    upstream gradient, the result if `keeps_result`, and the saved arrays. Its outputs are the
+    gradients. A linear operator, of one input, has `transpose` instead. From the input's shape and
+    the options, that gives the options under which `forward` is the transpose, so derivatives of
+    any order follow.
+
+    The last `parameters` inputs are a few numbers each, and may stay on the host. Before any plan
+    is looked up, `settle` checks those that it can read, and fills in the options they decide.
     """
 
     name: str
     inputs: tuple[str, ...]
     options: Any  # a NamedTuple class, whose fields are the public function's other parameters
     forward: Describe
-    region: Callable[[Sequence[Spec], Any, Region], Region]
+    region: Callable[[Sequence[Spec], Any, Region], Region] | None
     backward: Describe | None = None
     transpose: Callable[[tuple[int, ...], Any], Any] | None = None
+    keeps_result: bool = False
+    parameters: int = 0
+    settle: Callable[[Any, Read], Any] | None = None
+
+    @property
+    def images(self) -> int:
+        """The number of inputs that are not parameters."""
+        return len(self.inputs) - self.parameters
 
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}

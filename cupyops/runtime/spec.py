@@ -13,11 +13,15 @@ INTEGER_TYPES = ("uint8", "uint16", "int16")
 
 
 class Spec(NamedTuple):
-    """An array without its data. Strides count elements, and the type has its NumPy name."""
+    """An array without its data. Strides count elements, and the type has its NumPy name.
+
+    `host` marks a parameter, or its gradient, that stays on the host while the pass runs on a GPU.
+    """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
+    host: bool = False
 
     @property
     def size(self) -> int:

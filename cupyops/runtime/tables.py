@@ -19,7 +19,6 @@ _WAIT_EXTERNAL = 1  # cudaEventWaitExternal
 @dataclass
 class _Entry:
     memory: Any
-    address: int
     size: int
     uploaded: Any  # an event
     staging: Any  # the pinned source of the upload, until that is known to be done
@@ -50,15 +49,17 @@ class TableCache:
     def use(
         self,
         tables: Sequence[Table],
-        launch: Callable[[Sequence[int], Sequence[int], int], None],
+        launch: Callable[[Sequence[int], Sequence[int], int, Sequence[float]], None],
         addresses: Sequence[int],
         stream: int,
+        numbers: Sequence[float],
     ) -> None:
-        """Call `launch(the tables' addresses, addresses, stream)`."""
+        """Call `launch(the tables' addresses, addresses, stream, numbers)`."""
         runtime = self._cuda.runtime
         capturing = bool(stream) and runtime.streamIsCapturing(stream)
         with self._lock:
-            launch([self._address(table, stream, capturing) for table in tables], addresses, stream)
+            tables_at = [self._entry(table, stream, capturing).memory.ptr for table in tables]
+            launch(tables_at, addresses, stream, numbers)
             if capturing:
                 return
             user = stream, threading.get_ident()
@@ -68,7 +69,7 @@ class TableCache:
             if self._bytes > MOST_BYTES or len(self._last_uses) > _MOST_STREAMS:
                 self._evict(keep=len(tables))
 
-    def _address(self, table: Table, stream: int, capturing: bool) -> int:
+    def _entry(self, table: Table, stream: int, capturing: bool) -> _Entry:
         entry = self._entries.get(table)
         if entry is None:
             if capturing:
@@ -78,17 +79,17 @@ class TableCache:
                 )
             entry = self._entries[table] = self._upload(table, stream)
             self._bytes += entry.size
-            return entry.address
+            return entry
         self._entries.move_to_end(table)
         if capturing:
-            self._captured[entry.address] = entry
+            self._captured[entry.memory.ptr] = entry
         if entry.staging is not None:
             if not capturing and entry.uploaded.done:
                 entry.staging = None
             else:
                 flags = _WAIT_EXTERNAL if capturing else 0
                 self._cuda.runtime.streamWaitEvent(stream, entry.uploaded.ptr, flags)
-        return entry.address
+        return entry
 
     def _upload(self, table: Table, stream: int) -> _Entry:
         self._release()
@@ -105,7 +106,7 @@ class TableCache:
         )
         uploaded = self._cuda.Event(disable_timing=True)
         self._cuda.runtime.eventRecord(uploaded.ptr, stream)
-        self._uploading.append(_Entry(memory, memory.ptr, size, uploaded, staging))
+        self._uploading.append(_Entry(memory, size, uploaded, staging))
         return self._uploading[-1]
 
     def _evict(self, keep: int) -> None:

@@ -13,9 +13,10 @@ import torch
 from torch import Tensor
 from torch.autograd import forward_ad
 
-from cupyops.runtime.operator import Operator, Wrt, frozen
+from cupyops.runtime.operator import Operator, Wrt
+from cupyops.torch import _parameters
 from cupyops.torch._execute import run
-from cupyops.torch._library import from_bits, register, to_bits
+from cupyops.torch._library import decode, register, to_bits
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
@@ -31,7 +32,9 @@ class Binding:
             self.backward = register(f"{operator.name}_backward", operator, operator.backward)
             torch.library.register_autograd(self.backward, _no_second_derivative)
 
-    def __call__(self, inputs: Sequence[Tensor], options: Any) -> Tensor:
+    def __call__(self, inputs: Sequence[Any], options: Any) -> Tensor:
+        if self.operator.parameters:
+            inputs, options = _parameters.gather(self.operator, inputs, options)
         compiling = torch.compiler.is_compiling()
         plain = not compiling and _plain(inputs)
         if not plain:
@@ -53,13 +56,8 @@ class Binding:
         return result
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        tensors, wrt, *options = inputs
-        _save(
-            ctx,
-            _Call(self, self.operator.options(*map(frozen, options)), from_bits(wrt)),
-            tensors,
-            output,
-        )
+        tensors, bits, *rest = inputs
+        _save(ctx, _Call(self, *decode(self.operator, bits, rest)), tensors, output)
 
     def _backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
         gradients = _needed_gradients(ctx, upstream[0], ctx.needs_input_grad[0])
@@ -82,7 +80,7 @@ class _Plain(torch.autograd.Function):
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
         operator = call.binding.operator
         outputs = run(operator, operator.forward, inputs, call.options, call.wrt)
-        _keep(ctx, call, inputs, outputs[1:])
+        _keep(ctx, call, inputs, outputs)
         return outputs[0]
 
     @staticmethod
@@ -149,17 +147,21 @@ def _check_tensors(operator: Operator, inputs: Sequence[Any]) -> None:
             )
 
 
-def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], saved: Sequence[Tensor]) -> None:
+def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Keep what the backward pass needs, which for a linear operator is no tensor."""
     if transpose := call.binding.operator.transpose:
         ctx.call = _Call(call.binding, transpose(tuple(inputs[0].shape), call.options), call.wrt)
     else:
         ctx.call = call
-        ctx.save_for_backward(*inputs, *saved)
+        ctx.save_for_backward(*inputs, *_needed_outputs(call, outputs))
+
+
+def _needed_outputs(call: _Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    return outputs if call.binding.operator.keeps_result else outputs[1:]
 
 
 def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
-    _keep(ctx, call, inputs, outputs[1:])
+    _keep(ctx, call, inputs, outputs)
     ctx.mark_non_differentiable(*outputs[1:])
     ctx.set_materialize_grads(False)
 
@@ -174,7 +176,8 @@ def _needed_gradients(
     if wrt != call.wrt and call.binding.operator.backward:
         # Inside vmap, a tensor does not show that it requires a gradient, so nothing was saved.
         call, inputs = _Call(call.binding, call.options, wrt), kept[: len(needed)]
-        kept = (*inputs, *_Transformed.apply(call, *[tensor.detach() for tensor in inputs])[1:])
+        outputs = _Transformed.apply(call, *[tensor.detach() for tensor in inputs])
+        kept = (*inputs, *_needed_outputs(call, outputs))
     return _gradients(call, kept, upstream)
 
 

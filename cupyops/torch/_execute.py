@@ -12,6 +12,7 @@ from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.gpu import Gpu, gpu
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt, cached_plans
 from cupyops.runtime.spec import Spec
+from cupyops.torch._parameters import flat
 
 
 def run(
@@ -26,12 +27,12 @@ def describe_tensors(
     operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
 ) -> Pass:
     """Check a pass, given each tensor's shape, strides, type and device."""
-    devices = [form[3] for form in forms[: len(operator.inputs)]]
+    devices = [form[3] for form in forms[: operator.images]]
     if len(set(devices)) > 1:
-        raise mixed_devices(operator.inputs, devices)
+        raise mixed_devices(operator.inputs[: operator.images], devices)
     specs = [
-        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."))
-        for shape, strides, dtype, *_ in forms
+        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."), device != devices[0])
+        for shape, strides, dtype, device, *_ in forms
     ]
     return describe(specs, options, wrt)
 
@@ -66,10 +67,15 @@ def _plan(
     launcher = target.load(step.cuda(target.limits))
     make_all = make_outputs + [allocator(spec, device) for spec in step.scratch]
     count, index = len(make_outputs), device.index
+    on_host = [i for i, form in enumerate(forms) if form[3] != device]
+    to_host = [i for i, spec in enumerate(step.outputs) if spec.host]
 
     def run_on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
         made = [make() for make in make_all]
-        launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index))
+        numbers = [number for i in on_host for number in flat(tensors[i])] if on_host else ()
+        launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index), numbers)
+        for i in to_host:
+            made[i] = made[i].cpu()
         return made[:count]
 
     return run_on_gpu

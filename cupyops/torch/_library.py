@@ -7,6 +7,7 @@ import torch
 
 from cupyops.runtime.operator import Describe, Operator, Wrt, frozen
 from cupyops.torch import _execute
+from cupyops.torch._parameters import settle
 
 _SCHEMA_TYPES = {
     bool: "bool",
@@ -26,8 +27,10 @@ def to_bits(wrt: Wrt) -> int:
     return sum([1 << i for i in wrt])
 
 
-def from_bits(bits: int) -> Wrt:
-    return tuple(i for i in range(bits.bit_length()) if bits >> i & 1)
+def decode(operator: Operator, bits: int, options: Sequence[Any]) -> tuple[Any, Wrt]:
+    """The options and `wrt`, from a registered operator's arguments."""
+    wrt = tuple(i for i in range(bits.bit_length()) if bits >> i & 1)
+    return operator.options(*map(frozen, options)), wrt
 
 
 def register(name: str, operator: Operator, describe: Describe) -> Any:
@@ -38,16 +41,17 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
     torch.library.define(qualified, f"(Tensor[] tensors, int wrt, {options}) -> Tensor[]")
     registered = getattr(torch.ops.cupyops, name).default
 
-    def real(tensors: Sequence[torch.Tensor], wrt: int, *options: Any) -> list[torch.Tensor]:
-        return _execute.run(
-            operator, describe, tensors, operator.options(*map(frozen, options)), from_bits(wrt)
-        )
+    def real(tensors: Sequence[torch.Tensor], bits: int, *rest: Any) -> list[torch.Tensor]:
+        options, wrt = decode(operator, bits, rest)
+        if operator.parameters:
+            options = settle(operator, tensors[operator.images :], options)
+        return _execute.run(operator, describe, tensors, options, wrt)
 
-    def fake(tensors: Sequence[torch.Tensor], wrt: int, *options: Any) -> list[torch.Tensor]:
+    def fake(tensors: Sequence[torch.Tensor], bits: int, *rest: Any) -> list[torch.Tensor]:
         forms = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
-        rest = operator.options(*map(frozen, options)), from_bits(wrt)
-        step = _execute.describe_tensors(operator, describe, forms, *rest)
-        return [_execute.allocator(spec, tensors[0].device)() for spec in step.outputs]
+        step = _execute.describe_tensors(operator, describe, forms, *decode(operator, bits, rest))
+        host, device = torch.device("cpu"), tensors[0].device
+        return [_execute.allocator(spec, host if spec.host else device)() for spec in step.outputs]
 
     def batched(
         info: Any, in_dims: Any, tensors: Sequence[torch.Tensor], *rest: Any

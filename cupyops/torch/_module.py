@@ -1,4 +1,4 @@
-"""The base of the modules that hold a function's options and nothing else."""
+"""The bases of the modules."""
 
 import inspect
 from collections.abc import Callable
@@ -7,13 +7,17 @@ from typing import Any
 import torch
 
 
-class OptionsModule(torch.nn.Module):
-    """A pickle of one holds its public name and a plain dict, so it outlives changes in here."""
+class PublicModule(torch.nn.Module):
+    """A pickle of one holds its public name, so it outlives changes in here."""
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if cls.__module__.startswith(f"{__package__}."):
             cls.__module__ = str(__package__)
+
+
+class OptionsModule(PublicModule):
+    """Holds a function's options, in a plain dict, and nothing else."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__()

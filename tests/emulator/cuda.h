@@ -190,6 +190,11 @@ T fmax(T a, T b) {
   return __builtin_fmax(a, b);
 }
 
+template <typename T>
+T fabs(T v) {
+  return __builtin_fabs(v);
+}
+
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
   unsigned result = 0;
@@ -199,7 +204,12 @@ static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   return result;
 }
 
-#define __float2int_rn(v) int(__builtin_rintf(v))
+static int __float2int_rn(float v) {
+  return v == v ? int(__builtin_rintf(v)) : 0;
+}
+
+#define __double2int_rn(v) int(__builtin_rint(v))
+#define exp2(v) __builtin_exp2(v)
 #define __float_as_uint(v) __builtin_bit_cast(unsigned, v)
 #define __uint_as_float(v) __builtin_bit_cast(float, v)
 
@@ -226,6 +236,10 @@ static void prefetch(const void* address) {
 
 static float reciprocal(float v) {
   return 1 / v;
+}
+
+static float power_of_two(float v) {
+  return __builtin_exp2f(v);
 }
 
 static float half_bits_to_float(unsigned short bits) {

@@ -41,6 +41,15 @@ class Emulator:
     def current(self):
         return nullcontext()
 
+    def capturing(self):
+        return False
+
+    def to_host(self, array):
+        return np.array(array)
+
+    def copy(self, array):
+        return self.put(array)
+
     def put(self, array):
         """A C-ordered copy of `array` on this device."""
         copy = Allocation(array.nbytes, array.itemsize).array(array.shape, array.dtype)
@@ -55,9 +64,9 @@ class Emulator:
     def runner(self, step):
         launcher = self.load(step.cuda(self.limits))
 
-        def run(inputs):
+        def run(inputs, numbers=()):
             made = [self._empty(spec) for spec in (*step.outputs, *step.scratch)]
-            launcher([array.ctypes.data for array in (*inputs, *made)], 0)
+            launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
             return made[: len(step.outputs)]
 
         return run
@@ -65,7 +74,7 @@ class Emulator:
     def load(self, launches):
         built = [(self._build(launch.kernel), launch) for launch in launches]
 
-        def launcher(addresses, stream):
+        def launcher(addresses, stream, numbers):
             written, self._fresh = self._fresh, []
             self.launched += launches
             outcomes = []
@@ -73,7 +82,7 @@ class Emulator:
                 for allocation in written:
                     allocation.bytes[:] = POISON
                 for function, launch in built:
-                    self._run(function, launch, addresses, backwards)
+                    self._run(function, launch, addresses, numbers, backwards)
                 if not all(allocation.intact() for allocation in written):
                     raise KernelFault("a write to a guard band")
                 outcomes.append([allocation.bytes.tobytes() for allocation in written])
@@ -87,14 +96,17 @@ class Emulator:
         strides = [stride * size for stride in spec.strides]
         return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
 
-    def _run(self, function, launch, addresses, backwards):
+    def _run(self, function, launch, addresses, numbers, backwards):
         if launch.shared_bytes > self.limits.shared_per_block:
             raise KernelFault("more shared memory than the device has")
         tables = {a: self._upload(a) for a in launch.arrays if isinstance(a, Table)}
         places = {None: None, **dict(enumerate(addresses))}
         places |= {table: memory.ctypes.data for table, memory in tables.items()}
         pointers = [places[array] for array in launch.arrays]
-        values = (ctypes.c_void_p * (1 + len(pointers)))(launch.parameters.ctypes.data, *pointers)
+        parameters = launch.parameters.copy()
+        if launch.takes_numbers:
+            parameters["numbers"][: len(numbers)] = numbers
+        values = (ctypes.c_void_p * (1 + len(pointers)))(parameters.ctypes.data, *pointers)
         sizes = map(ctypes.c_size_t, (launch.shared_bytes, launch.parameters.nbytes, len(pointers)))
         if error := function(launch.blocks, launch.threads, *sizes, values, backwards):
             raise KernelFault(f"{launch.kernel.name}: {error.decode()}")

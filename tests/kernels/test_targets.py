@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
+from cupyops.ops import bilateral, mode_seeking
 from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
 from cupyops.ops.ssim import SSIM
@@ -30,13 +31,35 @@ CALLS = {
 }
 RESIZE_TYPES = ["float32", "float64", "uint8", "int16", "bfloat16"]
 
+# x's shape, the guide's channels (None if x guides itself), the two types and the radius.
+BILATERAL_CALLS = {
+    "volume": ((1, 1, 99, 99, 99), 1, "float32", "float32", 3),
+    "colour": ((1, 3, 99, 99), None, "bfloat16", None, 32),
+    "features": ((1, 9, 99, 99), 5, "float16", "float64", 2),
+}
+EVERY_CALL = [*CALLS, *RESIZE_TYPES, *BILATERAL_CALLS, "mode seeking"]
+
+
+def training_launches(operator, inputs, options, wrt, limits):
+    passes = [operator.forward(inputs, options, wrt)]
+    if wrt:
+        result, *saved = passes[0].outputs
+        arrays = [*inputs, result, *[result] * operator.keeps_result, *saved]
+        passes.append(operator.backward(arrays, options, wrt))
+    return [launch for step in passes for launch in step.cuda(limits)]
+
 
 def ssim_launches(limits, x_type, y_type, order, wrt, options, shape=(2, 3, 300, 400)):
     images = [dense(shape, dtype, order) for dtype in (x_type, y_type)]
-    passes = [SSIM.forward(images, options, wrt)]
-    if wrt:
-        passes.append(SSIM.backward([*images, *passes[0].outputs], options, wrt))
-    return [launch for step in passes for launch in step.cuda(limits)]
+    return training_launches(SSIM, images, options, wrt, limits)
+
+
+def bilateral_launches(limits, shape, guides, x_type, guide_type, radius):
+    guide = [dense((shape[0], guides, *shape[2:]), guide_type)] if guides else []
+    inputs = [dense(shape, x_type), *guide, *[dense((), "float32")] * 2]
+    operator = bilateral.JOINT_BILATERAL if guides else bilateral.BILATERAL
+    options = bilateral.Options((radius,), f"NC{'DHW'[2 - len(shape) :]}")
+    return training_launches(operator, inputs, options, tuple(range(len(inputs))), limits)
 
 
 def resize_launches(limits, dtype, shape=(2, 3, 900, 4000), size=(400, 1500), order=None):
@@ -48,6 +71,12 @@ def resize_launches(limits, dtype, shape=(2, 3, 900, 4000), size=(400, 1500), or
 def launches_of(call, limits):
     if call in CALLS:
         return ssim_launches(limits, *CALLS[call])
+    if call in BILATERAL_CALLS:
+        return bilateral_launches(limits, *BILATERAL_CALLS[call])
+    if call == "mode seeking":
+        inputs = [dense((4, 999), dtype) for dtype in ("bfloat16", "uint8", "float32", "float32")]
+        operator = mode_seeking.MODE_SEEKING_LOSS
+        return training_launches(operator, inputs, operator.options(), (0,), limits)
     return resize_launches(limits, call)
 
 
@@ -60,14 +89,12 @@ def compiler():
 
 
 def test_the_calls_reach_every_kernel():
-    launched = {
-        k.kernel.name for call in (*CALLS, *RESIZE_TYPES) for k in launches_of(call, TARGETS[90])
-    }
+    launched = {k.kernel.name for call in EVERY_CALL for k in launches_of(call, TARGETS[90])}
     assert launched == {path.stem for path in SOURCES.glob("*.cu")}
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("call", [*CALLS, *RESIZE_TYPES])
+@pytest.mark.parametrize("call", EVERY_CALL)
 def test_compiles_and_fits(compiler, call, target):
     limits = TARGETS[target]
     for launch in launches_of(call, limits):
@@ -75,7 +102,7 @@ def test_compiles_and_fits(compiler, call, target):
         assert used.static_shared_bytes == 0  # the runtime offers it all as dynamic memory
         assert launch.shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads <= 64 * 1024
-        if call in ("value", "training", "float32") and target == 90:
+        if call in ("value", "training", "float32", "volume") and target == 90:
             # A few words may spill. An array that has left its registers would be hundreds.
             assert used.spilled_bytes <= 64
 
@@ -128,6 +155,28 @@ def test_resize_has_one_kernel_for_every_size_and_it_fits(dtype):
     kernels = {launch.kernel for launch in launches}
     assert sorted(dict(kernel.settings)["Index"] for kernel in kernels) == ["int32", "int64"]
     assert max(launch.shared_bytes for launch in launches) <= TARGETS[75].shared_per_block
+
+
+@pytest.mark.parametrize("limits", TARGETS.values(), ids=map(str, TARGETS))
+def test_every_bilateral_plan_fits_shared_memory(limits):
+    for (sides, radius), channels, guides, dtype in itertools.product(
+        [((99,), 64), ((99, 99), 1), ((99, 99), 64), ((99, 99, 99), 2), ((99, 99, 99), 32)],
+        (1, 3, 32),
+        (None, 1, 16, 32),
+        ("float32", "float64"),
+    ):
+        if dtype == "float32" or (guides or channels) <= 16:
+            launches = bilateral_launches(
+                limits, (2, channels, *sides), guides, dtype, dtype, radius
+            )
+            assert max(launch.shared_bytes for launch in launches) <= limits.shared_per_block
+
+
+def test_a_new_size_needs_no_new_bilateral_kernel():
+    shapes = [(1, 1, 2, 2, 2), (2, 1, 64, 3000, 5), (70000, 1, 17, 5, 9), (1, 1, 256, 256, 256)]
+    call = BILATERAL_CALLS["volume"][1:]
+    kernels = {tuple(k.kernel for k in bilateral_launches(TARGETS[90], s, *call)) for s in shapes}
+    assert len(kernels) == 1
 
 
 def test_the_stride_of_an_axis_of_length_one_is_ignored():

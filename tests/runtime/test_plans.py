@@ -74,6 +74,11 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
     launch = Launch(Kernel.of("scale"), 1, 32, 0, struct(size=np.int64(5)), (None, 1))
-    Gpu(1).load([launch])([100, 200], 77)
-    assert events == [("load", 1), ("launch", 1, 77, [5, 0, 200])]
+    with_numbers = launch._replace(parameters=struct(numbers=np.zeros(2)))
+    Gpu(1).load([launch, with_numbers])([100, 200], 77, [1.5])
+    assert events == [
+        ("load", 1),
+        ("launch", 1, 77, [5, 0, 200]),
+        ("launch", 1, 77, [np.float64(1.5).view(np.int64), 0, 200]),
+    ]
     assert current == [0]

@@ -5,12 +5,11 @@ from typing import NamedTuple
 
 from cupyops.ops.resize.tables import ROWS, row_pitch
 from cupyops.ops.resize.weights import Axis
-from cupyops.runtime.kernel import ceil_div
+from cupyops.runtime.kernel import WARP, ceil_div
 
 CHUNK = 128
 MOST_TAPS = 256  # of a horizontal filter; a longer one takes the vertical filter's role
 
-_WARP = 32
 _MOST_LANES = 32
 _MOST_OUTPUT_CELLS = 2048  # of a tile, so that its weights stay in the L1 cache
 _SMALL_TILE = 128  # input cells
@@ -67,7 +66,7 @@ def cover(
     wide = cells > most_threads and flat and lanes == channels and not small and not long_window
     for_rows = ceil_div(cells, wide_columns(real) if wide else 1)
     for_columns = ceil_div(outputs, 1 if small else 4)
-    threads = min(ceil_div(max(for_rows, for_columns), _WARP) * _WARP, most_threads)
+    threads = min(ceil_div(max(for_rows, for_columns), WARP) * WARP, most_threads)
     return Tiling(lanes, tile_width, wide, threads, _shared_bytes(cells if columns else 0, real))
 
 

@@ -1,0 +1,112 @@
+"""The definition of the joint bilateral filter and of its gradients, in NumPy.
+
+It takes the window's offsets one at a time, so its memory does not grow with the window. Arrays
+have their channels first here, so that a weight broadcasts over them.
+"""
+
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupyops.ops.bilateral.problem import Problem
+from cupyops.runtime.operator import Wrt
+from cupyops.runtime.spec import INTEGER_TYPES
+
+
+class _Taps(NamedTuple):
+    """All the pairs of pixels p and q = p + offset that lie in the image."""
+
+    p: tuple[Any, ...]
+    q: tuple[Any, ...]
+    spatial: np.ndarray  # (offset / sigma)², for each axis
+    difference: np.ndarray  # (g_q - g_p) / sigma_range
+    squared: np.ndarray  # its squared length
+    weight: np.ndarray
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def forward(problem: Problem, saving: bool, *inputs: np.ndarray) -> list[np.ndarray]:
+    x, guide, spatial, range_ = _inputs(problem, inputs)
+    y, total = np.zeros_like(x), np.zeros_like(guide[:1])
+    for taps in _taps(problem, guide, spatial, range_):
+        # Differences keep their digits on data far from zero.
+        y[taps.p] += taps.weight * (x[taps.q] - x[taps.p])
+        total[taps.p] += taps.weight
+    y = _restore(problem, x + y / total)
+    if problem.x.dtype in INTEGER_TYPES:
+        return [np.rint(np.nan_to_num(y))]
+    return [y, _restore(problem, 1 / total), y][: 1 + saving * len(problem.saved)]
+
+
+@np.errstate(invalid="ignore", over="ignore")
+def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
+    count = 3 if problem.self_guided else 4
+    x, guide, spatial, range_ = _inputs(problem, arrays[:count])
+    upstream, result, norm, *exact = (_channels_first(problem, a) for a in arrays[count:])
+    y, h = (exact or [result])[0], upstream * norm
+    dx, dg = np.zeros_like(x), np.zeros_like(guide)
+    dspatial, drange = np.zeros(len(spatial)), 0.0
+    wanted = problem.wanted(wrt)
+    for p, q, distances, difference, squared, weight in _taps(problem, guide, spatial, range_):
+        share = h[p] * weight
+        if wanted.x:
+            dx[q] += share
+        if not any(wanted[1:]):
+            continue
+        t = (share * (x[q] - y[p])).sum(axis=0)
+        if wanted.guide:
+            pull = t * difference
+            dg[p] += pull
+            dg[q] -= pull
+        if wanted.spatial:
+            dspatial += t.sum(dtype=np.float64) * distances
+        if wanted.range:
+            drange += (t * squared).sum(dtype=np.float64)
+
+    images = [dx + dg / range_] if problem.self_guided else [dx, dg / range_]
+    dspatial = (dspatial / spatial).reshape(problem.sigma_spatial.size, -1).sum(axis=1)
+    gradients = [
+        *(_restore(problem, image) for image in images),
+        dspatial.reshape(problem.sigma_spatial.shape),
+        np.full(problem.sigma_range.shape, drange / range_),
+    ]
+    return [gradients[i] for i in wrt]
+
+
+def _taps(
+    problem: Problem, guide: np.ndarray, spatial: np.ndarray, range_: float
+) -> Iterator[_Taps]:
+    sides = guide.shape[-len(spatial) :]
+    reaches = [min(radius, side - 1) for radius, side in zip(problem.radii, sides, strict=True)]
+    for offset in product(*(range(-reach, reach + 1) for reach in reaches)):
+        pairs = list(zip(offset, sides, strict=True))
+        p: Any = (..., *(slice(max(-d, 0), side - max(d, 0)) for d, side in pairs))
+        q: Any = (..., *(slice(max(d, 0), side - max(-d, 0)) for d, side in pairs))
+        distances = (offset / spatial) ** 2
+        difference = (guide[q] - guide[p]) / range_
+        squared = np.einsum("c...,c...->...", difference, difference)
+        weight = np.exp(-0.5 * (squared + float(distances.sum())))
+        yield _Taps(p, q, distances, difference, squared, weight)
+
+
+def _inputs(
+    problem: Problem, inputs: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+    """x, the guide, a sigma for each spatial axis, and the range's."""
+    *images, spatial, range_ = inputs
+    images = [_channels_first(problem, image) for image in images]
+    each = np.resize(spatial.astype(np.float64), len(problem.radii))
+    return images[0], images[-1], each, float(range_.item())
+
+
+def _channels_first(problem: Problem, image: np.ndarray) -> np.ndarray:
+    letters = problem.layout.letters
+    moved = np.moveaxis(image, letters.index("C"), 0) if "C" in letters else image[None]
+    return np.ascontiguousarray(moved, problem.real)
+
+
+def _restore(problem: Problem, image: np.ndarray) -> np.ndarray:
+    letters = problem.layout.letters
+    return np.moveaxis(image, 0, letters.index("C")) if "C" in letters else image[0]

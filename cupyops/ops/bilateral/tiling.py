@@ -1,0 +1,118 @@
+"""How the bilateral kernels' blocks cover an image and its window; see kernels_cu/window.cuh."""
+
+from itertools import product
+from math import prod
+from typing import NamedTuple
+
+from cupyops.ops.bilateral.problem import Problem, Wanted
+from cupyops.runtime.kernel import WARP, Limits, ceil_div
+from cupyops.runtime.spec import item_size
+
+_SHORT_SIDE = 16
+_MOST_IN_GROUP = 4
+_MOST_PLAIN_TAPS = 512  # of a window whose sums are taken in one go
+_STATE_REGISTERS = 112  # for a run's own pixels, its sums and the pixels under it
+_UNROLLED_INSTRUCTIONS = 1400
+_LEAST_SHARED_BYTES = 64 * 1024  # of any GPU
+_RESERVED_BYTES = 1024  # for each block, by the driver
+_REDUCTION_BYTES = 4 * WARP * 8
+
+Triple = tuple[int, int, int]
+
+
+class Block(NamedTuple):
+    """A block's shape, which does not depend on the GPU. Triples are the kernel's z, y and x."""
+
+    axes: tuple[int, ...]  # the indices, among the spatial axes, of the kernel's last ones
+    radii: Triple
+    group: int
+    words: int
+    word_bytes: int
+    alignment: int
+    run: int
+    unroll: int
+    long_sums: bool
+    warps: Triple
+
+    @property
+    def outputs(self) -> Triple:
+        return self.warps[0], self.warps[1] * self.run, self.warps[2] * WARP
+
+    @property
+    def threads(self) -> int:
+        return prod(self.warps) * WARP
+
+    def shared_bytes(self, stage: tuple[int, int]) -> int:
+        planes, rows, columns = self.outputs
+        pixels = (planes + stage[0] - 1) * (rows + stage[1] - 1) * (columns + 2 * self.radii[2] | 1)
+        return max(pixels * self.words * self.word_bytes, _REDUCTION_BYTES)
+
+
+def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
+    """For the forward pass, or for a backward pass that computes `wanted`."""
+    # Lanes lie along the kernel's x and y, so a short side would leave most of them idle there.
+    sides = [problem.x.shape[axis] for axis in problem.layout.spatial]
+    axes = tuple(sorted(range(len(sides)), key=lambda axis: min(sides[axis], _SHORT_SIDE)))
+    z, y, x = (0, 0, *(problem.radii[axis] for axis in axes))[-3:]
+
+    guides = problem.guide_channels
+    groups = ceil_div(problem.channels, _MOST_IN_GROUP)
+    group = guides if problem.self_guided else ceil_div(problem.channels, groups)
+    words, own, sums, cost = _needs(problem, wanted, guides, group)
+    long_sums = (2 * z + 1) * (2 * y + 1) * (2 * x + 1) > _MOST_PLAIN_TAPS
+    size = item_size(problem.real)
+    registers = (own + words + sums * (1 + long_sums)) * size // 4
+    run = next((n for n in (8, 4, 2) if n * registers <= _STATE_REGISTERS), 1)
+    cost += 40 * (size == 8)  # for the exponential
+
+    # A pixel is an odd number of the widest loads that fit it, or lanes would meet in a bank.
+    words += 16 // size * (words * size % 32 == 0)
+    alignment = min(words * size & -(words * size), 16)
+    if z:
+        warps = (8, 1, 1) if run == 8 else (4, 2, 1)
+    elif y or len(sides) > 1:
+        warps = (1, 4, 1) if run == 8 else (1, 8, 1)
+    else:
+        run, warps = 1, (1, 1, 8)
+    unroll = max(_UNROLLED_INSTRUCTIONS // (run * cost * (2 if wanted else 1)), 1)
+    block = Block(axes, (z, y, x), group, words, size, alignment, run, unroll, long_sums, warps)
+    while block.threads > WARP and block.shared_bytes((1, 1)) > _LEAST_SHARED_BYTES:
+        most = block.warps.index(max(block.warps))
+        z, y, x = (n // 2 if i == most else n for i, n in enumerate(block.warps))
+        block = block._replace(warps=(z, y, x))
+    return block
+
+
+def _needs(
+    problem: Problem, wanted: Wanted | None, guides: int, group: int
+) -> tuple[int, int, int, int]:
+    """The words in a pixel; those of an output's own pixel that it uses; its sums; and roughly the
+    instructions for a tap."""
+    x = 0 if problem.self_guided else group
+    weight = 2 * guides + 2
+    if wanted is None:
+        return guides + x, guides, group + 1, weight + group + 1
+    sums = group * wanted.x + guides * wanted.guide
+    if not any(wanted[1:]):
+        return guides + group, guides, sums, weight + sums
+    words = guides + x + 2 * group
+    return words, words, sums, weight + sums + 4 * group + 1
+
+
+def choose_stage(problem: Problem, block: Block, limits: Limits) -> tuple[int, int]:
+    """The planes and rows of the window that a stage takes: those that load the fewest pixels, and
+    leave room for a second block to compute while this one loads."""
+    least = block.shared_bytes((1, 1))
+    if least > limits.shared_per_block:
+        raise ValueError(
+            f"A radius of {block.radii[2]} with {problem.guide_channels} channels in the guide "
+            f"needs {least} bytes of shared memory in {problem.real}, but this GPU has "
+            f"{limits.shared_per_block}. Use a smaller radius, fewer channels or float32."
+        )
+    room = max(limits.shared_per_multiprocessor // 2 - _RESERVED_BYTES, least)
+    widths = [2 * radius + 1 for radius in block.radii[:2]]
+    even = [sorted({ceil_div(width, n) for n in range(1, width + 1)}) for width in widths]
+    return min(
+        (stage for stage in product(even[0], even[1]) if block.shared_bytes(stage) <= room),
+        key=lambda stage: block.shared_bytes(stage) * prod(map(ceil_div, widths, stage)),
+    )

@@ -1,0 +1,137 @@
+"""The mode-seeking loss's launch plans; see kernels_cu/distance.cu."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+
+from cupyops.ops.mode_seeking.problem import MAX_AXES, Problem
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, struct
+from cupyops.runtime.operator import Wrt
+from cupyops.runtime.spec import Spec, dense
+
+_THREADS = 256
+_FINISH_THREADS = 1024
+_DEPTH = 8  # the elements that a thread loads at once
+_MOST_PARTIALS = 16384  # of a pair, unless it has more groups than that
+
+
+class _Axis(NamedTuple):
+    size: int
+    strides: tuple[int, ...]  # one for each array
+
+
+class _Walk(NamedTuple):
+    """How teams of `lanes` threads cover each group: in pieces of `line`, repeated along `rest`."""
+
+    group_strides: tuple[int, ...]
+    line: _Axis
+    rest: list[_Axis]
+    lanes: int
+
+    @property
+    def pieces(self) -> int:
+        return ceil_div(self.line.size, self.lanes * _DEPTH) * prod(a.size for a in self.rest)
+
+
+def scratch(problem: Problem) -> tuple[Spec, ...]:
+    """The forward pass's partial sums, for the images and for the latents."""
+    most = max(_MOST_PARTIALS, problem.groups)
+    return (dense((most,), "float64"),) * 2
+
+
+def forward(problem: Problem, saving: bool, limits: Limits) -> list[Launch]:
+    """The launches on (*inputs, result, *saved, *scratch)."""
+    partials = 5 + saving
+    launches, counts = [], []
+    for pair in (0, 1):
+        walk = _walk(problem, problem.inputs[2 * pair : 2 * pair + 2] * 2)
+        teams = min(walk.pieces, max(_MOST_PARTIALS // problem.groups, 1))
+        pointers = (partials + pair, None, None, None, None)
+        launches.append(_launch(problem, pair, walk, teams, (0, 0), pointers))
+        counts.append(teams)
+
+    parameters = struct(
+        groups=np.int64(problem.groups),
+        counts=np.array(counts, "i8"),
+        sizes=np.array([problem.inputs[i].size for i in (0, 2)], "f8"),
+        eps=np.float64(problem.eps),
+        lanes=np.int32(_power_of_two(max(counts) // _DEPTH, _FINISH_THREADS)),
+        per_sample=np.int32(problem.per_sample),
+    )
+    kernel = Kernel.of("mode_seeking", Real=problem.result.dtype)
+    arrays = (partials, partials + 1, 4, 5 if saving else None)
+    return [*launches, Launch(kernel, 1, _FINISH_THREADS, WARP * 8, parameters, arrays)]
+
+
+def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
+    """The launches on `arrays`, which are (*inputs, upstream, slopes, *gradients)."""
+    slopes = arrays[5].strides
+    launches = []
+    for pair in sorted({i // 2 for i in wrt}):
+        inputs = (2 * pair, 2 * pair + 1)
+        outputs = [6 + wrt.index(i) if i in wrt else None for i in inputs]
+        specs = [arrays[i] for i in inputs]
+        specs += [specs[0] if i is None else arrays[i] for i in outputs]
+        walk = _walk(problem, specs)
+        slopes_at = (pair * slopes[0], slopes[1])
+        launches.append(
+            _launch(problem, pair, walk, walk.pieces, slopes_at, (None, 4, 5, *outputs))
+        )
+    return launches
+
+
+def _power_of_two(least: int, most: int) -> int:
+    return min(1 << max(least - 1, 0).bit_length(), most)
+
+
+def _walk(problem: Problem, specs: Sequence[Spec]) -> _Walk:
+    """Axes that every array steps through as one are merged, so dense arrays are a single line."""
+    axes = [
+        _Axis(size, tuple(spec.strides[i] for spec in specs))
+        for i, size in enumerate(specs[0].shape)
+    ]
+    still = _Axis(1, (0,) * len(specs))
+    groups = axes.pop(0) if problem.per_sample else still
+    merged: list[_Axis] = []
+    for axis in sorted(axes, key=lambda axis: abs(axis.strides[0] or axis.strides[1])):
+        if merged and axis.strides == tuple(merged[-1].size * s for s in merged[-1].strides):
+            merged[-1] = merged[-1]._replace(size=merged[-1].size * axis.size)
+        elif axis.size > 1:
+            merged.append(axis)
+    # The densest axis, unless it is too short to fill a warp.
+    line = max(merged, key=lambda axis: min(axis.size, WARP), default=still)
+    rest = [axis for axis in merged if axis is not line]
+    return _Walk(groups.strides, line, rest, _power_of_two(ceil_div(line.size, _DEPTH), WARP))
+
+
+def _launch(
+    problem: Problem,
+    pair: int,
+    walk: _Walk,
+    teams: int,
+    slopes_at: tuple[int, int],
+    pointers: tuple[int | None, ...],
+) -> Launch:
+    """`teams` counts those of one group."""
+    axes = [walk.line, *walk.rest, *[walk.line] * MAX_AXES][:MAX_AXES]
+    parameters = struct(
+        axes=np.array([(axis.size, *axis.strides) for axis in axes], "i8"),
+        group_strides=np.array(walk.group_strides, "i8"),
+        steps=np.array(walk.line.strides, "i8") * walk.lanes,
+        counts=np.array((problem.groups, teams, walk.pieces, *slopes_at), "i8"),
+        rank=np.int32(1 + len(walk.rest)),
+        lanes=np.int32(walk.lanes),
+    )
+    kernel = Kernel.of(
+        "distance",
+        A=problem.inputs[2 * pair].dtype,
+        B=problem.inputs[2 * pair + 1].dtype,
+        Real=problem.result.dtype,
+        MAX_AXES=MAX_AXES,
+        DEPTH=_DEPTH,
+        BACKWARD=pointers[0] is None,
+    )
+    blocks = ceil_div(problem.groups * teams * walk.lanes, _THREADS)
+    return Launch(kernel, blocks, _THREADS, 0, parameters, (2 * pair, 2 * pair + 1, *pointers))

@@ -1,0 +1,61 @@
+"""The mode-seeking loss's options, and the checked problem that they and the inputs' specs make."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cupyops.runtime import checks
+from cupyops.runtime.spec import Spec, dense, working_type
+
+INPUTS = ("img1", "img2", "z1", "z2")
+MAX_AXES = 6
+
+
+class Options(NamedTuple):
+    eps: float = 1e-5
+    form: str = "sample"
+
+
+@dataclass(frozen=True)
+class Problem:
+    inputs: tuple[Spec, ...]
+    eps: float
+    per_sample: bool
+
+    @property
+    def groups(self) -> int:
+        """The number of ratios in the mean: the batch as a whole has one."""
+        return self.inputs[0].shape[0] if self.per_sample else 1
+
+    @property
+    def result(self) -> Spec:
+        return dense((), working_type(*self.inputs))
+
+    @property
+    def slopes(self) -> Spec:
+        """The loss's derivatives by each group's sum of differences: the images', the latents'."""
+        return dense((2, self.groups), self.result.dtype)
+
+
+def check(inputs: Sequence[Spec], options: Options) -> Problem:
+    for name, spec in zip(INPUTS, inputs, strict=True):
+        checks.image_type(name, spec)
+        if not 1 <= len(spec.shape) <= MAX_AXES:
+            raise ValueError(
+                f"{name} has shape {spec.shape}, but it must have from 1 to {MAX_AXES} axes, "
+                "with the batch first."
+            )
+
+    def shapes(i: int, j: int) -> str:
+        return " and ".join(f"{INPUTS[k]} has shape {inputs[k].shape}" for k in (i, j))
+
+    for i in (0, 2):
+        if inputs[i].shape != inputs[i + 1].shape:
+            raise ValueError(f"{shapes(i, i + 1)}. They must be equal.")
+    if inputs[0].shape[0] != inputs[2].shape[0]:
+        raise ValueError(f"{shapes(0, 2)}. Their batch sizes, on the first axis, must be equal.")
+    if 0 in (inputs[0].size, inputs[2].size):
+        raise ValueError(f"{shapes(0, 2)}, so the loss is a mean of nothing.")
+    checks.choice("form", options.form, ("sample", "batch"))
+    eps = checks.number("eps", options.eps, 0, 1e30)
+    return Problem(tuple(inputs), eps, options.form == "sample")
