@@ -7,9 +7,10 @@
 // The window's planes and rows are taken in stages of STAGE_Z by STAGE_Y offsets, and shared memory
 // holds what one stage needs. So a window of any size fits, and a small one is a single stage.
 //
-// Compile-time: Real (the working type), RADIUS_Z, RADIUS_Y, RADIUS_X, RUN, WARPS_Z, WARPS_Y,
-// WARPS_X, STAGE_Z, STAGE_Y, WORDS (the numbers in a pixel), PIXEL_ALIGNMENT, LONG_SUMS (whether
-// each row is summed apart, which keeps the rounding of thousands of taps small).
+// Compile-time: Real (the working type), Index (within an image), RADIUS_Z, RADIUS_Y, RADIUS_X,
+// RUN, WARPS_Z, WARPS_Y, WARPS_X, STAGE_Z, STAGE_Y, WORDS (the numbers in a pixel),
+// PIXEL_ALIGNMENT, LONG_SUMS (whether each row is summed apart, which keeps the rounding of
+// thousands of taps small).
 #ifndef CUPYOPS_WINDOW_CUH
 #define CUPYOPS_WINDOW_CUH
 
@@ -32,7 +33,8 @@ struct Point {
 };
 
 struct Strides {
-  int64 n, c, z, y, x;
+  int64 n;
+  Index c, z, y, x;
 };
 
 struct Grid {
@@ -47,9 +49,9 @@ struct Image {
   Strides strides;
 
   __device__ Image(T* batch, const Strides& strides, int64 n)
-      : origin(batch + n * strides.n), strides(strides) {}
+      : origin(settled(batch + n * strides.n)), strides(strides) {}
 
-  __device__ T& operator()(int64 channel, Point at) const {
+  __device__ T& operator()(Index channel, Point at) const {
     return origin[channel * strides.c + at.y * strides.y + at.x * strides.x + at.z * strides.z];
   }
 };
@@ -91,6 +93,17 @@ struct Place {
 
 __device__ __forceinline__ int clamped(int index, int size) {
   return min(max(index, 0), size - 1);
+}
+
+// Reads a word at a time. A wide load would put each word in the same bank of registers as the
+// words that it is later combined with, and the kernels are short of reads from those banks.
+__device__ __forceinline__ Pixel read_apart(const volatile Pixel& source) {
+  Pixel pixel;
+#pragma unroll
+  for (int k = 0; k < WORDS; ++k) {
+    pixel.words[k] = source.words[k];
+  }
+  return pixel;
 }
 
 // Fills the tile for the stage that starts at the offsets (dz, dy). `load(at, inside)` makes a
@@ -164,7 +177,7 @@ __device__ __forceinline__ void walk_window(const Place& place, Pixel (&own)[RUN
     if (i == 0) {
 #pragma unroll
       for (int r = 0; r < RUN; ++r) {
-        own[r] = place.run(RADIUS_Z % STAGE_Z, RADIUS_Y % STAGE_Y)[r];
+        own[r] = read_apart(place.run(RADIUS_Z % STAGE_Z, RADIUS_Y % STAGE_Y)[r]);
       }
     }
     if (working) add_stage(first_z, first_y);

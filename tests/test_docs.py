@@ -48,6 +48,16 @@ def test_the_quickstart(tmp_path, monkeypatch, capsys):
     assert Image.open(picture).width > 1000
 
 
+def test_the_bilateral_example(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "slices.png"
+    small = [] if has_gpu() else ["--side", "16", "--steps", "25"]
+    monkeypatch.setattr(sys, "argv", ["train_bilateral.py", "--out", str(picture), *small])
+    runpy.run_path(str(ROOT / "examples/train_bilateral.py"), run_name="__main__")
+    noisy, untrained, trained = map(float, re.findall(r"(\S+) dB", capsys.readouterr().out))
+    assert trained > max(noisy, untrained) + 5
+    assert Image.open(picture).width > 1000
+
+
 def test_the_aliasing_example(tmp_path, monkeypatch):
     picture = tmp_path / "rings.png"
     monkeypatch.setattr(sys, "argv", ["aliasing.py", "--out", str(picture)])

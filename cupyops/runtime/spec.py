@@ -27,6 +27,12 @@ class Spec(NamedTuple):
     def size(self) -> int:
         return prod(self.shape)
 
+    @property
+    def extent(self) -> int:
+        """A bound on the offset of any element, and on any index."""
+        pairs = zip(self.shape, self.strides, strict=True)
+        return sum((n - 1) * max(abs(stride), 1) for n, stride in pairs)
+
     def memory_order(self) -> list[int]:
         """The axes from outermost to innermost in memory; C order for a broadcast array."""
         axes = range(len(self.shape))

@@ -7,13 +7,11 @@ from typing import Any
 import numpy as np
 
 from cupyops.ops.bilateral.problem import Problem, Wanted
-from cupyops.ops.bilateral.tiling import Block, choose_block, choose_stage
+from cupyops.ops.bilateral.tiling import Block, choose_block, choose_stage, resident_blocks
 from cupyops.ops.reduction import finish_sum
 from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div, struct
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
-
-_THREADS_AT_ONCE = 512  # on a multiprocessor, which leaves each 128 registers
 
 # An array of a pass: its index there, and its spec.
 _Array = tuple[int, Spec]
@@ -26,9 +24,8 @@ def forward(problem: Problem, arrays: Sequence[Spec], limits: Limits) -> list[La
     count = 3 if problem.self_guided else 4
     y, norm, exact = [*list(enumerate(arrays))[count:], None, None][:3]
     block = choose_block(problem, None)
-    strides = _strides(problem, block, y=y, norm=norm)
     pointers = [array and array[0] for array in (y, exact, norm)]
-    return [_launch("bilateral", problem, block, limits, strides, pointers, {})]
+    return [_launch("bilateral", problem, block, limits, {"y": y, "norm": norm}, pointers, {})]
 
 
 def scratch(problem: Problem, wrt: Wrt) -> tuple[Spec, ...]:
@@ -71,12 +68,21 @@ def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits)
         "grad_x": gradients.get(0),
         "grad_guide": None if problem.self_guided else gradients.get(1),
     }
-    members = _strides(problem, block, **images)
-    members["partials_at"] = np.array(_padded(block.axes, 0), "i8") * _blocks(problem, block)
+    partials_at = np.array(_padded(block.axes, 0), "i8") * _blocks(problem, block)
     rest = (*images.values(), partials.get(count - 2), partials.get(count - 1))
     pointers = [array and array[0] for array in rest]
     flags = {f"FOR_{name.upper()}": flag for name, flag in zip(Wanted._fields, wanted, strict=True)}
-    return [_launch("bilateral_backward", problem, block, limits, members, pointers, flags), *sums]
+    launch = _launch(
+        "bilateral_backward",
+        problem,
+        block,
+        limits,
+        images,
+        pointers,
+        flags,
+        partials_at=partials_at,
+    )
+    return [launch, *sums]
 
 
 def _padded(values: Sequence[int], missing: int) -> tuple[int, ...]:
@@ -99,16 +105,11 @@ def _blocks(problem: Problem, block: Block) -> int:
     return problem.layout.pick(problem.x.shape, "N", 1)[0] * prod(_tiles(problem, block))
 
 
-def _strides(problem: Problem, block: Block, **arrays: _Array | None) -> dict[str, np.ndarray]:
-    """The kernel's struct Strides for x, the guide and each of `arrays`."""
-    specs = {"x": problem.x, "guide": problem.guide}
-    specs |= {name: array[1] if array else problem.x for name, array in arrays.items()}
-    return {
-        name: np.array(
-            (*problem.layout.pick(strides, "NC", 0), *_spatial(problem, block, strides, 0)), "i8"
-        )
-        for name, (_, strides, *_) in specs.items()
-    }
+def _strides(problem: Problem, block: Block, spec: Spec, index: str) -> np.ndarray:
+    """The kernel's struct Strides. That of an axis of length 1 may be any number, so it is 0."""
+    strides = [stride * (n > 1) for n, stride in zip(spec.shape, spec.strides, strict=True)]
+    n, c = problem.layout.pick(strides, "NC", 0)
+    return struct(n=np.int64(n), rest=np.array((c, *_spatial(problem, block, strides, 0)), index))
 
 
 def _filter(problem: Problem, block: Block) -> np.ndarray:
@@ -129,11 +130,17 @@ def _launch(
     problem: Problem,
     block: Block,
     limits: Limits,
-    members: dict[str, np.ndarray],
+    images: dict[str, _Array | None],
     pointers: Sequence[int | None],
     flags: dict[str, Any],
+    **members: np.ndarray,
 ) -> Launch:
+    """The struct holds the filter, the strides of x, the guide and `images`, and `members`."""
     stage = choose_stage(problem, block, limits)
+    shared_bytes = block.shared_bytes(stage)
+    specs = {"x": problem.x, "guide": problem.guide}
+    specs |= {key: array[1] if array else problem.x for key, array in images.items()}
+    index = "int32" if all(spec.extent < 2**31 for spec in specs.values()) else "int64"
     spatial, range_ = problem.sigma_spatial, problem.sigma_range
     by_axis = {"RADIUS": block.radii, "WARPS": block.warps, "STAGE": stage}
     kernel = Kernel.of(
@@ -141,6 +148,7 @@ def _launch(
         X=problem.x.dtype,
         Guide=problem.guide.dtype,
         Real=problem.real,
+        Index=index,
         SpatialSigma=problem.real if spatial.host else spatial.dtype,
         RangeSigma=problem.real if range_.host else range_.dtype,
         AXES=len(block.axes),
@@ -153,12 +161,13 @@ def _launch(
         RUN=block.run,
         UNROLL=block.unroll,
         LONG_SUMS=block.long_sums,
-        BLOCKS=_THREADS_AT_ONCE // block.threads if block.run > 1 else 1,
+        BLOCKS=resident_blocks(block, shared_bytes, limits),
         **{f"{key}_{'ZYX'[i]}": n for key, each in by_axis.items() for i, n in enumerate(each)},
         **flags,
     )
     guide = 0 if problem.self_guided else 1
     inputs = (0, guide, None if spatial.host else guide + 1, None if range_.host else guide + 2)
-    parameters = struct(numbers=np.zeros(4), filter=_filter(problem, block), **members)
-    blocks, shared_bytes = _blocks(problem, block), block.shared_bytes(stage)
+    strides = {key: _strides(problem, block, spec, index) for key, spec in specs.items()}
+    parameters = struct(numbers=np.zeros(4), filter=_filter(problem, block), **strides, **members)
+    blocks = _blocks(problem, block)
     return Launch(kernel, blocks, block.threads, shared_bytes, parameters, (*inputs, *pointers))

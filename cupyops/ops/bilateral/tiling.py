@@ -11,9 +11,10 @@ from cupyops.runtime.spec import item_size
 _SHORT_SIDE = 16
 _MOST_IN_GROUP = 4
 _MOST_PLAIN_TAPS = 512  # of a window whose sums are taken in one go
-_STATE_REGISTERS = 112  # for a run's own pixels, its sums and the pixels under it
+_STATE_REGISTERS = 88  # for a run's own pixels, its sums and the pixels under it
 _UNROLLED_INSTRUCTIONS = 1400
 _LEAST_SHARED_BYTES = 64 * 1024  # of any GPU
+_USUAL_ROOM = 113 * 1024  # for each of two blocks, on the GPUs that the shapes are tuned for
 _RESERVED_BYTES = 1024  # for each block, by the driver
 _REDUCTION_BYTES = 4 * WARP * 8
 
@@ -32,6 +33,7 @@ class Block(NamedTuple):
     run: int
     unroll: int
     long_sums: bool
+    lean: bool  # whether a thread needs so few registers that more blocks could be resident
     warps: Triple
 
     @property
@@ -61,7 +63,8 @@ def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
     words, own, sums, cost = _needs(problem, wanted, guides, group)
     long_sums = (2 * z + 1) * (2 * y + 1) * (2 * x + 1) > _MOST_PLAIN_TAPS
     size = item_size(problem.real)
-    registers = (own + words + sums * (1 + long_sums)) * size // 4
+    # float64 counts for more than twice, since its exponential needs many registers too.
+    registers = (own + words + sums * (1 + long_sums)) * (4 if size == 8 else 1)
     run = next((n for n in (8, 4, 2) if n * registers <= _STATE_REGISTERS), 1)
     cost += 40 * (size == 8)  # for the exponential
 
@@ -75,7 +78,15 @@ def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
     else:
         run, warps = 1, (1, 1, 8)
     unroll = max(_UNROLLED_INSTRUCTIONS // (run * cost * (2 if wanted else 1)), 1)
-    block = Block(axes, (z, y, x), group, words, size, alignment, run, unroll, long_sums, warps)
+    lean = run * registers <= _STATE_REGISTERS // 2 and run == 8
+    block = Block(
+        axes, (z, y, x), group, words, size, alignment, run, unroll, long_sums, lean, warps
+    )
+    # Fewer planes are better than a second stage, which loads most of them again.
+    thinner = block._replace(warps=(6, 1, 1))
+    whole = (2 * z + 1, 2 * y + 1)
+    if warps[0] == 8 and thinner.shared_bytes(whole) <= _USUAL_ROOM < block.shared_bytes(whole):
+        block = thinner
     while block.threads > WARP and block.shared_bytes((1, 1)) > _LEAST_SHARED_BYTES:
         most = block.warps.index(max(block.warps))
         z, y, x = (n // 2 if i == most else n for i, n in enumerate(block.warps))
@@ -97,6 +108,13 @@ def _needs(
         return guides + group, guides, sums, weight + sums
     words = guides + x + 2 * group
     return words, words, sums, weight + sums + 4 * group + 1
+
+
+def resident_blocks(block: Block, shared_bytes: int, limits: Limits) -> int:
+    """How many a multiprocessor should hold, which sets a thread's share of the registers."""
+    threads = 768 if block.lean else 512 if block.run > 1 else 256
+    fitting = limits.shared_per_multiprocessor // (shared_bytes + _RESERVED_BYTES)
+    return max(min(threads // block.threads, fitting), 1)
 
 
 def choose_stage(problem: Problem, block: Block, limits: Limits) -> tuple[int, int]:

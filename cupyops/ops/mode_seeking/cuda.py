@@ -14,7 +14,7 @@ from cupyops.runtime.spec import Spec, dense
 _THREADS = 256
 _FINISH_THREADS = 1024
 _DEPTH = 8  # the elements that a thread loads at once
-_MOST_PARTIALS = 16384  # of a pair, unless it has more groups than that
+_MOST_PARTIALS = 8192  # of a pair, unless it has more groups than that
 
 
 class _Axis(NamedTuple):

@@ -82,12 +82,6 @@ def _strides(spec: Spec, roles: list[int]) -> list[int]:
     return [spec.strides[i] if i < len(spec.shape) and spec.shape[i] > 1 else 0 for i in roles]
 
 
-def _extent(spec: Spec) -> int:
-    return sum(
-        (n - 1) * max(abs(stride), 1) for n, stride in zip(spec.shape, spec.strides, strict=True)
-    )
-
-
 def _divisor(value: int) -> tuple[int, int, int]:
     """The kernel's struct Divisor."""
     shift = (value - 1).bit_length()
@@ -133,7 +127,7 @@ def _launch(
     pitch = tables.row_pitch(rows) if rows else 0
     sizes = (*divisors, height, width, pitch, tiling.tile_width, tiling.wide)
     # The kernel also multiplies a row's stride by the size of an element.
-    fits = all(_extent(spec) < 2**31 for _, spec in (source, target))
+    fits = all(spec.extent < 2**31 for _, spec in (source, target))
     index = "int32" if fits and all(abs(each[3]) < 2**28 for each in strides) else "int64"
     parameters = struct(
         starts=np.array(starts, np.int64),

@@ -22,7 +22,9 @@ def assert_matches_definition(backend, images, spatial, range_, wrt=None, **opti
     assert relative_error(backend.get(result), expected) < TOLERANCE[result.dtype.name]
     if not wrt:
         return
-    upstream = (noise(result.shape, seed=2) - 0.3).astype(result.dtype)
+    # Under noise alone, a sigma's gradient would be a sum of mean 0, and could be 0 by chance.
+    detail = (exact[0] - exact[0].mean()) / np.ptp(exact[0])
+    upstream = (noise(result.shape, seed=2) - 0.3 + detail).astype(result.dtype)
     again, actual_pullback = co.vjp(function, *images, spatial, range_, wrt=wrt, **options)
     np.testing.assert_array_equal(*(backend.get(a).astype(np.float64) for a in (again, result)))
     real = "float64" if any(image.dtype == np.float64 for image in images) else "float32"
