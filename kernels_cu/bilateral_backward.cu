@@ -5,7 +5,7 @@
 //   dsigma = sum over pairs {p, q} of u_pq (their distance along that sigma's axis)^2 / sigma^3
 //
 // A block owns a tile, as in the forward pass. It leaves a partial sum for each sigma, for which it
-// takes each pair once, from the pixel on the left. Bound by instruction issue.
+// takes each pair once, from the pixel on the left. Bound by reads of registers.
 //
 // Compile-time: those of bilateral_weights.cuh; X (the stored type); FOR_X, FOR_GUIDE, FOR_SPATIAL
 // and FOR_RANGE (the gradients wanted). If x is the guide, dx + dg goes to x's gradient.
