@@ -4,7 +4,7 @@
 
 #include "intrinsics.cuh"
 
-constexpr int WARP = 32;
+[[maybe_unused]] constexpr int WARP = 32;
 
 using uint8 = unsigned char;
 using uint16 = unsigned short;
