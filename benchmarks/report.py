@@ -8,6 +8,7 @@ from typing import Any
 
 DOCS = Path(__file__).parents[1] / "docs"
 OURS = "cupyops"
+JAX = "jax.jit"  # whose memory is not measured
 
 _HEADER = ("case", "wall", "device", "of limit", "peak", "peer", "its wall", "its peak", "speed-up")
 
@@ -22,7 +23,8 @@ def _row(case: dict[str, Any]) -> tuple[str, ...]:
     peers = ("",) * 4
     if name:
         peer = case["contenders"][name]
-        peers = (name, f"{peer['wall_ms']:.3g}", peak(peer), f"{_speed_up(case):.2f}×")
+        its_peak = "" if name == JAX else peak(peer)
+        peers = (name, f"{peer['wall_ms']:.3g}", its_peak, f"{_speed_up(case):.2f}×")
     return (case["name"], f"{ours['wall_ms']:.3g}", device, of_limit, peak(ours), *peers)
 
 

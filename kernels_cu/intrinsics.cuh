@@ -26,6 +26,12 @@ __device__ __forceinline__ T* settled(T* address) {
   return address;
 }
 
+// The same address, which is a multiple of 16. Knowing that, the compiler widens loads and stores.
+template <typename T>
+__device__ __forceinline__ T* aligned(T* address) {
+  return static_cast<T*>(__builtin_assume_aligned(address, 16));
+}
+
 // Asks for an address to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

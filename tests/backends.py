@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from cupyops.runtime import arrays
+from cupyops.runtime import arrays, gpu
 from cupyops.torch import _execute
 from tests.emulator.memory import is_emulated
 
@@ -46,6 +46,7 @@ def on_gpu():
 def on_emulator(emulator, monkeypatch):
     """Arrays in the emulator's memory run its kernels. Other NumPy arrays stay on the CPU."""
     monkeypatch.setattr(arrays, "device_of", lambda a: emulator if is_emulated(a) else None)
+    monkeypatch.setattr(gpu, "current_gpu", lambda: emulator)
 
     def get(array):
         assert is_emulated(array)

@@ -64,6 +64,18 @@ class Gpu:
         with self.current():
             return array.copy(order="K")
 
+    def put(self, array: Any, dtype: str) -> Any:
+        """A C-ordered copy, here, of an array that is here or on the host."""
+        with self.current():
+            return self.xp.array(array, dtype, order="C")
+
+    def address(self, array: Any) -> int:
+        return array.data.ptr  # type: ignore[no-any-return]
+
+    def wait(self) -> None:
+        """Until CuPy's current stream is done."""
+        self.xp.cuda.get_current_stream(self.index).synchronize()
+
     def to_host(self, array: Any) -> Any:
         return array.get()
 
@@ -106,16 +118,21 @@ class Gpu:
         return launcher
 
     def runner(self, step: Pass) -> Callable[..., list[Any]]:
-        """A function that runs a pass on CuPy arrays, with CuPy's memory and current stream."""
+        """A function that runs a pass on CuPy arrays, with CuPy's memory and current stream.
+
+        A pass with one output and no scratch can be given that output, as `into`.
+        """
         launcher = self.load(step.cuda(self.limits))
         allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch)]
         get_stream = self.xp.cuda.get_current_stream
 
-        def run(inputs: Sequence[Any], numbers: Sequence[float] = ()) -> list[Any]:
+        def run(
+            inputs: Sequence[Any], numbers: Sequence[float] = (), into: Any = None
+        ) -> list[Any]:
             if self._get_device() != self.index:
                 with self.current():
-                    return run(inputs, numbers)
-            made = [allocate() for allocate in allocators]
+                    return run(inputs, numbers, into)
+            made = [allocate() for allocate in allocators] if into is None else [into]
             stream = get_stream(self.index)
             launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
             if stream.ptr and stream.is_capturing():
@@ -151,3 +168,8 @@ def _bind(function: int, launch: Launch, tables: list[Table]) -> tuple[Any, ...]
 @cache
 def gpu(index: int) -> Gpu:
     return Gpu(index)
+
+
+def current_gpu() -> Gpu:
+    """CuPy's current device."""
+    return gpu(import_cupy().cuda.runtime.getDevice())

@@ -26,10 +26,11 @@ class Limits(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """The function `name` of `kernels_cu/<name>.cu`, with its compile-time settings."""
+    """The function `name` of `text` or of `kernels_cu/<name>.cu`, with compile-time settings."""
 
     name: str
     settings: tuple[tuple[str, str | int], ...]
+    text: str = ""
 
     @classmethod
     def of(cls, name: str, **settings: str | int) -> "Kernel":
@@ -41,7 +42,7 @@ class Kernel(NamedTuple):
             f"#define {key} {value if isinstance(value, str) else int(value)}\n"
             for key, value in self.settings
         )
-        return defines + _expand(f"{self.name}.cu", set())
+        return defines + _expand(self.text or f'#include "{self.name}.cu"', set())
 
 
 class Table(NamedTuple):
@@ -81,9 +82,11 @@ def ceil_div(a: int, b: int) -> int:
     return (a + b - 1) // b
 
 
-def _expand(file: str, seen: set[str]) -> str:
-    if file in seen:
-        return ""
-    seen.add(file)
-    text = (SOURCES / file).read_text(encoding="utf-8")
-    return _INCLUDE.sub(lambda match: _expand(match[1], seen), text)
+def _expand(text: str, seen: set[str]) -> str:
+    def include(match: re.Match[str]) -> str:
+        if match[1] in seen:
+            return ""
+        seen.add(match[1])
+        return _expand((SOURCES / match[1]).read_text(encoding="utf-8"), seen)
+
+    return _INCLUDE.sub(include, text)

@@ -11,6 +11,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __noinline__
+#define __grid_constant__
 #define __launch_bounds__(...)
 
 namespace emulator {
@@ -195,6 +196,11 @@ T fabs(T v) {
   return __builtin_fabs(v);
 }
 
+template <typename T>
+T sqrt(T v) {
+  return __builtin_sqrt(v);
+}
+
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
   unsigned result = 0;
@@ -227,6 +233,12 @@ static long long multiply_wide(int a, int b) {
 
 template <typename T>
 T* settled(T* address) {
+  return address;
+}
+
+template <typename T>
+T* aligned(T* address) {
+  if (reinterpret_cast<size_t>(address) % 16) emulator::error = "an array that is not aligned";
   return address;
 }
 

@@ -50,11 +50,19 @@ class Emulator:
     def copy(self, array):
         return self.put(array)
 
-    def put(self, array):
-        """A C-ordered copy of `array` on this device."""
-        copy = Allocation(array.nbytes, array.itemsize).array(array.shape, array.dtype)
+    def put(self, array, dtype=None):
+        """A C-ordered copy of `array` on this device. Given a type, it is aligned as CuPy's are."""
+        array = np.asarray(array, dtype)
+        alignment = 16 if dtype else array.itemsize
+        copy = Allocation(array.nbytes, alignment).array(array.shape, array.dtype)
         copy[...] = array
         return copy
+
+    def address(self, array):
+        return array.ctypes.data
+
+    def wait(self):
+        pass
 
     def allocate(self, size):
         """Bytes for the next pass to write."""
@@ -64,8 +72,9 @@ class Emulator:
     def runner(self, step):
         launcher = self.load(step.cuda(self.limits))
 
-        def run(inputs, numbers=()):
-            made = [self._empty(spec) for spec in (*step.outputs, *step.scratch)]
+        def run(inputs, numbers=(), into=None):
+            specs = (*step.outputs, *step.scratch)
+            made = list(map(self._empty, specs)) if into is None else [into]
             launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
             return made[: len(step.outputs)]
 

@@ -23,6 +23,7 @@ class Resources(NamedTuple):
     registers: int
     static_shared_bytes: int
     spilled_bytes: int
+    ptx: str
 
 
 def load():
@@ -40,11 +41,15 @@ def compile_kernel(nvrtc, kernel, target):
     assert nvrtc.nvrtcCreateProgram(ctypes.byref(program), source, None, 0, None, None) == 0
     encoded = (ctypes.c_char_p * len(options))(*map(str.encode, options))
     status = nvrtc.nvrtcCompileProgram(program, len(options), encoded)
-    nvrtc.nvrtcGetProgramLogSize(program, ctypes.byref(size))
-    buffer = ctypes.create_string_buffer(size.value)
-    nvrtc.nvrtcGetProgramLog(program, buffer)
+
+    def fetch(what):
+        getattr(nvrtc, f"nvrtcGet{what}Size")(program, ctypes.byref(size))
+        buffer = ctypes.create_string_buffer(size.value)
+        getattr(nvrtc, f"nvrtcGet{what}")(program, buffer)
+        return buffer.value.decode()
+
+    log, ptx = fetch("ProgramLog"), fetch("PTX")
     nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
-    log = buffer.value.decode()
     assert status == 0, log
     assert "warning" not in log, log
 
@@ -53,4 +58,4 @@ def compile_kernel(nvrtc, kernel, target):
 
     registers = most(r"Used (\d+) registers")
     assert registers, log
-    return Resources(registers, most(r"(\d+) bytes smem"), most(r"(\d+) bytes spill loads"))
+    return Resources(registers, most(r"(\d+) bytes smem"), most(r"(\d+) bytes spill loads"), ptx)

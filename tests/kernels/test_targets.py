@@ -80,14 +80,6 @@ def launches_of(call, limits):
     return resize_launches(limits, call)
 
 
-@pytest.fixture(scope="module")
-def compiler():
-    try:
-        return nvrtc.load()
-    except (ImportError, RuntimeError):
-        return backends.missing("NVRTC")
-
-
 def test_the_calls_reach_every_kernel():
     launched = {k.kernel.name for call in EVERY_CALL for k in launches_of(call, TARGETS[90])}
     assert launched == {path.stem for path in SOURCES.glob("*.cu")}

@@ -11,7 +11,7 @@ def forward(problem: Problem, image: np.ndarray) -> list[np.ndarray]:
     if image.size == 0:
         return [np.empty(problem.result.shape, image.dtype)]
     for index in problem.order():
-        matrix = _matrix(problem.axis(index), problem.fixed_point)
+        matrix = resize_matrix(problem.axis(index), problem.fixed_point)
         lines = np.moveaxis(image, index, 0)
         sums = matrix @ lines.astype(matrix.dtype, order="C").reshape(len(lines), -1)
         if problem.fixed_point:
@@ -25,7 +25,7 @@ def forward(problem: Problem, image: np.ndarray) -> list[np.ndarray]:
     return [image]
 
 
-def _matrix(axis: Axis, fixed_point: bool) -> csr_array:
+def resize_matrix(axis: Axis, fixed_point: bool) -> csr_array:
     """Without its zeros, so that a NaN spoils only the windows that hold it."""
     rows, columns, values = axis.band(fixed_point).entries()
     return csr_array((values, (rows, columns)), shape=(axis.outputs, axis.inputs))

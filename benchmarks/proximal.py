@@ -1,0 +1,68 @@
+"""Operator graphs against jax.jit, and single operators and steps against the limit of memory."""
+
+import os
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import cupy
+import numpy as np
+
+from benchmarks import graphs
+from benchmarks.case import Case, Contender, import_peer
+from benchmarks.measure import measure
+from benchmarks.report import JAX, OURS
+from cupyops import proximal as px
+
+SIDE = 4096
+
+
+def cases() -> Iterator[Case]:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+    peer = import_peer("benchmarks.graphs_in_jax")
+    image, random = px.Variable((SIDE, SIDE)), np.random.default_rng(0)
+    expressions = {
+        "graph P": graphs.graph_p(),
+        "graph T": graphs.graph_t(),
+        "4096², grad": px.grad(image),
+        "4096², 9×9 conv": px.conv(graphs.BLUR, image),
+        "4096², 31×31 conv": px.conv(random.random((31, 31)), image),
+        "1024², 31×31 conv_nofft": px.conv_nofft(
+            random.random((31, 31)), px.Variable((1024, 1024))
+        ),
+    }
+    for name, expression in expressions.items():
+        graph = px.CompGraph(expression)
+        sizes = graph.input_size, graph.output_size
+        for direction, size in zip(("forward", "adjoint"), sizes, strict=True):
+            title, vector = f"{name}, {direction}", random.random(size, "float32")
+            case = _case(title, getattr(graph, direction), vector, sum(sizes))
+            if peer and title in peer.FORMS:
+                case.contenders[JAX] = _fastest(peer.jax, peer.FORMS[title], vector)
+            yield case
+    for name, function in {
+        "4096², norm1 step": px.norm1(image),
+        "4096²×2, group_norm1 step": px.group_norm1(px.grad(image), [2]),
+    }.items():
+        v = random.standard_normal(function.lin_op.shape, "float32")
+        yield _case(name, partial(function.prox, 2.0), v, 2 * v.size)
+
+
+def _case(name: str, apply: Callable[[Any], Any], vector: np.ndarray, elements: int) -> Case:
+    on_gpu = cupy.asarray(vector)
+    return Case(
+        name=name,
+        contenders={OURS: lambda: [apply(on_gpu)]},
+        reference=lambda: [cupy.asarray(apply(vector.astype("float64")))],
+        tolerance=1e-5,
+        image_bytes=4 * (elements - vector.size),
+        least_bytes=4 * elements,
+    )
+
+
+def _fastest(jax: Any, forms: list[Callable[[Any], Any]], vector: np.ndarray) -> Contender:
+    def contender(compiled: Callable[[Any], Any]) -> Contender:
+        return lambda: [compiled(on_gpu)]
+
+    on_gpu = jax.device_put(vector)
+    return min(map(contender, map(jax.jit, forms)), key=lambda call: measure(call).wall_ms)

@@ -1,0 +1,265 @@
+"""The expressions that users write, and their algebra."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import count
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+
+from cupyops.proximal import data
+from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.nodes.node import Leaf, Node, in_order
+from cupyops.proximal.nodes.pointwise import Broadcast, Multiply, Negate, total
+from cupyops.proximal.program import Program
+from cupyops.runtime import arrays as interchange
+
+_SERIALS = count()
+
+# How tightly the text of an expression binds.
+SUM, PRODUCT, ATOM = range(3)
+
+# Text and operands by turns. An operand comes with the tightness that spares it brackets.
+Words = Sequence["str | tuple[LinOp, int]"]
+
+
+class LinOp:
+    """An affine function of variables, which the operators and arithmetic build.
+
+    Expressions add and subtract. A number or an array, on either side, is added to them or
+    multiplies them element by element, and broadcasts to their shape.
+
+    Examples
+    --------
+    >>> from cupyops.proximal import Variable, grad
+    >>> x = Variable((2, 2))
+    >>> y = 2 * grad(x) - 1
+    >>> y
+    <LinOp of shape (2, 2, 2): 2 * grad(x0, 2) - 1, where x0 = Variable((2, 2))>
+    >>> x.value = [[0, 1], [5, 9]]
+    >>> y.value[0, 0]
+    array([9., 1.])
+    """
+
+    __array_ufunc__ = None  # so that NumPy and CuPy leave `array - x` to us
+
+    def __init__(self, node: Node, words: Words, tightness: int = ATOM) -> None:
+        self._node = node
+        self._words = words
+        self._tightness = tightness
+        self._operands = [word[0] for word in words if isinstance(word, tuple)]
+
+    @property
+    def shape(self) -> Shape:
+        return self._node.shape
+
+    @property
+    def size(self) -> int:
+        return self._node.size
+
+    def variables(self) -> list["Variable"]:
+        """In the order of their creation."""
+        found = [each for each in self._parts() if isinstance(each, Variable)]
+        return sorted(found, key=attrgetter("_serial"))
+
+    @property
+    def value(self) -> Any:
+        """The expression at its variables' values, or None if one has none.
+
+        It is a CuPy array if any array in the expression is, and has the variables' type.
+        """
+        variables = self.variables()
+        if any(variable.value is None for variable in variables):
+            return None
+        constants = [each for each in self._parts() if isinstance(each, Constant)]
+        leaves = [*variables, *constants]
+        program = Program("evaluate", self._node, [leaf._node for leaf in leaves])
+        devices = [interchange.device_of(variable.value) for variable in variables]
+        device = data.first_gpu([*devices, *[c._data.device for c in constants], *program.devices])
+        for each in devices:
+            data.check_reaches("A variable's value", each, device)
+        deciding = [v.value for v in variables] or [c._data.array for c in constants]
+        dtype = data.arithmetic_type(*deciding)
+        arrays = [data.dense(variable.value, device, dtype) for variable in variables]
+        arrays += [constant._data.on(device, dtype) for constant in constants]
+        result = (
+            program.on(device, dtype)(arrays, (), None) if device else program.cpu(arrays, dtype)
+        )
+        return result.reshape(self.shape)
+
+    def __add__(self, other: Any) -> "LinOp":
+        return added([self, other])
+
+    def __radd__(self, other: Any) -> "LinOp":
+        return added([other, self])
+
+    def __sub__(self, other: Any) -> "LinOp":
+        return _subtracted(self, as_expression(other))
+
+    def __rsub__(self, other: Any) -> "LinOp":
+        return _subtracted(as_expression(other), self)
+
+    def __neg__(self) -> "LinOp":
+        return LinOp(Negate((self._node,), self.shape), ["-", (self, ATOM)], PRODUCT)
+
+    def __pos__(self) -> "LinOp":
+        return self
+
+    def __mul__(self, other: Any) -> "LinOp":
+        return multiplied(coefficients("weight", other), self)
+
+    __rmul__ = __mul__
+
+    def __truediv__(self, other: Any) -> "LinOp":
+        divisor = coefficients("weight", other)
+        with data.working_on(divisor.device):
+            if not divisor.array.all():
+                raise ZeroDivisionError("An expression is divided by 0.")
+            inverse = divisor.xp.asarray(1 / divisor.array.astype("float64"))
+        return multiplied(divisor.derived(inverse), self)
+
+    def __repr__(self) -> str:
+        return f"<LinOp of shape {self.shape}: {self._spelled()}>"
+
+    def _parts(self) -> list["LinOp"]:
+        return in_order(self, attrgetter("_operands"))
+
+    def _spelled(self, template: str = "{}") -> str:
+        """The expression as it was written. A part that occurs twice gets a name."""
+        parts = self._parts()
+        uses = Counter(operand for part in parts for operand in part._operands)
+        texts: dict[LinOp, tuple[str, int]] = {
+            variable: (f"x{i}", ATOM) for i, variable in enumerate(self.variables())
+        }
+        definitions = [f"{texts[variable][0]} = {variable!r}" for variable in self.variables()]
+        names = (f"t{i}" for i in count())
+
+        def spell(word: str | tuple[LinOp, int]) -> str:
+            if isinstance(word, str):
+                return word
+            text, tightness = texts[word[0]]
+            return text if tightness >= word[1] else f"({text})"
+
+        for part in parts:
+            if isinstance(part, Constant):
+                texts[part] = summary(part._data), ATOM
+            elif part not in texts:
+                texts[part] = "".join(map(spell, part._words)), part._tightness
+                if uses[part] > 1:
+                    name = next(names)
+                    definitions.append(f"{name} = {texts[part][0]}")
+                    texts[part] = name, ATOM
+        where = f", where {'; '.join(definitions)}" if definitions else ""
+        return template.format(texts[self][0]) + where
+
+
+class Variable(LinOp):
+    """An unknown array of the given shape. Its `value` is None until it is set."""
+
+    def __init__(self, shape: int | Sequence[int]) -> None:
+        super().__init__(Leaf((), data.whole_numbers("shape", shape, 1)), ())
+        self._serial = next(_SERIALS)
+        self._value = None
+
+    @property
+    def value(self) -> Any:
+        return self._value
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._value = None if value is None else _fitting(data.real_array("value", value), self)
+
+    def __repr__(self) -> str:
+        return f"Variable({self.shape})"
+
+
+class Constant(LinOp):
+    """A copy of an array, as an expression. Its `value` can be replaced by one of its shape."""
+
+    def __init__(self, value: Any) -> None:
+        self._data = _nonempty(Data.of("value", value))
+        super().__init__(Leaf((), self._data.shape, "constant"), ())
+
+    @property
+    def value(self) -> Any:
+        return self._data.view()
+
+    @value.setter
+    def value(self, value: Any) -> None:
+        self._data = Data.of("value", _fitting(data.real_array("value", value), self))
+
+    def __repr__(self) -> str:
+        return f"Constant({summary(self._data)})"
+
+
+def as_expression(value: Any) -> LinOp:
+    return value if isinstance(value, LinOp) else Constant(value)
+
+
+def coefficients(name: str, value: Any) -> Data:
+    """An array that defines an operator or a function."""
+    if not isinstance(value, LinOp):
+        return _nonempty(Data.of(name, value))
+    if value.variables():
+        raise TypeError(
+            f"{name} depends on a variable, and a product of two variables is not linear. "
+            "Pass a number or an array."
+        )
+    raise TypeError(f"{name} must be a number or an array, not an expression. Pass its .value.")
+
+
+def summary(array: Data) -> str:
+    """Short text for an array."""
+    if not array.shape and not array.device:
+        return f"{float(array.array):g}"
+    return f"array[{'×'.join(map(str, array.shape))}]"
+
+
+def added(terms: Sequence[Any]) -> LinOp:
+    operands = list(map(as_expression, terms))
+    words: list[Any] = [word for operand in operands for word in (" + ", (operand, SUM))]
+    return LinOp(total(_aligned(operands)), words[1:], SUM)
+
+
+def multiplied(weight: Data, x: LinOp) -> LinOp:
+    data.check_broadcasts(weight.name, weight.shape, x.shape)
+    weight = weight if weight.shape else weight.derived(weight.array, "factor")
+    return LinOp(
+        Multiply((x._node,), x.shape, weight), [f"{summary(weight)} * ", (x, PRODUCT)], PRODUCT
+    )
+
+
+def _subtracted(left: LinOp, right: LinOp) -> LinOp:
+    first, second = _aligned([left, right])
+    node = total([first, Negate((second,), second.shape)])
+    return LinOp(node, [(left, SUM), " - ", (right, PRODUCT)], SUM)
+
+
+def _aligned(terms: Sequence[LinOp]) -> list[Node]:
+    """The terms' nodes in the shape of their sum. Only what holds no variable broadcasts."""
+    if len({term.shape for term in terms}) == 1:
+        return [term._node for term in terms]
+    largest = max(terms, key=lambda term: (term.size, len(term.shape)))
+    for term in terms:
+        fits = data.broadcasts(term.shape, largest.shape)
+        if term.shape != largest.shape and (not fits or term.variables()):
+            shapes = [each.shape for each in terms if each is term or each is largest]
+            raise ValueError(
+                f"Shapes {shapes[0]} and {shapes[-1]} cannot be added. Expressions need one "
+                "shape, and an array must broadcast to it."
+            )
+    nodes, shape = [term._node for term in terms], largest.shape
+    return [node if node.shape == shape else Broadcast((node,), shape) for node in nodes]
+
+
+def _fitting(array: Any, leaf: LinOp) -> Any:
+    if array.shape != leaf.shape:
+        raise ValueError(f"value has shape {array.shape}, but {leaf!r} has shape {leaf.shape}.")
+    return array
+
+
+def _nonempty(array: Data) -> Data:
+    if not np.prod(array.shape):
+        raise ValueError(f"{array.name} has shape {array.shape}, so it is empty.")
+    return array

@@ -1,0 +1,171 @@
+"""The linear part of an expression, as an operator on vectors."""
+
+from functools import cached_property
+from itertools import accumulate
+from typing import Any
+
+import numpy as np
+
+from cupyops.proximal import data, linear
+from cupyops.proximal.expression import LinOp
+from cupyops.proximal.nodes.indexing import sliced, stacked
+from cupyops.proximal.nodes.node import Leaf
+from cupyops.proximal.program import Program
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime import checks, gpu
+
+
+class CompGraph:
+    """The linear part K of an expression, and its adjoint. Constants drop out.
+
+    K maps the variables, flat and in the order of their creation, to the flat expression. A vector
+    may have any shape of the right size. Its type, float32 or float64, decides the arithmetic.
+
+    Examples
+    --------
+    >>> from cupyops.proximal import Variable, grad
+    >>> K = CompGraph(grad(Variable(3)) + 7)
+    >>> K.forward([1, 4, 9]), K.adjoint([1, 1, 1])
+    (array([3., 5., 0.]), array([-1.,  0.,  1.]))
+    """
+
+    def __init__(self, expr: LinOp) -> None:
+        if not isinstance(expr, LinOp):
+            raise TypeError(f"expr must be an expression of variables, not {type(expr).__name__}.")
+        self._variables = [variable._node for variable in expr.variables()]
+        if not self._variables:
+            raise ValueError(f"{expr!r} holds no variable, so it has no linear part.")
+        self._expr = expr
+        self._root = linear.linear_part(expr._node, {node: node for node in self._variables})
+        *self._starts, self._input_size = 0, *accumulate(node.size for node in self._variables)
+        self._output_size = expr.size
+
+    @property
+    def input_size(self) -> int:
+        return self._input_size
+
+    @property
+    def output_size(self) -> int:
+        return self._output_size
+
+    @cached_property
+    def norm_bound(self) -> float:
+        """A number that K's largest singular value does not exceed."""
+        return linear.norm_bound(self._root, self._variables)
+
+    @property
+    def cuda_code(self) -> str:
+        """The kernels that are generated for K and its adjoint. It needs no GPU."""
+        return f"{self._forward.code}\n{self._adjoint.code}"
+
+    def forward(self, x: Any, y: Any = None) -> Any:
+        """K x, computed where `x` is. If `y` is given, it is filled and returned."""
+        return _apply(self._forward, ("x", "y"), self._input_size, self._output_size, x, y, False)
+
+    def adjoint(self, u: Any, v: Any = None) -> Any:
+        """Kᵀ u, computed where `u` is. If `v` is given, it is filled and returned."""
+        return _apply(self._adjoint, ("u", "v"), self._output_size, self._input_size, u, v, False)
+
+    def forward_cuda(self, x: Any, y: Any = None, printt: bool = False) -> Any:
+        """`forward` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
+        return _apply(self._forward, ("x", "y"), self._input_size, self._output_size, x, y, True)
+
+    def adjoint_cuda(self, u: Any, v: Any = None, printt: bool = False) -> Any:
+        """`adjoint` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
+        return _apply(self._adjoint, ("u", "v"), self._output_size, self._input_size, u, v, True)
+
+    def __repr__(self) -> str:
+        return f"<CompGraph of {self._output_size}×{self._input_size}: {self._expr._spelled()}>"
+
+    @cached_property
+    def _forward(self) -> Program:
+        x = Leaf((), (self._input_size,), "x")
+        pairs = zip(self._variables, self._starts, strict=True)
+        parts = {node: sliced(x, node.shape, start) for node, start in pairs}
+        return Program("forward", linear.linear_part(self._root, parts), [x])
+
+    @cached_property
+    def _adjoint(self) -> Program:
+        u = Leaf((), (self._output_size,), "u")
+        parts = linear.transposed(self._root, sliced(u, self._root.shape), self._variables)
+        return Program("adjoint", stacked(parts), [u])
+
+
+def dot_test(expr: LinOp, *, device: str | None = None) -> float:
+    """The relative error of an expression's adjoint: about 1e-16 if right, and about 1 if not.
+
+    It is ``|⟨Kx, u⟩ − ⟨x, Kᵀu⟩|`` over the larger of ``|Kx|`` and ``|Kᵀu|``, which is the usual
+    size of those products, for seeded normal x and u in float64. `device` is "cpu" or "cuda". By
+    default it is where the operators' arrays are.
+
+    >>> from cupyops.proximal import Variable, grad
+    >>> dot_test(grad(Variable((30, 40)))) < 1e-12
+    True
+    """
+    graph = CompGraph(expr)
+    if device is not None:
+        checks.choice("device", device, ("cpu", "cuda"))
+    place = None if device == "cpu" else data.first_gpu(graph._forward.devices)
+    place = place or (gpu.current_gpu() if device == "cuda" else None)
+    random = np.random.default_rng(0)
+    sizes = graph.input_size, graph.output_size
+    x, u = (data.dense(random.standard_normal(n), place, "float64") for n in sizes)
+    image, back = graph.forward(x), graph.adjoint(u)
+    with data.working_on(place):
+        error = abs(float((image * u).sum()) - float((x * back).sum()))
+        usual = max(float((each * each).sum()) for each in (image, back)) ** 0.5
+    return error / usual if usual else error
+
+
+def _apply(
+    program: Program,
+    names: tuple[str, str],
+    size: int,
+    result_size: int,
+    x: Any,
+    y: Any,
+    cuda: bool,
+) -> Any:
+    x = _vector(names[0], x, size)
+    dtype = data.arithmetic_type(x)
+    device = interchange.device_of(x)
+    if y is None:
+        if device := device or (gpu.current_gpu() if cuda else None):
+            return program.on(device, dtype)((data.dense(x, device, dtype),), (), None)
+        return program.cpu([data.dense(x, None, dtype).reshape(-1)], dtype).reshape(-1)
+
+    target = _target(names[1], y, result_size)
+    place = interchange.device_of(target)
+    if place is not device and not (cuda and None in (place, device)):
+        raise interchange.mixed_devices(names, (device, place))
+    if place and data.is_dense(target, place, dtype):
+        x = data.dense(x, place, dtype)
+        gap = place.address(target) - place.address(x)
+        if gap >= x.nbytes or -gap >= target.nbytes:
+            return program.on(place, dtype)((x,), (), target)
+    x = data.dense(x, place, dtype) if place else x
+    result = _apply(program, names, size, result_size, x, None, cuda).reshape(target.shape)
+    if (source := interchange.device_of(result)) and not place:
+        target[...] = source.to_host(result)
+        return result
+    with data.working_on(place):
+        target[...] = result
+    return target
+
+
+def _vector(name: str, value: Any, size: int) -> Any:
+    array = data.real_array(name, value)
+    if array.size != size:
+        raise ValueError(
+            f"{name} has {array.size} elements, in shape {array.shape}, but the graph needs {size}."
+        )
+    return array
+
+
+def _target(name: str, value: Any, size: int) -> Any:
+    if isinstance(value, list | tuple):
+        raise TypeError(f"{name} is a {type(value).__name__}, but only an array can be filled.")
+    array = _vector(name, value, size)
+    if array.dtype.kind != "f":
+        raise TypeError(f"{name} has type {array.dtype}, which cannot hold the result. Use floats.")
+    return array

@@ -1,0 +1,211 @@
+"""Nodes whose element is a weighted sum of its neighbours."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from math import pi, prod, sin
+
+import numpy as np
+
+from cupyops.proximal.codegen.builder import Builder, Point, replaced
+from cupyops.proximal.codegen.indices import Derived, Index
+from cupyops.proximal.codegen.ir import ZERO, Value, Within
+from cupyops.proximal.data import Data, Shape, working_on
+from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.nodes.whole import spectrum
+
+_SHARING = 4  # neighbours on an axis whose reads a thread shares
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Convolve(Node):
+    """`y[i] = Σ k[j] x[i + K//2 − j]` on the first `dims` axes, or its transpose.
+
+    The kernel has as many axes as the image, and broadcasts over the rest. Indices outside the
+    image wrap if `periodic`, and are clamped if not.
+    """
+
+    kernel: Data
+    dims: int
+    periodic: bool
+    is_transposed: bool = False
+
+    @property
+    def name(self) -> str:
+        return "correlated" if self.is_transposed else "convolved"
+
+    @property
+    def taps(self) -> Shape:
+        return self.kernel.shape[: self.dims]
+
+    def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
+        kernel, (image,) = self.kernel.on(None, dtype), inputs
+        sources = list(map(self._sources, self.shape, self.taps))
+        if not self.is_transposed:
+            padded: np.ndarray = image[np.ix_(*sources)]
+            result = np.zeros(self.shape, dtype)
+            for tap, window in self._windows():
+                result += kernel[tap] * padded[window]
+            return result
+        padded = np.zeros((*map(len, sources), *self.shape[self.dims :]), dtype)
+        for tap, window in self._windows():
+            padded[window] += kernel[tap] * image
+        for axis, source in enumerate(sources):
+            padded = _folded(padded, axis, source, self.shape[axis], (self.taps[axis] - 1) // 2)
+        return padded
+
+    def _sources(self, n: int, taps: int) -> np.ndarray:
+        """Along one axis, the index of the element at each place of the padded image."""
+        places = np.arange(n + taps - 1) - (taps - 1) // 2
+        return places % n if self.periodic else places.clip(0, n - 1)
+
+    def _windows(self) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
+        for tap in np.ndindex(self.taps):
+            firsts = [k - 1 - j for k, j in zip(self.taps, tap, strict=True)]
+            yield tap, tuple(slice(i, i + n) for i, n in zip(firsts, self.shape, strict=False))
+
+    def element(self, at: Builder, index: Point) -> Value:
+        def term(tap: Point) -> Value:
+            weight = at.coefficient(self.kernel, (*tap, *index[self.dims :]))
+            shifts = [Index.of(k // 2) - j for k, j in zip(self.taps, tap, strict=True)]
+
+            def gather(axis: int, point: Point) -> Value:
+                """The terms, once the axes before this one have found their place in `point`."""
+                if axis == self.dims:
+                    return weight * at.read(self.inputs[0], point)
+                i, shift, n = index[axis], shifts[axis], self.shape[axis]
+
+                def rest(place: Index) -> Value:
+                    return gather(axis + 1, replaced(point, [axis], [place]))
+
+                if self.taps[axis] == 1:
+                    return rest(i)
+                if self.periodic:
+                    return rest(at.wrap(i - shift if self.is_transposed else i + shift, n))
+                if not self.is_transposed:
+                    return rest(at.clamp(i + shift, n))
+                only = at.inside(i - shift, 0, n - 1)
+                if at.is_inside(i, 1, n - 2):
+                    return at.when([only], lambda: rest(i - shift))
+                # An edge also collects all that was clamped to it.
+                arguments = (i, shift, Index.of(n))
+                start, stop = (Derived(f, arguments, 0, n) for f in ("fold_start", "fold_stop"))
+                return at.run_total(self.name, Index.of(start), Index.of(stop), rest)
+
+            return gather(0, index)
+
+        return at.total(self.name, self.taps, term)
+
+    def transposed(self, u: Node) -> Sequence[Node]:
+        return [replace(self, inputs=(u,), is_transposed=True)]
+
+    def gain(self) -> float:
+        with working_on(self.kernel.device):
+            if self.periodic:
+                return float(abs(spectrum(self.kernel, self.shape[: self.dims])).max())
+            # Schur's bound, from the largest sums of a row and of a column. Both factor into
+            # the axes: a tap's share of a column is the count of places that it clamps there.
+            xp, sizes = self.kernel.xp, abs(self.kernel.array.astype("float64"))
+            columns = sizes
+            for n, k in zip(self.shape, self.taps, strict=False):
+                n = min(n, 2 * k)
+                reached = (np.arange(n)[:, None] + k // 2 - np.arange(k)).clip(0, n - 1)
+                counts = np.stack([np.bincount(tap, minlength=n) for tap in reached.T])
+                columns = xp.moveaxis(
+                    xp.tensordot(columns, xp.asarray(counts), (0, 0)), -1, self.dims - 1
+                )
+            axes = tuple(range(self.dims))
+            return float((sizes.sum(axes) * columns.max(axes)).max() ** 0.5)
+
+    @property
+    def calls(self) -> int:
+        return prod(self.taps)
+
+    def reads(self, source: Node) -> float:
+        shared = [(k + _SHARING - 1) / _SHARING for k in self.taps[-2:]]
+        return prod(self.taps[:-2]) * prod(shared)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Gradient(Node):
+    """Forward differences along the first axes, on a new last axis. The last one on each is 0."""
+
+    name = "difference"
+    work = 1
+
+    def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
+        result = np.zeros(self.shape, dtype)
+        for axis in range(self.shape[-1]):
+            result[..., axis][_along(axis, None, -1)] = np.diff(inputs[0], axis=axis)
+        return result
+
+    def element(self, at: Builder, index: Point) -> Value:
+        pixel, component, (source,) = index[:-1], index[-1], self.inputs
+
+        def difference(axis: int) -> Value:
+            after = replaced(pixel, [axis], [pixel[axis] + 1])
+            exists = at.inside(after[axis], 1, self.shape[axis] - 1)
+            return at.when([exists], lambda: at.read(source, after) - at.read(source, pixel))
+
+        def choose(axis: int) -> Value:
+            if axis == self.shape[-1] - 1:
+                return difference(axis)
+            chosen = Within(component, axis, axis)
+            return at.when([chosen], lambda: difference(axis), lambda: choose(axis + 1))
+
+        return choose(0)
+
+    def transposed(self, u: Node) -> Sequence[Node]:
+        return [GradientTranspose((u,), self.inputs[0].shape)]
+
+    def gain(self) -> float:
+        lengths = self.shape[: self.shape[-1]]
+        return float(2 * sum(sin(pi * (n - 1) / (2 * n)) ** 2 for n in lengths) ** 0.5)
+
+    @property
+    def calls(self) -> int:
+        return 2 * self.shape[-1]
+
+    def reads(self, source: Node) -> float:
+        return 1 / self.shape[-1] + 1 / _SHARING
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GradientTranspose(Node):
+    name = "inflow"
+
+    def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
+        result = np.zeros(self.shape, dtype)
+        for axis in range(inputs[0].shape[-1]):
+            used = inputs[0][..., axis][_along(axis, None, -1)]
+            result[_along(axis, 1, None)] += used
+            result[_along(axis, None, -1)] -= used
+        return result
+
+    def element(self, at: Builder, index: Point) -> Value:
+        def flow(axis: int, shift: int) -> Value:
+            place = (*replaced(index, [axis], [index[axis] + shift]), Index.of(axis))
+            exists = at.inside(place[axis], 0, self.shape[axis] - 2)
+            return at.when([exists], lambda: at.read(self.inputs[0], place))
+
+        axes = range(self.inputs[0].shape[-1])
+        return sum((flow(axis, -1) - flow(axis, 0) for axis in axes), ZERO)
+
+    @property
+    def calls(self) -> int:
+        return 2 * self.inputs[0].shape[-1]
+
+    def reads(self, source: Node) -> float:
+        return source.shape[-1] * (1 + 1 / _SHARING)
+
+
+def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
+    return (*[slice(None)] * axis, slice(start, stop))
+
+
+def _folded(padded: np.ndarray, axis: int, sources: np.ndarray, n: int, before: int) -> np.ndarray:
+    """The transpose of padding one axis: each place of the margins is added to its source."""
+    lines = np.moveaxis(padded, axis, 0)
+    result = lines[before : before + n].copy(order="K")
+    for place in (*range(before), *range(before + n, len(lines))):
+        result[sources[place]] += lines[place]
+    return np.moveaxis(result, 0, axis)

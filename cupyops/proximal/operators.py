@@ -1,0 +1,337 @@
+"""The linear operators, under ProxImaL's names and in its order of arguments.
+
+Each takes an expression, or an array as a constant, and returns an expression. Arrays may be on
+the host or on a GPU, and are copied.
+"""
+
+from collections.abc import Callable, Sequence
+from math import inf, prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cupyops.ops.resize import problem
+from cupyops.proximal import data
+from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.expression import (
+    SUM,
+    LinOp,
+    added,
+    as_expression,
+    coefficients,
+    multiplied,
+    summary,
+)
+from cupyops.proximal.nodes import sparse
+from cupyops.proximal.nodes.indexing import Subsample, Transpose, sliced, stacked
+from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.nodes.pointwise import MatrixProduct
+from cupyops.proximal.nodes.stencils import Convolve, Gradient
+from cupyops.proximal.nodes.whole import Callback, FourierFilter, Resize
+from cupyops.runtime import checks, spec
+
+MOST_DIRECT_TAPS = 225  # of a periodic convolution. With more, Fourier transforms are faster.
+
+_COLOURS = {
+    "opp": [[1 / 3, 1 / 3, 1 / 3], [0.5, 0, -0.5], [0.25, -0.5, 0.25]],
+    "yuv": [[0.299, 0.587, 0.114], [-0.168737, -0.331263, 0.5], [0.5, -0.418688, -0.081312]],
+}
+
+
+def conv(kernel: Any, x: Any, dims: int | None = None) -> LinOp:
+    """Periodic convolution: ``y[i] = Σ k[j] x[(i + K//2 − j) mod n]``.
+
+    The adjoint is the periodic correlation. A kernel with too few axes gains trailing ones. With
+    `dims`, only the first `dims` axes are convolved, and the kernel's other axes hold one slice for
+    each channel, or one for all.
+
+    >>> conv([1, 2, 3], [1, 0, 0, 0]).value
+    array([2., 3., 0., 1.])
+    """
+    x, given = as_expression(x), coefficients("kernel", kernel)
+    padded = _with_all_axes(given, x)
+    axes = len(x.shape) if dims is None else _leading_axes(dims, x)
+    if not data.broadcasts(padded.shape[axes:], x.shape[axes:]):
+        raise ValueError(
+            f"A kernel of shape {given.shape} does not fit shape {x.shape} with dims={dims}. On "
+            "the other axes it needs one slice for each channel, or one for all."
+        )
+    if not any(n > 1 for n in padded.shape[axes:]):
+        axes = _convolved_axes(padded)
+    if prod(padded.shape[:axes]) > MOST_DIRECT_TAPS:
+        node: Node = FourierFilter.of(x._node, padded, axes)
+    else:
+        node = Convolve((x._node,), x.shape, padded, axes, periodic=True)
+    return _call("conv", node, given, x, *[dims] * (dims is not None))
+
+
+def conv_nofft(kernel: Any, x: Any) -> LinOp:
+    """Convolution with clamped indices: ``y[i] = Σ k[j] x[clamp(i + K//2 − j)]``.
+
+    The adjoint correlates, and folds what falls outside back onto the edge.
+
+    >>> conv_nofft([1, 2, 3], [1, 0, 0, 0]).value
+    array([5., 3., 0., 0.])
+    """
+    x, given = as_expression(x), coefficients("kernel", kernel)
+    padded = _with_all_axes(given, x)
+    node = Convolve((x._node,), x.shape, padded, _convolved_axes(padded), periodic=False)
+    return _call("conv_nofft", node, given, x)
+
+
+def grad(x: Any, dims: int | None = None) -> LinOp:
+    """Forward differences along the first `dims` axes, or all, on a new last axis.
+
+    The last difference on each axis is 0. The adjoint is the negative divergence.
+
+    >>> grad([1, 4, 9]).value.ravel()
+    array([3., 5., 0.])
+    """
+    x = as_expression(x)
+    axes = _leading_axes(len(x.shape) if dims is None else dims, x)
+    return _call("grad", Gradient((x._node,), (*x.shape, axes)), x, axes)
+
+
+def subsample(x: Any, steps: int | Sequence[int]) -> LinOp:
+    """``x[::s]`` on each axis, with a step for each or one for all. The adjoint inserts zeros."""
+    x, each = as_expression(x), data.whole_numbers("steps", steps, 1)
+    each = each * len(x.shape) if isinstance(steps, Integral) else each
+    if len(each) != len(x.shape):
+        raise ValueError(f"steps={each} must have one number for each axis of shape {x.shape}.")
+    shape = tuple(len(range(0, n, step)) for n, step in zip(x.shape, each, strict=True))
+    return _call("subsample", Subsample((x._node,), shape, tuple(map(min, each, x.shape))), x, each)
+
+
+def uneven_subsample(x: Any, indices: Any) -> LinOp:
+    """``y[p] = x[indices[:, p]]``, and 0 where an index is negative or too large.
+
+    `indices` has shape (axes of x, ...). The adjoint adds each value to the place it came from.
+    """
+    x, places = as_expression(x), coefficients("indices", _as_one_array(indices))
+    if places.array.dtype.kind not in "iu":
+        raise TypeError(f"indices has type {places.array.dtype}, but it must hold integers.")
+    if places.shape[:1] != (len(x.shape),):
+        raise ValueError(
+            f"indices has shape {places.shape}, but its first axis must have one entry for each "
+            f"axis of x's shape {x.shape}."
+        )
+    return _call("uneven_subsample", sparse.gather(x._node, places), x, places)
+
+
+def pxwise_matrixmult(A: Any, x: Any) -> LinOp:
+    """``y[..., i] = Σ A[..., i, j] x[..., j]``. A's leading axes broadcast. The adjoint has Aᵀ."""
+    x, matrices = as_expression(x), coefficients("A", A)
+    return _call("pxwise_matrixmult", _matrix_product(matrices, x), matrices, x)
+
+
+def mul_color(x: Any, mode: Any) -> LinOp:
+    """A 3×3 matrix, or "opp" or "yuv", times the colours on the last axis."""
+    if isinstance(mode, str):
+        checks.choice("mode", mode, tuple(_COLOURS))
+    x, matrix = (
+        as_expression(x),
+        coefficients("mode", _COLOURS[mode] if isinstance(mode, str) else mode),
+    )
+    _check_3x3(matrix)
+    node = _matrix_product(matrix, x)
+    return _call("mul_color", node, x, mode if isinstance(mode, str) else matrix)
+
+
+def mul_elemwise(w: Any, x: Any) -> LinOp:
+    """``w * x``, where `w` broadcasts. It is its own adjoint."""
+    return multiplied(coefficients("weight", w), as_expression(x))
+
+
+def scale(s: Any, x: Any) -> LinOp:
+    """``s * x`` for a number `s`."""
+    factor = coefficients("s", s)
+    if factor.array.size != 1:
+        raise ValueError(f"s has shape {factor.shape}, but must be one number. Use mul_elemwise.")
+    return multiplied(factor.derived(factor.array.reshape(())), as_expression(x))
+
+
+def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None) -> LinOp:
+    """Bilinear samples of the first two axes at ``H @ (row, column, 1)``, over its last coordinate.
+
+    Taps outside the image are 0. The adjoint spreads each value by the same weights.
+    """
+    x, matrix = as_expression(x), coefficients("H", H)
+    _check_3x3(matrix)
+    size = x.shape if target_shape is None else data.whole_numbers("target_shape", target_shape, 1)
+    if min(len(x.shape), len(size)) < 2 or size[2:] not in ((), x.shape[2:]):
+        raise ValueError(
+            f"An image of shape {x.shape} cannot be warped to shape {size}. Both need rows and "
+            "columns first, and further axes stay as they are."
+        )
+    with data.working_on(matrix.device):
+        if not matrix.xp.isfinite(matrix.array).all():
+            raise ValueError(f"H must be finite, but it is {matrix.array.tolist()}.")
+    node = sparse.warp(x._node, (*size[:2], *x.shape[2:]), matrix)
+    return _call("warp", node, x, matrix, size[:2])
+
+
+def resize(x: Any, size: Sequence[int], mode: str = "bilinear") -> LinOp:
+    """`cupyops.resize` of the first one to three axes, with a new length for each in `size`.
+
+    >>> resize(np.ones((8, 6, 3)), (4, 2), mode="bicubic").shape
+    (4, 2, 3)
+    """
+    x, lengths = as_expression(x), data.whole_numbers("size", size, 1)
+    axes = len(lengths)
+    if not 1 <= axes <= min(len(x.shape), 3) or (isinstance(size, Integral) and len(x.shape) > 1):
+        raise ValueError(
+            f"size={size} must list the new lengths of the first one to three axes of shape "
+            f"{x.shape}."
+        )
+    source = sliced(x._node, (*x.shape[:axes], prod(x.shape[axes:])))
+    options = problem.Options(lengths, mode=mode, layout="DHWC"[3 - axes :])
+    result = problem.check(spec.dense(source.shape, "float64"), options).result
+    node = sliced(Resize((source,), result.shape, options), (*lengths, *x.shape[axes:]))
+    return _call("resize", node, x, lengths, mode)
+
+
+def transpose(x: Any, axes: Sequence[int]) -> LinOp:
+    """The axes in another order, as `numpy.transpose`. The adjoint puts them back."""
+    x = as_expression(x)
+    order = data.distinct_axes("axes", axes, x.shape)
+    if len(order) != len(x.shape):
+        raise ValueError(f"axes={order} must name every axis of shape {x.shape}.")
+    node = Transpose((x._node,), tuple(x.shape[axis] for axis in order), order)
+    return _call("transpose", node, x, order)
+
+
+def reshape(x: Any, shape: int | Sequence[int]) -> LinOp:
+    """The same elements in C order. One length may be -1. The adjoint reshapes them back."""
+    x, given = as_expression(x), data.whole_numbers("shape", shape, -1)
+    lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
+    if prod(lengths) != x.size or given.count(-1) > 1:
+        raise ValueError(f"An expression of shape {x.shape} cannot be reshaped to {given}.")
+    return _call("reshape", sliced(x._node, lengths), x, lengths)
+
+
+def sum(terms: Sequence[Any]) -> LinOp:
+    """The sum of a list of expressions. The adjoint gives each the same array."""
+    return added(_listed("sum", terms))
+
+
+def vstack(terms: Sequence[Any]) -> LinOp:
+    """A list of expressions, flattened and joined into one vector. The adjoint splits it."""
+    parts = _listed("vstack", terms)
+    return _call("vstack", stacked([part._node for part in parts]), parts)
+
+
+def hstack(terms: Sequence[Any]) -> LinOp:
+    """A list of expressions of one size, flattened into the columns of a matrix."""
+    parts = _listed("hstack", terms)
+    for part in parts:
+        if part.size != parts[0].size:
+            raise ValueError(
+                f"hstack needs terms of one size, not of shapes {parts[0].shape} and {part.shape}."
+            )
+    rows = sliced(stacked([part._node for part in parts]), (len(parts), parts[0].size))
+    return _call("hstack", Transpose((rows,), rows.shape[::-1], (1, 0)), parts)
+
+
+def LinOpFactory(
+    in_shape: int | Sequence[int],
+    out_shape: int | Sequence[int],
+    forward: Callable[[Any, Any], object],
+    adjoint: Callable[[Any, Any], object],
+    norm_bound: float | None = None,
+) -> Callable[[Any], LinOp]:
+    """An operator of your own, to apply to expressions of `in_shape`.
+
+    `forward` and `adjoint` are called as ``f(input, output)``, and fill `output`. Both arrays have
+    their shapes, and are NumPy or CuPy arrays as the graph's vector is. Without `norm_bound`, that
+    of a graph is infinite. Check the pair with `dot_test`.
+
+    >>> def flip(x, out):
+    ...     out[...] = x[::-1]
+    >>> LinOpFactory(3, 3, flip, flip, norm_bound=1)([1, 2, 3]).value
+    array([3., 2., 1.])
+    """
+    source = data.whole_numbers("in_shape", in_shape, 1)
+    target = data.whole_numbers("out_shape", out_shape, 1)
+    for name, function in (("forward", forward), ("adjoint", adjoint)):
+        if not callable(function):
+            raise TypeError(f"{name} must be a function of (input, output), not {function!r}.")
+    bound = None if norm_bound is None else checks.number("norm_bound", norm_bound, 0, inf)
+
+    def operator(x: Any) -> LinOp:
+        operand = as_expression(x)
+        if operand.shape != source:
+            raise ValueError(f"x has shape {operand.shape}, but the operator takes shape {source}.")
+        node = Callback((operand._node,), target, forward, adjoint, bound)
+        return _call(getattr(forward, "__name__", "operator"), node, operand)
+
+    return operator
+
+
+def _call(name: str, node: Node, *arguments: Any) -> LinOp:
+    """The expression for a node, which reads as a call with these arguments."""
+
+    def words(items: Sequence[Any]) -> list[Any]:
+        return [word for item in items for word in (", ", *spelled(item))][1:]
+
+    def spelled(item: Any) -> list[Any]:
+        if isinstance(item, list):
+            return ["[", *words(item), "]"]
+        if isinstance(item, LinOp):
+            return [(item, SUM)]
+        return [summary(item) if isinstance(item, Data) else repr(item)]
+
+    return LinOp(node, [f"{name}(", *words(arguments), ")"])
+
+
+def _listed(name: str, terms: Any) -> list[LinOp]:
+    if not isinstance(terms, list | tuple):
+        raise TypeError(f"{name} takes a list of expressions, not {type(terms).__name__}.")
+    if not terms:
+        raise ValueError(f"{name} needs at least one expression.")
+    return list(map(as_expression, terms))
+
+
+def _as_one_array(indices: Any) -> Any:
+    """A list with an array for each axis, as `meshgrid` gives, stacked where those are."""
+    if isinstance(indices, list | tuple) and indices:
+        return np.stack([data.real_array("indices", each) for each in indices])
+    return indices
+
+
+def _leading_axes(dims: Any, x: LinOp) -> int:
+    if not isinstance(dims, Integral) or not 1 <= int(dims) <= len(x.shape):
+        raise ValueError(f"dims={dims!r} must count from 1 to all of the axes of shape {x.shape}.")
+    return int(dims)
+
+
+def _with_all_axes(kernel: Data, x: LinOp) -> Data:
+    missing = len(x.shape) - len(kernel.shape)
+    if missing < 0 or not x.shape:
+        raise ValueError(f"A kernel of shape {kernel.shape} cannot be applied to shape {x.shape}.")
+    return kernel.derived(kernel.array.reshape(*kernel.shape, *[1] * missing))
+
+
+def _convolved_axes(kernel: Data) -> int:
+    """All but the last axes of length 1, which are as good as channels."""
+    return 1 + max((axis for axis, n in enumerate(kernel.shape) if n > 1), default=0)
+
+
+def _matrix_product(matrices: Data, x: LinOp) -> Node:
+    shape: Shape = matrices.shape
+    if (
+        len(shape) < 2
+        or shape[-1:] != x.shape[-1:]
+        or not data.broadcasts(shape[:-2], x.shape[:-1])
+    ):
+        raise ValueError(
+            f"{matrices.name} has shape {shape}, which does not fit x's shape {x.shape}. For x of "
+            "shape (..., n), it must be (..., m, n)."
+        )
+    matrices = matrices.derived(matrices.array, "matrix")
+    return MatrixProduct((x._node,), (*x.shape[:-1], shape[-2]), matrices)
+
+
+def _check_3x3(matrix: Data) -> None:
+    if matrix.shape != (3, 3):
+        raise ValueError(f"{matrix.name} has shape {matrix.shape}, but it must have shape (3, 3).")

@@ -1,0 +1,64 @@
+// The proximal steps of cupyops.proximal: each gives argmin f(z) + (z - v)^2 / (2 step) for one
+// element. The comparisons are written so that a NaN in v comes out.
+//
+// Compile-time: Real.
+#ifndef CUPYOPS_PROX_CUH
+#define CUPYOPS_PROX_CUH
+
+#include "pixel.cuh"
+
+__device__ __forceinline__ Real square(Real v) {
+  return v * v;
+}
+
+__device__ __forceinline__ Real prox_zero(Real v) {
+  return v;
+}
+
+__device__ __forceinline__ Real prox_sum_entries(Real v, Real step) {
+  return v - step;
+}
+
+__device__ __forceinline__ Real prox_box(Real v, Real lower, Real upper) {
+  return v < lower ? lower : v > upper ? upper : v;
+}
+
+__device__ __forceinline__ Real prox_nonneg(Real v) {
+  return v < 0 ? 0 : v;
+}
+
+__device__ __forceinline__ Real prox_masked_nonneg(Real v, Real mask) {
+  return mask == 0 ? 0 : prox_nonneg(v);
+}
+
+__device__ __forceinline__ Real prox_sum_squares(Real v, Real step) {
+  return v / (1 + 2 * step);
+}
+
+__device__ __forceinline__ Real prox_norm1(Real v, Real step) {
+  return v - prox_box(v, -step, step);
+}
+
+__device__ __forceinline__ Real prox_huber(Real v, Real step, Real delta) {
+  return fabs(v) <= delta * (1 + step) ? v / (1 + step) : prox_norm1(v, step * delta);
+}
+
+// `squares` is the sum over v's group.
+__device__ __forceinline__ Real prox_group_norm1(Real v, Real step, Real squares) {
+  const Real norm = sqrt(squares);
+  return norm <= step ? 0 : v * (1 - step / norm);
+}
+
+// The positive root of z^2 - (v - step) z - step counts, in the form that does not cancel.
+__device__ __forceinline__ Real prox_poisson(Real v, Real step, Real counts) {
+  const Real half = (v - step) / 2;
+  const Real root = sqrt(half * half + step * counts);
+  return half < 0 ? step * counts / (root - half) : half + root;
+}
+
+// A weight of 0 drops its element from f, which then stays where the other terms put it.
+__device__ __forceinline__ Real unless_dropped(Real weight, Real moved, Real unmoved) {
+  return weight == 0 ? unmoved : moved;
+}
+
+#endif

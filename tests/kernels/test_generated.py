@@ -1,0 +1,46 @@
+"""The generated kernels compile for every supported GPU, and keep their wide accesses."""
+
+import re
+
+import numpy as np
+import pytest
+
+from cupyops import proximal as px
+from tests.kernels import nvrtc
+from tests.proximal.graphs import RandomGraph, graph_p, launches_of
+
+IMAGE = px.Variable((1000, 1200))
+
+
+def compiled(compiler, programs, target=90, dtype="float32"):
+    kernels = {launch.kernel for launch in launches_of(programs, dtype)}
+    return [nvrtc.compile_kernel(compiler, kernel, target) for kernel in kernels]
+
+
+def both_ways(expression):
+    graph = px.CompGraph(expression)
+    return [graph._forward, graph._adjoint]
+
+
+@pytest.mark.parametrize("target", nvrtc.TARGETS)
+def test_every_target(compiler, target):
+    programs = both_ways(graph_p(2000, np.random.default_rng(0)))
+    programs += [px.group_norm1(IMAGE, [1])._program(None), px.poisson_norm(IMAGE, 1)._program(())]
+    assert [used.static_shared_bytes for used in compiled(compiler, programs, target)] == [0] * 4
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_a_random_graph(compiler, seed):
+    expression = RandomGraph(seed, (1, 2, 3, 37, 300, 640), 200_000).expression
+    for used in compiled(compiler, both_ways(expression), dtype=["float32", "float64"][seed % 2]):
+        assert used.registers <= 128
+
+
+@pytest.mark.parametrize(
+    "expression", [graph_p(2000, np.random.default_rng(0)), px.grad(IMAGE), 2 * IMAGE], ids=range(3)
+)
+def test_the_compiler_widens_loads_and_stores(compiler, expression):
+    for used in compiled(compiler, both_ways(expression)):
+        assert re.search(r"ld.global\S*.v[24]", used.ptx)
+        assert re.search(r"st.global\S*.v[24]", used.ptx)
+        assert used.spilled_bytes == 0

@@ -1,0 +1,19 @@
+import pytest
+
+from cupyops.proximal.codegen import regions
+from tests import backends
+
+
+@pytest.fixture(params=["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
+def kernels(request, monkeypatch):
+    """The backends that run generated kernels."""
+    if request.param == "cuda":
+        return backends.on_gpu()
+    return backends.on_emulator(request.getfixturevalue("emulator"), monkeypatch)
+
+
+@pytest.fixture
+def eager_patches(monkeypatch):
+    """Small arrays get the patches and borders that only large ones would."""
+    monkeypatch.setattr(regions, "FEWEST_THREADS", 2)
+    monkeypatch.setattr(regions, "FLAT_ROW", 8)

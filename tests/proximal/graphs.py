@@ -1,0 +1,178 @@
+"""Graphs for tests, and the checks that any graph must pass."""
+
+from math import prod
+
+import numpy as np
+
+from cupyops import proximal as px
+
+
+def graph_t(rows, columns, random):
+    """ProxImaL's check of its adjoints: super-resolution with an anisotropic second-order prior."""
+    x = px.Variable((rows, columns, 2))
+    w = px.Variable((*x.shape, 2))
+    down, across = (k / k.sum() for k in (random.random((5, 1, 1)), random.random((1, 5, 1))))
+    small = px.subsample(px.conv_nofft(across, px.conv_nofft(down, x)), (5, 5, 1))
+    g = px.grad(w, 2)
+    return px.vstack(
+        [
+            small - random.random(small.shape),
+            px.pxwise_matrixmult(random.random((*x.shape, 2, 2)), px.grad(x, 2)) - w,
+            g + px.transpose(g, (0, 1, 2, 4, 3)),
+        ]
+    )
+
+
+def graph_p(side, random):
+    """ProxImaL's check of its speed."""
+    x = px.Variable([side, side])
+    blurred = px.conv_nofft(random.random((9, 9)), x) - random.random(x.shape)
+    return px.vstack([px.subsample(blurred * 5, [2, 4]), x * 10])
+
+
+class RandomGraph:
+    """`expression` has up to six operators on any path, and reuses its parts."""
+
+    def __init__(self, seed, sides, most_elements, put=np.asarray):
+        self._random = np.random.default_rng(seed)
+        self._sides = sides
+        self._most = most_elements
+        self._put = put
+        self._parts = [(px.Variable(self._shape()), 0) for _ in range(self._random.integers(1, 4))]
+        depth = self._random.integers(1, 6)
+        roots = [self._grow(depth) for _ in range(self._random.integers(1, 4))]
+        self.expression = px.vstack(roots) if len(roots) > 1 else roots[0]
+
+    def _pick(self, options):
+        return options[self._random.integers(len(options))]
+
+    def _shape(self):
+        while True:
+            shape = [self._pick(self._sides) for _ in range(self._pick([1, 2, 2, 2, 3]))]
+            shape += self._pick([[], [], [1], [2], [3]])
+            if prod(shape) <= self._most:
+                return shape
+
+    def _array(self, *shape):
+        array = self._random.uniform(-1, 1, shape)
+        return self._put(array) if self._random.random() < 0.3 else array
+
+    def _grow(self, depth):
+        earlier = [part for part, height in self._parts if height <= depth]
+        if depth == 0 or self._random.random() < 0.1:
+            return self._pick(earlier)
+        x = self._grow(depth - 1)
+        steps = [name for name in dir(self) if name.startswith("_try_")]
+        while True:
+            result = getattr(self, self._pick(steps))(x, depth - 1)
+            if result is not None and result.size <= 4 * self._most and len(result.shape) <= 5:
+                self._parts.append((result, depth))
+                return result
+
+    def _kernel(self, shape):
+        taps = [self._pick([1, 2, 3, 3, 4, 5, 9, 17]) for _ in shape[: self._pick([1, 2, 2, 3])]]
+        return self._array(*taps) / prod(taps) ** 0.5 if prod(taps) <= 300 else self._array(2)
+
+    def _like(self, x, depth, same):
+        others = [p for p, height in self._parts if height <= depth and same(p, x)]
+        return self._pick([x, *others])
+
+    def _try_conv(self, x, depth):
+        return px.conv(self._kernel(x.shape), x)
+
+    def _try_conv_channels(self, x, depth):
+        if len(x.shape) > 1:
+            taps = [self._pick([1, 2, 3, 16]) for _ in x.shape[:-1][:2]]
+            return px.conv(self._array(*taps, *x.shape[len(taps) :]) / 4, x, dims=len(taps))
+
+    def _try_conv_nofft(self, x, depth):
+        return px.conv_nofft(self._kernel(x.shape), x)
+
+    def _try_grad(self, x, depth):
+        return px.grad(x, self._random.integers(len(x.shape)) + 1)
+
+    def _try_subsample(self, x, depth):
+        return px.subsample(x, [self._pick([1, 2, 2, 3, 4]) for _ in x.shape])
+
+    def _try_blur_and_subsample(self, x, depth):
+        return self._try_subsample(self._pick([self._try_conv, self._try_conv_nofft])(x, 0), 0)
+
+    def _try_uneven_subsample(self, x, depth):
+        shape = self._shape()
+        places = [self._random.integers(-1, n + 1, shape) for n in x.shape]
+        return px.uneven_subsample(x, self._pick([np.array, self._put])(np.array(places)))
+
+    def _try_matrices(self, x, depth):
+        if x.shape[-1] <= 20:
+            pixels = self._pick([x.shape[:-1], ()])
+            return px.pxwise_matrixmult(self._array(*pixels, self._pick([1, 2, 5]), x.shape[-1]), x)
+
+    def _try_weights(self, x, depth):
+        return self._array(*[self._pick([n, n, 1]) for n in x.shape]) * x
+
+    def _try_affine(self, x, depth):
+        return self._array(*x.shape) - x * self._random.uniform(0.5, 2)
+
+    def _try_warp(self, x, depth):
+        if len(x.shape) > 1:
+            matrix = np.eye(3) + self._random.uniform(-1, 1, (3, 3)) * [[0.5], [0.5], [0.02]]
+            matrix = self._pick([np.array, self._put])(matrix)
+            return px.warp(x, matrix, self._pick([None, [self._pick(self._sides), 5]]))
+
+    def _try_resize(self, x, depth):
+        size = [self._pick(self._sides) for _ in x.shape[: self._pick([1, 2, 3])]]
+        return px.resize(x, size, self._pick(["bilinear", "bicubic", "nearest"]))
+
+    def _try_transpose(self, x, depth):
+        return px.transpose(x, self._random.permutation(len(x.shape)))
+
+    def _try_reshape(self, x, depth):
+        first = self._pick([n for n in range(1, 40) if x.size % n == 0])
+        return px.reshape(x, self._pick([(first, -1), (-1, first), x.shape[::-1]]))
+
+    def _try_sum(self, x, depth):
+        other = self._like(x, depth, lambda a, b: a.size == b.size)
+        return px.sum([x, px.reshape(other, x.shape) * 0.7, *self._pick([[], [x]])])
+
+    def _try_sum_with_stencil(self, x, depth):
+        return x - 0.5 * self._try_conv_nofft(x, depth)
+
+    def _try_vstack(self, x, depth):
+        return px.vstack([x, self._like(x, depth, lambda a, b: True), *self._pick([[], [[1, 2]]])])
+
+    def _try_hstack(self, x, depth):
+        return px.hstack([x, -self._like(x, depth, lambda a, b: a.size == b.size)])
+
+    def _try_callback(self, x, depth):
+        def flip(source, target):
+            target[...] = 2 * source[::-1]
+
+        return px.LinOpFactory(x.shape, x.shape, flip, flip, 2)(x)
+
+
+def launches_of(programs, dtype="float32"):
+    fused = [each for program in programs for each in program.fused(dtype).values()]
+    return [launch for each in fused for launch in each.launches]
+
+
+def matrix_of(graph):
+    return np.stack([graph.forward(column) for column in np.eye(graph.input_size)], 1)
+
+
+def assert_close(actual, expected, tolerance):
+    assert actual.shape == expected.shape
+    assert np.abs(actual - expected).max() <= tolerance * np.abs(expected).max()
+
+
+def assert_matches_cpu(backend, graph, dtype, on_cpu=None):
+    """Both directions, against float64. `on_cpu` is the graph with all its arrays on the host."""
+    random = np.random.default_rng(0)
+    for name, size in (("forward", graph.input_size), ("adjoint", graph.output_size)):
+        vector = random.standard_normal(size).astype(dtype)
+        expected = getattr(on_cpu or graph, name)(vector.astype("float64"))
+        actual = backend.get(getattr(graph, name)(backend.put(vector)))
+        assert actual.dtype == dtype
+        assert actual.shape == expected.shape
+        # The vector's size is 1, which also bounds the error where the result cancels to 0.
+        bound = (1e-5 if dtype == "float32" else 1e-13) * max(np.abs(expected).max(), 1)
+        assert np.abs(actual - expected).max() <= bound
