@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.report import table
 
-NAMES = ("ssim", "resize", "bilateral", "mode_seeking")
+NAMES = ("ssim", "resize", "bilateral", "mode_seeking", "proximal")
 
 
 def main() -> None:

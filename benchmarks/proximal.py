@@ -25,6 +25,8 @@ def cases() -> Iterator[Case]:
         "graph P": graphs.graph_p(),
         "graph T": graphs.graph_t(),
         "4096², grad": px.grad(image),
+        "2048²×3, grad": px.grad(px.Variable((2048, 2048, 3)), 2),
+        "256³, grad": px.grad(px.Variable((256, 256, 256))),
         "4096², 9×9 conv": px.conv(graphs.BLUR, image),
         "4096², 31×31 conv": px.conv(random.random((31, 31)), image),
         "1024², 31×31 conv_nofft": px.conv_nofft(

@@ -1,5 +1,5 @@
 // What the generated kernels of cupyops.proximal are written with: views of arrays, a thread's
-// place, and the borders of a convolution.
+// place, the borders of a convolution, and what a warp or a block does together.
 //
 // Compile-time: Real (the arithmetic and the stored type), Index.
 #ifndef CUPYOPS_GRAPH_CUH
@@ -121,13 +121,34 @@ __device__ __forceinline__ Index clamp(Index i, Index n) {
   return min(max(i, Index(0)), n - 1);
 }
 
-// The q with clamp(q + shift, n) == i run from fold_start up to fold_stop.
-__device__ __forceinline__ Index fold_start(Index i, Index shift, Index n) {
-  return i == 0 ? 0 : min(max(i - shift, Index(0)), n);
+__device__ __forceinline__ Index side(Index i, Index n) {
+  return i == 0 ? 0 : i == n - 1 ? 2 : 1;
 }
 
-__device__ __forceinline__ Index fold_stop(Index i, Index shift, Index n) {
-  return i == n - 1 ? n : min(max(i - shift + 1, Index(0)), n);
+template <int LENGTH>
+struct Runs {
+  Real* starts[WARP];
+  Real values[WARP * LENGTH];
+};
+
+// Stores each lane's run from its `start` on. The warp first deals the runs out again, so that
+// neighbouring lanes store neighbouring elements: a store that fills only parts of 32-byte sectors
+// takes three times as long. Every lane must call it.
+template <int LENGTH>
+__device__ __forceinline__ void store_runs(Real& start, const Real (&run)[LENGTH]) {
+  Runs<LENGTH>& runs = (&shared_memory<Runs<LENGTH>>())[threadIdx.x / WARP];
+  const int lane = threadIdx.x % WARP;
+  runs.starts[lane] = &start;
+#pragma unroll
+  for (int i = 0; i < LENGTH; ++i) {
+    runs.values[lane * LENGTH + i] = run[i];
+  }
+  __syncwarp();
+#pragma unroll
+  for (int i = lane; i < lane + WARP * LENGTH; i += WARP) {
+    settled(runs.starts[i / LENGTH])[i % LENGTH] = runs.values[i];
+  }
+  __syncwarp();
 }
 
 struct BlockTotal {

@@ -137,7 +137,7 @@ def _whole_step(node: Whole, stored: Sequence[Node], device: Gpu, dtype: str) ->
     def apply(arrays: Sequence[Any], numbers: Sequence[float], into: Any) -> Any:
         with device.current():
             view = arrays[0].reshape(-1)[start : start + source.size].reshape(source.shape)
-            result = node.apply(view, device)
+            result = node.apply(data.dense(view, device, dtype), device)  # cuFFT needs alignment
             if into is None:
                 return data.dense(result, device, dtype).reshape(-1)
             into.reshape(node.shape)[...] = result

@@ -167,6 +167,10 @@ static double __shfl_xor_sync(unsigned, double v, int distance) {
   return fibre.received;
 }
 
+static void __syncwarp() {
+  __shfl_xor_sync(0, 0, 0);
+}
+
 template <typename T>
 T min(T a, T b) {
   return b < a ? b : a;

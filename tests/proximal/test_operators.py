@@ -105,6 +105,13 @@ def test_every_channel_is_blurred(backend, taps):
     assert_close(actual, np.stack(expected, -1), 1e-13)
 
 
+def test_fourier_transforms_of_a_variable_at_an_odd_offset(backend):
+    first, second = px.Variable(1), px.Variable((6, 8))
+    graph = px.CompGraph(px.vstack([first, px.conv(noise(16, 16) / 16, second)]))
+    for dtype in ("float32", "float64"):
+        assert_matches_cpu(backend, graph, dtype)
+
+
 WARPS = {
     "zoom in": [[0.3, 0, 1], [0, 0.4, 0.5], [0, 0, 1]],
     "zoom out": [[2.5, 0.2, -3], [-0.3, 1.7, 0], [0, 0, 1]],

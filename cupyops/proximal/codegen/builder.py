@@ -81,6 +81,12 @@ class Builder:
             return index
         return Index.of(Derived("clamp", (index, Index.of(n)), 0, n - 1))
 
+    def side(self, index: Index, n: int) -> Index:
+        """0 at the first index of an axis, 2 at the last, and 1 between."""
+        if self.is_inside(index, 1, n - 2):
+            return Index.of(1)
+        return Index.of(Derived("side", (index, Index.of(n)), 0, 2))
+
     def wrap(self, index: Index, n: int) -> Index:
         return index if self.is_inside(index, 0, n - 1) else divmod(index, n)[1]
 
@@ -116,8 +122,6 @@ class Builder:
         self, name: str, start: Index, stop: Index, term: Callable[[Index], Value]
     ) -> Value:
         """The sum of `term` over a run whose ends are known only to the thread."""
-        if stop.high <= start.low:
-            return ZERO
         var = Var("q", start.low, stop.high - 1)
         self.runs += 1
         self.indices += [start, stop]

@@ -4,7 +4,7 @@ An index is a linear combination of atoms. Its range is what lets a bounds check
 division be undone.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -67,6 +67,9 @@ class Index:
 
     def coefficient(self, atom: Atom) -> int:
         return dict(self.terms).get(atom, 0)
+
+    def without(self, atoms: Container[Atom]) -> "Index":
+        return Index(tuple(term for term in self.terms if term[0] not in atoms), self.constant)
 
     def __add__(self, other: "Index | int") -> "Index":
         other = Index.of(other)

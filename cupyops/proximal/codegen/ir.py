@@ -182,7 +182,8 @@ class Region(NamedTuple):
     """Threads that each store `value` at `place` of the output, inside `loops`.
 
     There is a thread for each point in the box that `coordinates` span, less those in `hole`. If a
-    loop is shared, there is a block for each point instead.
+    loop is shared, there is a block for each point instead. `run` has the innermost loops if they
+    fill neighbouring elements, which a warp then stores together.
     """
 
     comment: str
@@ -191,6 +192,7 @@ class Region(NamedTuple):
     loops: tuple[Loop, ...]
     place: Place
     value: Value
+    run: tuple[Loop, ...] = ()
 
     @property
     def points(self) -> int:

@@ -10,7 +10,7 @@ from math import prod
 from typing import NamedTuple
 
 from cupyops.proximal.codegen import ir
-from cupyops.proximal.codegen.indices import Atom, Index, Var
+from cupyops.proximal.codegen.indices import Atom, Index, Var, flatten
 from cupyops.proximal.codegen.signature import Signature, numbered
 from cupyops.proximal.data import Data
 from cupyops.runtime.kernel import WARP, ceil_div
@@ -68,11 +68,16 @@ class _Printer:
         bounds = f"{threads}" if shared else f"{threads}, {FEWEST_BLOCKS}"
         lines = ['#include "graph.cuh"', "", *self._signature.head(name, bounds), *body, "}"]
         text = "".join(f"{_wrapped(line)}\n" for line in lines)
-        return Printed(text, blocks, threads, 8 * (WARP + 1) * shared, self._signature)
+        runs = max(prod(loop.stop.constant for loop in r.run) + 1 if r.run else 0 for r in regions)
+        words = WARP + 1 if shared else threads * runs  # of 8 bytes, which hold any Real
+        return Printed(text, blocks, threads, 8 * words, self._signature)
 
     def _region(self, region: ir.Region, first_block: int) -> None:
         if region.is_shared:
             self._scopes[-1].lines += ["const Index n = blockIdx.x;"] * (region.points > 1)
+        elif region.run:
+            self._emit("// Spare lanes repeat the last thread, since a whole warp stores together.")
+            self._emit(f"const Index n = clamp(thread_from_block({first_block}), {region.points});")
         else:
             self._emit(f"const Index n = thread_from_block({first_block});")
             self._emit(f"if (n >= {region.points}) return;")
@@ -93,8 +98,22 @@ class _Printer:
         if all(loop.kind == "unrolled" for loop in region.loops):
             for stencil in _stencils(region.value):
                 self._define_for_patch(stencil, region.loops)
-        with self._loops(region.loops):
-            self._emit(f"{self._element(None, region.place)} = {self._value(_bare(region.value))};")
+        with self._loops(region.loops[: len(region.loops) - len(region.run)]):
+            if region.run:
+                self._store_run(region)
+            else:
+                target = self._element(None, region.place)
+                self._emit(f"{target} = {self._value(_bare(region.value))};")
+
+    def _store_run(self, region: ir.Region) -> None:
+        counters = [loop.var for loop in region.run]
+        lengths = [loop.stop.constant for loop in region.run]
+        self._emit(f"Real run[{prod(lengths)}];")
+        with self._loops(region.run):
+            offset = self._index(flatten(list(map(Index.of, counters)), lengths))
+            self._emit(f"run[{offset}] = {self._value(_bare(region.value))};")
+        first = tuple(index.without(counters) for index in region.place.point)
+        self._emit(f"store_runs({self._element(None, region.place._replace(point=first))}, run);")
 
     def _value(self, value: ir.Value, rank: int = 0) -> str:
         """An expression that binds tighter than `rank`. The statements it needs are emitted."""

@@ -26,6 +26,7 @@ _VECTOR = 4  # elements in a wide load or store
 _PATCH_ROWS = 4
 _SHORT_AXIS = 4  # a thread owns the whole of a last axis this short, such as the colours
 _MOST_OWNED = 16
+_LONGEST_RUN = 32  # that goes through shared memory
 _MOST_THREAD_GROUP = 64  # a larger group gets a block, unless neighbouring groups lie side by side
 
 # Bounds on unrolled code, in loads: for an element in each region, and for a patch.
@@ -159,11 +160,23 @@ def _with_border(piece: _Piece) -> list[Region]:
     patch = _choose_patch(piece)
     inside = piece.inside(patch).region
     sizes = " x ".join(map(str, patch))
-    regions = [inside._replace(comment=f"{whole.comment}: the inside, in patches of {sizes}")]
+    comment = f"{whole.comment}: the inside, in patches of {sizes}"
+    regions = [inside._replace(comment=comment, run=_awkward_run(inside))]
     pairs = zip(inside.coordinates, patch, strict=True)
     hole = tuple(range(var.low * side, (var.high + 1) * side) for var, side in pairs)
     border = whole._replace(comment=f"{whole.comment}: the border", hole=hole)
     return [border, *regions] if border.points else regions
+
+
+def _awkward_run(region: Region) -> tuple[Loop, ...]:
+    """The innermost loops that fill neighbouring elements, unless one wide store covers those."""
+    run: tuple[Loop, ...] = ()
+    length = 1
+    for loop in reversed(region.loops):
+        if region.place.offset.coefficient(loop.var) != length or loop.kind != "unrolled":
+            break
+        run, length = (loop, *run), length * loop.stop.constant
+    return run if _VECTOR % length and length <= _LONGEST_RUN else ()
 
 
 def _safe_range(var: Var, notes: Builder) -> range:
@@ -171,7 +184,7 @@ def _safe_range(var: Var, notes: Builder) -> range:
     safe = range(var.low, var.high + 1)
     for index, first, last in notes.edges:
         if (k := index.coefficient(var)) > 0:
-            rest = index - Index.of(var) * k
+            rest = index.without([var])
             start, stop = ceil_div(first - rest.low, k), (last - rest.high) // k + 1
             narrower = range(max(safe.start, start), min(safe.stop, stop))
             safe = narrower if 2 * len(narrower) >= len(safe) else safe

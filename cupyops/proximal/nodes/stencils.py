@@ -7,7 +7,7 @@ from math import pi, prod, sin
 import numpy as np
 
 from cupyops.proximal.codegen.builder import Builder, Point, replaced
-from cupyops.proximal.codegen.indices import Derived, Index
+from cupyops.proximal.codegen.indices import Index
 from cupyops.proximal.codegen.ir import ZERO, Value, Within
 from cupyops.proximal.data import Data, Shape, working_on
 from cupyops.proximal.nodes.node import Node
@@ -28,6 +28,7 @@ class Convolve(Node):
     dims: int
     periodic: bool
     is_transposed: bool = False
+    folded: Data | None = None  # for the transpose of clamping
 
     @property
     def name(self) -> str:
@@ -64,39 +65,47 @@ class Convolve(Node):
             yield tap, tuple(slice(i, i + n) for i, n in zip(firsts, self.shape, strict=False))
 
     def element(self, at: Builder, index: Point) -> Value:
+        axes = [axis for axis, k in enumerate(self.taps) if k > 1]
+        sides = [at.side(index[axis], self.shape[axis]) for axis in axes] if self.folded else []
+
         def term(tap: Point) -> Value:
-            weight = at.coefficient(self.kernel, (*tap, *index[self.dims :]))
-            shifts = [Index.of(k // 2) - j for k, j in zip(self.taps, tap, strict=True)]
-
-            def gather(axis: int, point: Point) -> Value:
-                """The terms, once the axes before this one have found their place in `point`."""
-                if axis == self.dims:
-                    return weight * at.read(self.inputs[0], point)
-                i, shift, n = index[axis], shifts[axis], self.shape[axis]
-
-                def rest(place: Index) -> Value:
-                    return gather(axis + 1, replaced(point, [axis], [place]))
-
-                if self.taps[axis] == 1:
-                    return rest(i)
-                if self.periodic:
-                    return rest(at.wrap(i - shift if self.is_transposed else i + shift, n))
-                if not self.is_transposed:
-                    return rest(at.clamp(i + shift, n))
-                only = at.inside(i - shift, 0, n - 1)
-                if at.is_inside(i, 1, n - 2):
-                    return at.when([only], lambda: rest(i - shift))
-                # An edge also collects all that was clamped to it.
-                arguments = (i, shift, Index.of(n))
-                start, stop = (Derived(f, arguments, 0, n) for f in ("fold_start", "fold_stop"))
-                return at.run_total(self.name, Index.of(start), Index.of(stop), rest)
-
-            return gather(0, index)
+            place = (*tap, *index[self.dims :])
+            if self.folded and set(sides) - {Index.of(1)}:
+                weight = at.coefficient(self.folded, (*sides, *place))
+            else:
+                weight = at.coefficient(self.kernel, place)
+            sign = -1 if self.is_transposed else 1
+            reached = [index[a] + (Index.of(self.taps[a] // 2) - tap[a]) * sign for a in axes]
+            lengths = [self.shape[axis] for axis in axes]
+            conditions = []
+            if self.folded:
+                conditions = [at.inside(i, 0, n - 1) for i, n in zip(reached, lengths, strict=True)]
+            else:
+                reached = list(map(at.wrap if self.periodic else at.clamp, reached, lengths))
+            source = replaced(index, axes, reached)
+            return at.when(conditions, lambda: weight * at.read(self.inputs[0], source))
 
         return at.total(self.name, self.taps, term)
 
     def transposed(self, u: Node) -> Sequence[Node]:
-        return [replace(self, inputs=(u,), is_transposed=True)]
+        folded = None if self.periodic else self._folded_kernels()
+        return [replace(self, inputs=(u,), is_transposed=True, folded=folded)]
+
+    def _folded_kernels(self) -> Data:
+        """The transpose of clamping is a correlation with zeros outside, in which an edge's tap
+        also counts all that lie beyond it. Each axis with several taps gives the table a leading
+        axis: the kernel for the first element, for those between, and for the last."""
+        xp = self.kernel.xp
+        with working_on(self.kernel.device):
+            table = self.kernel.array.astype("float64")
+            for axis in reversed(range(self.dims)):
+                along = axis - len(self.shape)
+                if self.taps[axis] > 1:
+                    first = xp.flip(xp.flip(table, along).cumsum(along), along)
+                    last = table.cumsum(along)
+                    first = first + last - table if self.shape[axis] == 1 else first
+                    table = xp.stack([first, table, last])
+        return self.kernel.derived(table, "folded")
 
     def gain(self) -> float:
         with working_on(self.kernel.device):
