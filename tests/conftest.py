@@ -1,5 +1,7 @@
+import os
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
@@ -15,6 +17,9 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+# JAX must leave the GPU's memory to the other tests, and has two CPU devices to shard over.
+os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_NUM_CPU_DEVICES": "2"}
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
 
@@ -57,3 +62,17 @@ def device(request, monkeypatch):
     if request.param == "emulated":
         backends.emulate_tensors(request.getfixturevalue("emulator"), monkeypatch)
     return torch.device("cuda" if request.param == "cuda" else "cpu")
+
+
+@pytest.fixture
+def jax_device(backend, request, monkeypatch):
+    """The JAX device that goes with `backend`. Under "emulated", CPU arrays run the kernels."""
+    import jax
+
+    from cupyops.jax import _callback
+
+    if backend.name == "emulated":
+        place = request.getfixturevalue("emulator"), 0, np.asarray
+        monkeypatch.setattr(_callback, "place_of", lambda context, buffer: place)
+    yield jax.devices("gpu" if backend.name == "cuda" else "cpu")[0]
+    jax.effects_barrier()

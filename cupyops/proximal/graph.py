@@ -74,6 +74,27 @@ class CompGraph:
         """`adjoint` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
         return _apply(self._adjoint, ("u", "v"), self._output_size, self._input_size, u, v, True)
 
+    def as_linear_operator(self, device: str | None = None, *, dtype: Any = "float64") -> Any:
+        """K as SciPy's `LinearOperator`, or with ``device="cuda"`` as CuPy's, for their solvers.
+
+        CuPy's solvers work in the operator's `dtype`, which is float64 or float32.
+
+        >>> from scipy.sparse.linalg import lsqr
+        >>> from cupyops.proximal import Variable
+        >>> lsqr(CompGraph(2 * Variable(2)).as_linear_operator(), np.array([2.0, 6.0]))[0]
+        array([1., 3.])
+        """
+        checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
+        shape = self._output_size, self._input_size
+        if _wants_gpu(device):
+            gpu.import_cupy()
+            from cupyx.scipy.sparse.linalg import LinearOperator
+
+            return LinearOperator(shape, self.forward_cuda, self.adjoint_cuda, dtype=dtype)
+        from scipy.sparse.linalg import LinearOperator
+
+        return LinearOperator(shape, self.forward, self.adjoint, dtype=dtype)
+
     def __repr__(self) -> str:
         return f"<CompGraph of {self._output_size}×{self._input_size}: {self._expr._spelled()}>"
 
@@ -103,10 +124,9 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     True
     """
     graph = CompGraph(expr)
-    if device is not None:
-        checks.choice("device", device, ("cpu", "cuda"))
     place = None if device == "cpu" else data.first_gpu(graph._forward.devices)
-    place = place or (gpu.current_gpu() if device == "cuda" else None)
+    if _wants_gpu(device):
+        place = place or gpu.current_gpu()
     random = np.random.default_rng(0)
     sizes = graph.input_size, graph.output_size
     x, u = (data.dense(random.standard_normal(n), place, "float64") for n in sizes)
@@ -115,6 +135,12 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
         error = abs(float((image * u).sum()) - float((x * back).sum()))
         usual = max(float((each * each).sum()) for each in (image, back)) ** 0.5
     return error / usual if usual else error
+
+
+def _wants_gpu(device: str | None) -> bool:
+    if device is not None:
+        checks.choice("device", device, ("cpu", "cuda"))
+    return device == "cuda"
 
 
 def _apply(

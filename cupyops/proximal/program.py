@@ -122,7 +122,7 @@ def _fused_step(node: Node, fused: kernels.Fused, device: Gpu, dtype: str) -> _S
     sources = [source for source in fused.sources if isinstance(source, Node)]
     fixed = [s.on(device, kind) for s, kind in fused.sources.items() if isinstance(s, Data)]
     outputs = (spec.dense((node.size,), dtype),)
-    run = device.runner(Pass(outputs, (), lambda: (), lambda _: fused.launches))
+    run = device.runner(Pass(outputs, tuple, tuple, lambda _: fused.launches))
 
     def launch(arrays: Sequence[Any], numbers: Sequence[float], into: Any) -> Any:
         return run((*arrays, *fixed), numbers, into)[0]

@@ -4,8 +4,8 @@ import weakref
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cache, partial
-from types import ModuleType
+from functools import partial
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits, Table
@@ -53,6 +53,14 @@ class Gpu:
         """Make this the current device for a while."""
         with self.xp.cuda.Device(self.index):
             self.xp.cuda.runtime.setDevice(self.index)  # a new thread has no context until this
+            yield
+
+    @contextmanager
+    def on_stream(self, handle: int) -> Iterator[None]:
+        """For a while, make this device and a framework's stream CuPy's current ones."""
+        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
+        stream = self.xp.cuda.Stream
+        with self.current(), stream.from_external(foreign) if handle else stream.null:
             yield
 
     def capturing(self) -> bool:
@@ -123,7 +131,7 @@ class Gpu:
         A pass with one output and no scratch can be given that output, as `into`.
         """
         launcher = self.load(step.cuda(self.limits))
-        allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch)]
+        allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch())]
         get_stream = self.xp.cuda.get_current_stream
 
         def run(
@@ -165,9 +173,12 @@ def _bind(function: int, launch: Launch, tables: list[Table]) -> tuple[Any, ...]
     return shape, array("B", launch.parameters.tobytes()), offsets, launch.takes_numbers
 
 
-@cache
+_GPUS: dict[int, Gpu] = {}
+
+
 def gpu(index: int) -> Gpu:
-    return Gpu(index)
+    """Threads that ask for the first time at once get the same object, unlike from a cache."""
+    return _GPUS.get(index) or _GPUS.setdefault(index, Gpu(index))
 
 
 def current_gpu() -> Gpu:

@@ -12,7 +12,7 @@ import numpy as np
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.dispatch import Place, gather, run
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import OPERATORS, Operator, Wrt, frozen
+from cupyops.runtime.operator import OPERATORS, Operator, Wrt, split_arguments
 
 _signature = cache(inspect.signature)
 
@@ -54,10 +54,7 @@ def vjp(
     operator = OPERATORS[function]
     bound = _signature(function).bind(*args, **kwargs)
     wanted = _input_indices(operator, list(bound.arguments)[: len(args)], wrt)
-    bound.apply_defaults()
-    values = [bound.arguments.pop(name) for name in operator.inputs]
-    options = operator.options(**{name: frozen(value) for name, value in bound.arguments.items()})
-    arrays, options, place = gather(operator, values, options)
+    arrays, options, place = gather(operator, *split_arguments(operator, bound))
     for i in wanted:
         if arrays[i].dtype.kind in "iu":
             raise TypeError(

@@ -1,5 +1,6 @@
 """The one description of an operator, from which every front end works."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, wraps
@@ -20,13 +21,14 @@ Region = tuple[range, ...]
 class Pass(NamedTuple):
     """One checked forward or backward computation, described before any data is touched.
 
-    The shapes of `outputs` and `scratch` follow from the inputs' shapes and the options alone.
+    The shapes of `outputs` and `scratch()` follow from the inputs' shapes and the options alone.
+    `scratch` is a function so that a compiler's symbolic sizes never meet the planning in it.
     `cpu` maps the inputs to the outputs' values, in any type and order of memory.
     `cuda` plans the launches that fill the outputs.
     """
 
     outputs: tuple[Spec, ...]
-    scratch: tuple[Spec, ...]
+    scratch: Callable[[], tuple[Spec, ...]]
     cpu: Callable[..., Sequence[np.ndarray]]
     cuda: Callable[[Limits], Sequence[Launch]]
 
@@ -44,7 +46,8 @@ class Operator:
 
     `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
     the gradients in `wrt`. `region` gives the part of the images that a part of the result needs,
-    and is None if the operator cannot be tiled.
+    and is None if the operator cannot be tiled. `tile` is for an operator that must know where that
+    part lies: it gives the pass and the options that compute the part from its region.
 
     An operator has one of `backward` and `transpose`. `backward` takes the inputs, the result's
     upstream gradient, the result if `keeps_result`, and the saved arrays. Its outputs are the
@@ -66,11 +69,21 @@ class Operator:
     keeps_result: bool = False
     parameters: int = 0
     settle: Callable[[Any, Read], Any] | None = None
+    tile: Callable[[Sequence[Spec], Any, Region], tuple[Describe, Any]] | None = None
 
     @property
     def images(self) -> int:
         """The number of inputs that are not parameters."""
         return len(self.inputs) - self.parameters
+
+    def on_tile(
+        self, inputs: Sequence[Spec], options: Any, part: Region
+    ) -> tuple[Describe, Any, list[int]]:
+        """What to run on the region of a part, and the index at which that result starts."""
+        if self.tile:
+            return *self.tile(inputs, options, part), [axis.start for axis in part]
+        assert self.region
+        return self.forward, options, [axis.start for axis in self.region(inputs, options, part)]
 
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}
@@ -79,6 +92,7 @@ _MOST_PLANS = 1024
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Plan = TypeVar("_Plan")
+_Result = TypeVar("_Result")
 
 
 def implements(operator: Operator) -> Callable[[_Function], _Function]:
@@ -89,6 +103,32 @@ def implements(operator: Operator) -> Callable[[_Function], _Function]:
         return function
 
     return register
+
+
+def adapted(
+    function: Callable[..., Any],
+    call: Callable[[Operator, list[Any], Any], _Result],
+    module: str,
+    how: str,
+) -> Callable[..., _Result]:
+    """A function of the array API for an adapter, which runs `call(operator, inputs, options)`."""
+    operator, signature = OPERATORS[function], inspect.signature(function)
+
+    @wraps(function)
+    def adapter(*args: Any, **kwargs: Any) -> _Result:
+        return call(operator, *split_arguments(operator, signature.bind(*args, **kwargs)))
+
+    adapter.__module__ = module
+    adapter.__doc__ = f"`cupyops.{operator.name}` {how}. It takes the same arguments."
+    return adapter
+
+
+def split_arguments(operator: Operator, bound: inspect.BoundArguments) -> tuple[list[Any], Any]:
+    """The inputs and the options, from the arguments of the operator's public function."""
+    bound.apply_defaults()
+    arguments = dict(bound.arguments)
+    inputs = [arguments.pop(name) for name in operator.inputs]
+    return inputs, operator.options(**{name: frozen(value) for name, value in arguments.items()})
 
 
 def frozen(option: Any) -> Any:

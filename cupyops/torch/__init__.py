@@ -17,6 +17,7 @@ from cupyops.torch._bilateral import (
     bilateral,
     joint_bilateral,
 )
+from cupyops.torch._linear import linear_operator
 from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
 from cupyops.torch._resize import Resize, interpolate, resize
 from cupyops.torch._ssim import SSIM, fused_ssim, ssim
@@ -35,6 +36,7 @@ __all__ = [
     "fused_ssim",
     "interpolate",
     "joint_bilateral",
+    "linear_operator",
     "mode_seeking_loss",
     "resize",
     "ssim",

@@ -1,12 +1,14 @@
 """Runs an operator's passes on plain tensors, with torch's memory and on torch's stream."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.gpu import Gpu, gpu
@@ -65,7 +67,7 @@ def _plan(
     if target is None:
         return run_on_host
     launcher = target.load(step.cuda(target.limits))
-    make_all = make_outputs + [allocator(spec, device) for spec in step.scratch]
+    make_all = make_outputs + [allocator(spec, device) for spec in step.scratch()]
     count, index = len(make_outputs), device.index
     on_host = [i for i, form in enumerate(forms) if form[3] != device]
     to_host = [i for i, spec in enumerate(step.outputs) if spec.host]
@@ -79,6 +81,26 @@ def _plan(
         return made[:count]
 
     return run_on_gpu
+
+
+@contextmanager
+def on_arrays(*tensors: Tensor) -> Iterator[list[Any]]:
+    """NumPy or CuPy views of tensors, while CuPy has torch's stream and memory."""
+    device = tensors[0].device
+    plain = [tensor.detach().resolve_neg() for tensor in tensors]
+    if not (target := gpu_of(device)):
+        yield [tensor.numpy() for tensor in plain]
+        return
+    cuda = target.xp.cuda
+
+    def allocate(size: int) -> Any:
+        owner = torch.empty(size, dtype=torch.uint8, device=device)
+        return cuda.MemoryPointer(
+            cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0
+        )
+
+    with target.on_stream(stream_of(device.index)), cuda.using_allocator(allocate):
+        yield [target.xp.from_dlpack(to_dlpack(tensor)) for tensor in plain]
 
 
 def gpu_of(device: torch.device) -> Gpu | None:

@@ -73,7 +73,7 @@ class Emulator:
         launcher = self.load(step.cuda(self.limits))
 
         def run(inputs, numbers=(), into=None):
-            specs = (*step.outputs, *step.scratch)
+            specs = (*step.outputs, *step.scratch())
             made = list(map(self._empty, specs)) if into is None else [into]
             launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
             return made[: len(step.outputs)]

@@ -112,7 +112,7 @@ def test_every_plan_fits_shared_memory_and_its_scratch(limits):
         options = Options(window=window, reduction=reduction, padding="reflect")
         launches = ssim_launches(limits, dtype, dtype, CHANNELS_LAST, wrt, options, images[0].shape)
         assert max(launch.shared_bytes for launch in launches) <= limits.shared_per_block
-        for partials in SSIM.forward(images, options, wrt).scratch:
+        for partials in SSIM.forward(images, options, wrt).scratch():
             assert launches[0].blocks <= partials.size
 
 

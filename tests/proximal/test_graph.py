@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy.sparse import linalg
 
 from cupyops import proximal as px
-from tests.proximal.graphs import assert_close, assert_matches_cpu, graph_p, graph_t
+from tests.proximal.graphs import assert_close, assert_matches_cpu, graph_p, graph_t, matrix_of
 
 VECTOR = np.array([1.0, 4, 9, 16, 25, 36])
 IMAGE = [3, 5, 7, 9, 11, 0]
@@ -125,6 +126,35 @@ def test_a_nan_spreads_only_through_its_taps(backend):
 def test_bad_input(differences, call, error, message):
     with pytest.raises(error, match=message):
         call(differences)
+
+
+def least_squares_problem():
+    x = px.Variable((6, 7))
+    graph = px.CompGraph(px.vstack([px.conv_nofft(np.ones((3, 2)), x), px.grad(x) + 1]))
+    b = np.random.default_rng(0).standard_normal(graph.output_size)
+    return graph, b, np.linalg.lstsq(matrix_of(graph), b)[0]
+
+
+def test_scipys_solvers():
+    graph, b, expected = least_squares_problem()
+    operator = graph.as_linear_operator()
+    assert_close(linalg.lsqr(operator, b, atol=1e-12, btol=1e-12)[0], expected, 1e-8)
+    assert_close(linalg.cg(operator.T @ operator, operator.T @ b, rtol=1e-12)[0], expected, 1e-8)
+    assert_close(operator @ np.eye(42), matrix_of(graph), 0)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("dtype", "tolerance"), [("float64", 1e-10), ("float32", 1e-6)])
+def test_cupys_solvers(cupy, dtype, tolerance):
+    from cupyx.scipy.sparse.linalg import cg, lsmr
+
+    graph, b, expected = least_squares_problem()
+    operator, b = graph.as_linear_operator("cuda", dtype=dtype), cupy.asarray(b, dtype)
+    solved = cg(operator.H @ operator, operator.H @ b, rtol=tolerance)[0]
+    assert solved.dtype == dtype
+    assert_close(solved.get(), expected, 100 * tolerance)
+    solved = lsmr(operator, b, atol=tolerance, btol=tolerance, maxiter=200)[0]
+    assert_close(solved.get(), expected, 1000 * tolerance)
 
 
 @pytest.mark.gpu

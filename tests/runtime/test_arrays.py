@@ -75,14 +75,16 @@ def test_gpu_data_without_cupy_names_the_extras(monkeypatch):
 
 
 def test_importing_loads_no_framework():
-    code = "import sys, cupyops; assert not {'torch', 'jax', 'cupy', 'dask'} & set(sys.modules)"
+    code = "import sys, cupyops, cupyops.proximal\n"
+    code += "assert not {'torch', 'jax', 'cupy', 'dask'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_the_adapter_without_torch_names_the_extra():
-    code = "import sys; sys.modules['torch'] = None; import cupyops.torch"
+@pytest.mark.parametrize("framework", ["torch", "jax", "dask"])
+def test_an_adapter_without_its_framework_names_the_extra(framework):
+    code = f"import sys; sys.modules['{framework}'] = None; import cupyops.{framework}"
     process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
-    assert "Install cupyops with its extra torch" in process.stderr
+    assert f"Install cupyops with its extra {framework}" in process.stderr
 
 
 def test_show_config(capsys, monkeypatch):

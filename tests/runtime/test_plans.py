@@ -2,7 +2,9 @@
 
 import shutil
 import sys
+import threading
 from collections import defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from ctypes import c_int64
 from functools import partial
 from operator import setitem
@@ -12,7 +14,7 @@ import numpy as np
 import pytest
 
 import cupyops as co
-from cupyops.runtime import kernel
+from cupyops.runtime import gpu, kernel
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import Kernel, Launch, struct
 from tests import backends
@@ -40,6 +42,19 @@ def test_a_value_alone_computes_no_gradient(emulator, monkeypatch):
     co.ssim(*map(backends.on_emulator(emulator, monkeypatch).put, noise_pair((20, 30))))
     assert [launch.kernel.name for launch in emulator.launched] == ["ssim", "finish_sum"]
     assert dict(emulator.launched[0].kernel.settings)["GRADIENTS"] == 0
+
+
+def test_threads_that_start_at_once_share_one_device(monkeypatch):
+    meeting = threading.Barrier(4)
+
+    def slow_gpu(index):
+        meeting.wait()
+        return object()
+
+    monkeypatch.setattr(gpu, "Gpu", slow_gpu)
+    monkeypatch.setattr(gpu, "_GPUS", {})
+    with ThreadPoolExecutor(4) as threads:
+        assert len(set(threads.map(gpu.gpu, [0] * 4))) == 1
 
 
 def test_kernels_load_and_launch_on_their_own_device(monkeypatch):

@@ -16,14 +16,16 @@ def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     saving = bool(wrt) and problem.x.dtype in FLOAT_TYPES
     outputs = (problem.x.like(), *(problem.saved if saving else ()))
     launches = partial(cuda.forward, problem, (*inputs, *outputs))
-    return Pass(outputs, (), partial(cpu.forward, problem, saving), launches)
+    return Pass(outputs, tuple, partial(cpu.forward, problem, saving), launches)
 
 
 def _backward(count: int, arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check(arrays[:count], options)
     outputs = tuple(arrays[i].like()._replace(host=arrays[i].host) for i in wrt)
     launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    return Pass(outputs, cuda.scratch(problem, wrt), partial(cpu.backward, problem, wrt), launches)
+    return Pass(
+        outputs, partial(cuda.scratch, problem, wrt), partial(cpu.backward, problem, wrt), launches
+    )
 
 
 def _region(inputs: Sequence[Spec], options: Options, part: Region) -> Region:

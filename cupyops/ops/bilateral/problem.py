@@ -101,7 +101,8 @@ def _to_float32(value: float) -> float:
 
 
 def _whole_numbers(radius: Any) -> tuple[int, ...]:
-    values = radius.tolist() if hasattr(radius, "tolist") else radius
+    plain = isinstance(radius, (int, tuple, list))  # a compiler's integer has no attributes to ask
+    values = radius.tolist() if not plain and hasattr(radius, "tolist") else radius
     values = values if isinstance(values, (tuple, list)) else (values,)
     if not all(isinstance(value, int | np.integer) and value >= 0 for value in values):
         raise ValueError(
@@ -119,7 +120,7 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
     layout = resolve_layout(options.layout, "x", x.shape)
     _check_guide(x, guide, layout, "guide" if len(images) == 2 else "x")
     sides = [x.shape[axis] for axis in layout.spatial]
-    if max(sides) > MAX_SIDE:
+    if any(side > MAX_SIDE for side in sides):
         raise ValueError(f"x has shape {x.shape}, but a side is at most {MAX_SIDE}.")
 
     for name, sigma in (("sigma_spatial", spatial), ("sigma_range", range_)):

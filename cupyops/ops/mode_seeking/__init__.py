@@ -15,14 +15,16 @@ def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem, saving = check(inputs, options), bool(wrt)
     outputs = (problem.result, problem.slopes)[: 1 + saving]
     launches = partial(cuda.forward, problem, saving)
-    return Pass(outputs, cuda.scratch(problem), partial(cpu.forward, problem, saving), launches)
+    return Pass(
+        outputs, partial(cuda.scratch, problem), partial(cpu.forward, problem, saving), launches
+    )
 
 
 def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check(arrays[: len(INPUTS)], options)
     outputs = tuple(arrays[i].like() for i in wrt)
     launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    return Pass(outputs, (), partial(cpu.backward, problem, wrt), launches)
+    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches)
 
 
 MODE_SEEKING_LOSS = Operator("mode_seeking_loss", INPUTS, Options, _forward, None, _backward)

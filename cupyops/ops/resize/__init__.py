@@ -1,29 +1,31 @@
 """Resize: its descriptions and its function in the array API."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 from cupyops.ops.resize import cpu, cuda, interpolate, problem
-from cupyops.ops.resize.problem import Options, Problem
+from cupyops.ops.resize.problem import Options, Problem, TileOptions
+from cupyops.ops.resize.weights import whole_band
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Operator, Pass, Region, Wrt, frozen, implements
+from cupyops.runtime.operator import Describe, Operator, Pass, Region, Wrt, frozen, implements
 from cupyops.runtime.spec import Spec
 
 
 def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -> Operator:
     def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
         checked = check(images[0], options)
-        result, scratch = checked.result, cuda.scratch(checked)
-        launches = partial(cuda.forward, checked, result, scratch)
-        return Pass((result,), scratch, partial(cpu.forward, checked), launches)
+        scratch, launches = partial(cuda.scratch, checked), partial(cuda.forward, checked)
+        return Pass((checked.result,), scratch, partial(cpu.forward, checked), launches)
 
     def region(images: Sequence[Spec], options: Any, part: Region) -> Region:
         checked = check(images[0], options)
         needed = list(part)
         for index, axis in zip(checked.layout.spatial, checked.axes, strict=True):
-            band = axis.band()
-            needed[index] = range(band.first[part[index][0]], band.end[part[index][-1]])
+            if not axis.is_identity:
+                band = whole_band(axis, False)
+                needed[index] = range(band.first[part[index][0]], band.end[part[index][-1]])
         return tuple(needed)
 
     def transpose(shape: tuple[int, ...], options: Any) -> Any:
@@ -32,7 +34,14 @@ def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -
     return Operator(name, ("x",), options, forward, region, transpose=transpose)
 
 
-RESIZE = _describe("resize", Options, problem.check)
+def _tile(images: Sequence[Spec], options: Options, part: Region) -> tuple[Describe, TileOptions]:
+    assert RESIZE.region
+    region = RESIZE.region(images, options, part)
+    return _TILE.forward, TileOptions(options, images[0].shape, part, region)
+
+
+_TILE = _describe("resize", TileOptions, problem.check_tile)
+RESIZE: Operator = replace(_describe("resize", Options, problem.check), tile=_tile)
 INTERPOLATE = _describe("interpolate", interpolate.Options, interpolate.check)
 
 

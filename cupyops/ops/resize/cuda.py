@@ -46,13 +46,12 @@ def scratch(problem: Problem) -> tuple[Spec, ...]:
     return tuple(specs)
 
 
-def forward(
-    problem: Problem, result: Spec, between: tuple[Spec, ...], limits: Limits
-) -> list[Launch]:
-    """The launches on (x, result, *between)."""
+def forward(problem: Problem, limits: Limits) -> list[Launch]:
+    """The launches on (x, result, *scratch)."""
+    result = problem.result
     if result.size == 0:
         return []
-    arrays = [(0, problem.image), *enumerate(between, 2), (1, result)]
+    arrays = [(0, problem.image), *enumerate(scratch(problem), 2), (1, result)]
     steps = zip(stages(problem), arrays, arrays[1:], strict=False)
     return [_launch(problem, stage, source, target, limits) for stage, source, target in steps]
 

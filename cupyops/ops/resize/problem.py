@@ -1,7 +1,7 @@
 """The options of a resize, and the checked problem that they and an image's spec make."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import floor
 from numbers import Real
 from typing import Any, NamedTuple
@@ -28,6 +28,15 @@ class Options(NamedTuple):
     layout: str | None = None
     # If set, the operator is the transpose of resizing an image of this shape.
     original: tuple[int, ...] | None = None
+
+
+class TileOptions(NamedTuple):
+    """For `part` of the result of resizing an image of `shape`, from `region` of that image."""
+
+    options: Options
+    shape: tuple[int, ...]
+    part: tuple[range, ...]
+    region: tuple[range, ...]
 
 
 @dataclass(frozen=True)
@@ -75,7 +84,7 @@ class Problem:
                 order[:2] = order[1], order[0]
         else:
             # The order is free, so make the image small as early as possible.
-            order = sorted(spatial, key=lambda i: self.axis(i).outputs / self.axis(i).inputs)
+            order = sorted(spatial, key=lambda i: self.axis(i).growth)
         return [index for index in order if not self.axis(index).is_identity]
 
     def _vertical_first(self) -> bool:
@@ -106,6 +115,13 @@ def check(image: Spec, options: Options) -> Problem:
         for sizes in check_sizes(lengths, options.size, options.scale_factor, corners)
     )
     return Problem(image, layout, axes, options.first_pass)
+
+
+def check_tile(image: Spec, tile: TileOptions) -> Problem:
+    whole = check(dense(tile.shape, image.dtype), tile.options)
+    pairs = zip(whole.layout.spatial, whole.axes, strict=True)
+    axes = tuple(axis._replace(tile=(tile.part[i], tile.region[i])) for i, axis in pairs)
+    return replace(whole, image=image, axes=axes)
 
 
 def check_sizes(

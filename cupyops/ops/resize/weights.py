@@ -1,6 +1,7 @@
 """The banded matrix that resizes one axis. Both the NumPy definition and the kernels use it."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from math import ceil
 from typing import NamedTuple
 
@@ -61,6 +62,7 @@ class Axis(NamedTuple):
     """The resizing of one axis from `length` to `resized` samples, or the transpose of that.
 
     `mode` is a filter; "nearest", which is Pillow's; or torch's "floor", "floor-centre" or "area".
+    A `tile` is a block of the matrix: some outputs, and the inputs that they need.
     """
 
     length: int
@@ -70,14 +72,24 @@ class Axis(NamedTuple):
     antialias: bool
     corners: bool  # whether the first output sample lies on the first input sample
     transposed: bool = False
+    tile: tuple[range, range] | None = None
 
     @property
     def inputs(self) -> int:
-        return self.resized if self.transposed else self.length
+        return len(self.tile[1]) if self.tile else self._whole[1]
 
     @property
     def outputs(self) -> int:
-        return self.length if self.transposed else self.resized
+        return len(self.tile[0]) if self.tile else self._whole[0]
+
+    @property
+    def growth(self) -> float:
+        return self._whole[0] / self._whole[1]
+
+    @property
+    def _whole(self) -> tuple[int, int]:
+        """The outputs and inputs of the whole axis."""
+        return (self.length, self.resized) if self.transposed else (self.resized, self.length)
 
     @property
     def is_identity(self) -> bool:
@@ -94,10 +106,14 @@ class Axis(NamedTuple):
         else:
             span = (outputs - 1 + window) / self.step if self.step else self.inputs
         # Room for rounding, which in torch's float32 indices grows with the size.
-        return min(ceil(span) + 2 + (self.inputs >> 21), self.inputs)
+        return min(ceil(span) + 2 + (self._whole[1] >> 21), self.inputs)
 
     def band(self, fixed_point: bool = False) -> Band:
         """The matrix, in float64 or in Pillow's fixed point."""
+        if self.tile:
+            rows, start = slice(self.tile[0].start, self.tile[0].stop), self.tile[1].start
+            first, end, weights = whole_band(self._replace(tile=None), fixed_point)
+            return Band(first[rows] - start, end[rows] - start, weights[rows])
         band = self._filtered() if self.mode in FILTERS else self._unweighted()
         if fixed_point:
             scaled = band.weights * 2**FRACTION_BITS
@@ -155,3 +171,7 @@ class Axis(NamedTuple):
             positions = np.where(index == 0, self.step / 2, self.step).cumsum()
         first = np.minimum(positions.astype(np.int64), self.length - 1)
         return Band(first, first + 1, np.ones((self.resized, 1)))
+
+
+# For the many tiles of one image.
+whole_band = lru_cache(maxsize=6)(Axis.band)

@@ -18,7 +18,9 @@ def _forward(images: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     saved = () if problem.reduction == "none" else tuple(images[i].like() for i in wrt)
     outputs = (problem.result, *saved)
     launches = partial(cuda.forward, problem, wrt, outputs)
-    return Pass(outputs, cuda.scratch(problem), partial(cpu.forward, problem, wrt), launches)
+    return Pass(
+        outputs, partial(cuda.scratch, problem), partial(cpu.forward, problem, wrt), launches
+    )
 
 
 def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
@@ -26,7 +28,7 @@ def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check((x, y), options)
     outputs = tuple(spec.like() for spec in saved or (arrays[i] for i in wrt))
     launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    return Pass(outputs, (), partial(cpu.backward, problem, wrt), launches)
+    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches)
 
 
 def _region(images: Sequence[Spec], options: Options, part: Region) -> Region:

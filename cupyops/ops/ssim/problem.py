@@ -125,12 +125,12 @@ def _check_window(options: Options, sides: list[int]) -> int:
     window = checks.number("window", options.window, 3, MAX_WINDOW)
     if window % 2 != 1:
         raise ValueError(f"window={options.window!r} must be an odd integer, to have a centre.")
-    if options.padding == "valid" and min(sides) < window:
+    if options.padding == "valid" and any(side < window for side in sides):
         raise ValueError(
             f"x is {sides[0]} by {sides[1]} pixels, so no whole window={options.window} fits, as "
             'padding="valid" needs. Use a smaller window, or padding="same" or "reflect".'
         )
-    if max(sides) > MAX_SIDE:
+    if any(side > MAX_SIDE for side in sides):
         raise ValueError(f"x is {sides[0]} by {sides[1]} pixels, but a side is at most {MAX_SIDE}.")
     return int(window)
 

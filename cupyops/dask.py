@@ -1,0 +1,142 @@
+"""The operators that can be tiled, on Dask arrays of NumPy or CuPy chunks. They are lazy."""
+
+try:
+    import dask.array as da
+except ImportError as error:
+    raise ModuleNotFoundError(
+        "cupyops.dask needs dask.array. Install cupyops with its extra dask."
+    ) from error
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import numpy as np
+from dask.array.utils import meta_from_array
+
+import cupyops
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime import dispatch, parameters
+from cupyops.runtime.layout import resolve_layout
+from cupyops.runtime.operator import OPERATORS, Operator, Region, adapted
+from cupyops.runtime.spec import Spec, dense, numpy_dtype
+
+__all__ = ["bilateral", "joint_bilateral", "resize", "ssim"]
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """All that a worker needs, beside its tiles of the images."""
+
+    function: Callable[..., Any]  # of the array API, which pickles by its name
+    specs: list[Spec]
+    parameters: list[np.ndarray]
+    options: Any
+    dtype: str
+    parts: list[list[range]]  # for each axis, the result's chunks
+
+    def __call__(self, *tiles: Any, block_id: tuple[int, ...]) -> Any:
+        operator = OPERATORS[self.function]
+        part = tuple(chunks[i] for chunks, i in zip(self.parts, block_id, strict=True))
+        describe, options, origin = operator.on_tile(self.specs, self.options, part)
+        if tiles[0].dtype != self.dtype and tiles[0].dtype.kind not in "iu":
+            tiles = (tiles[0].astype(self.dtype), *tiles[1:])  # a map to be summed, from halves
+        arrays, _, place = dispatch.gather(operator, [*tiles, *self.parameters], self.options)
+        result = dispatch.run(describe, arrays, options, (), place)[0]
+        crop = tuple(slice(r.start - i, r.stop - i) for r, i in zip(part, origin, strict=True))
+        return result if result[crop].shape == result.shape else result[crop].copy()
+
+
+def _call(
+    function: Callable[..., Any], operator: Operator, inputs: Sequence[Any], options: Any
+) -> Any:
+    images = list(map(_lazy, operator.inputs, inputs[: operator.images]))
+    places = ["cpu" if isinstance(meta_from_array(a), np.ndarray) else "a GPU" for a in images]
+    if len(set(places)) > 1:
+        raise interchange.mixed_devices(operator.inputs[: operator.images], places)
+    numbers: list[np.ndarray] = []
+    if operator.parameters:
+        values = tuple(map(_on_host, inputs[operator.images :]))
+        numbers, options, _ = parameters.gather(operator, values, options, None)
+    specs = [dense(array.shape, array.dtype.name) for array in (*images, *numbers)]
+    result = operator.forward(specs, options, ()).outputs[0]
+
+    # A tile's shape may suggest another layout than the image's, and a mean is that of a map.
+    layout = resolve_layout(options.layout, operator.inputs[0], images[0].shape)
+    options = options._replace(layout=layout.letters)
+    if "reduction" in options._fields:
+        options = options._replace(reduction="none")
+    shape = operator.forward(specs, options, ()).outputs[0].shape
+    meta = meta_from_array(images[0], dtype=numpy_dtype(result.dtype))
+    if 0 in shape:
+        return da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
+
+    assert operator.region
+    parts, regions = _cut(images[0], shape, partial(operator.region, specs, options))
+    tiled = da.map_blocks(
+        _Tiles(function, specs, numbers, options, result.dtype, parts),
+        *[_with_halos(image, regions) for image in images],
+        chunks=tuple(tuple(map(len, chunks)) for chunks in parts),
+        meta=meta,
+        token=operator.name,
+    )
+    averaged = tuple(range(len(result.shape), len(shape)))
+    return tiled.mean(averaged, dtype="float64").astype(meta.dtype) if averaged else tiled
+
+
+def _lazy(name: str, value: Any) -> Any:
+    if not isinstance(value, da.Array):
+        stored = hasattr(value, "chunks")  # as a Zarr array is, which must not be read now
+        value = da.from_array(
+            value if stored else interchange.as_array(name, value), asarray=stored
+        )
+    if np.isnan(value.shape).any():
+        raise ValueError(f"{name} has chunks of unknown size. Call {name}.compute_chunk_sizes().")
+    return value
+
+
+def _on_host(value: Any) -> Any:
+    if isinstance(value, tuple | list):
+        return tuple(map(_on_host, value))
+    return value.get() if hasattr(value, "__cuda_array_interface__") else value
+
+
+def _cut(
+    image: Any, shape: tuple[int, ...], region: Callable[[Region], Region]
+) -> tuple[list[list[range]], list[list[range]]]:
+    """For each axis: the result's chunks, and the range of the images that each one needs."""
+    parts, regions = [], []
+    corner = [range(1)] * len(shape)
+    for axis, (chunks, n) in enumerate(zip(image.chunks, shape, strict=True)):
+        if n != sum(chunks):
+            # Equal chunks, of which neither one nor what it reads is much larger than the image's.
+            side = max(min(max(chunks), round(max(chunks) * n / sum(chunks))), 1)
+            chunks = [side] * (n // side) + [n % side]
+        ranges = [range(*ends) for ends in pairwise([0, *accumulate(filter(None, chunks))])]
+        needed = [region((*corner[:axis], r, *corner[axis + 1 :]))[axis] for r in ranges]
+        # Chunks that all need the same, as channels may, are computed once.
+        whole = len(set(needed)) == 1 and n <= sum(image.chunks[axis])
+        parts.append([range(n)] if whole else ranges)
+        regions.append(needed[:1] if whole else needed)
+    return parts, regions
+
+
+def _with_halos(image: Any, regions: Sequence[Sequence[range]]) -> Any:
+    """An array with a chunk for each region, which may overlap and may span many of the image's."""
+    for axis, ranges in enumerate(regions):
+        pieces = [image[(*[slice(None)] * axis, slice(r.start, r.stop))] for r in ranges]
+        lengths = tuple(piece.shape[axis] for piece in pieces)
+        image = da.concatenate(pieces, axis).rechunk({axis: lengths}, method="tasks")
+    return image
+
+
+def _adapt(function: Callable[..., Any]) -> Callable[..., Any]:
+    return adapted(function, partial(_call, function), __name__, "on Dask arrays, lazily")
+
+
+bilateral = _adapt(cupyops.bilateral)
+joint_bilateral = _adapt(cupyops.joint_bilateral)
+resize = _adapt(cupyops.resize)
+ssim = _adapt(cupyops.ssim)

@@ -1,0 +1,23 @@
+"""The operators on JAX arrays, with gradients."""
+
+try:
+    import jax  # noqa: F401
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        "cupyops.jax needs JAX. Install cupyops with its extra jax."
+    ) from error
+
+from cupyops.jax._binding import adapt as _adapt
+from cupyops.jax._linear import linear_operator
+from cupyops.ops import bilateral as _bilateral
+from cupyops.ops import mode_seeking as _mode_seeking
+from cupyops.ops import resize as _resize
+from cupyops.ops import ssim as _ssim
+
+bilateral = _adapt(_bilateral.bilateral)
+joint_bilateral = _adapt(_bilateral.joint_bilateral)
+mode_seeking_loss = _adapt(_mode_seeking.mode_seeking_loss)
+resize = _adapt(_resize.resize)
+ssim = _adapt(_ssim.ssim)
+
+__all__ = ["bilateral", "joint_bilateral", "linear_operator", "mode_seeking_loss", "resize", "ssim"]

@@ -1,0 +1,122 @@
+"""Makes a differentiable JAX function of an operator's description."""
+
+from collections.abc import Callable, Sequence
+from numbers import Real
+from typing import Any, NoReturn
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
+
+from cupyops.jax._callback import varying_like
+from cupyops.jax._execute import run
+from cupyops.runtime.operator import Describe, Operator, Wrt, adapted, cached_plans
+
+
+def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
+    """A function of the array API, on JAX arrays."""
+    return adapted(function, _call, "cupyops.jax", "on JAX arrays, with gradients")
+
+
+def _call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
+    images = list(inputs[: operator.images])
+    for name, image in zip(operator.inputs, images, strict=False):
+        if not isinstance(image, jax.Array | np.ndarray):
+            raise TypeError(
+                f"{name} must be a JAX or NumPy array, not {type(image).__name__}. "
+                f"For other arrays, use cupyops.{operator.name}."
+            )
+    values = inputs[operator.images :]
+    parameters = list(map(_parameter, operator.inputs[operator.images :], values))
+    if operator.settle:
+        options = operator.settle(options, lambda i, wait: _read(values[i], wait))
+    return _compiled(operator, options)(*images, *parameters)
+
+
+@cached_plans
+def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
+    """Under `jit`, so that a call outside one is traced only once for its shapes."""
+
+    def function(*inputs: jax.Array) -> jax.Array:
+        if operator.transpose:
+            return _linear(operator, options, inputs[0].shape)(*inputs)
+        return _nonlinear(operator, options)(*varying_like(inputs, inputs))
+
+    function.__name__ = operator.name
+    return jax.jit(function)  # type: ignore[no-any-return]
+
+
+def _linear(operator: Operator, options: Any, shape: tuple[int, ...]) -> Callable[..., jax.Array]:
+    """Its backward pass is the same operator, so it has derivatives of any order."""
+    assert operator.transpose
+    transposed = operator.transpose(shape, options)
+    function = jax.custom_vjp(lambda x: run(operator.forward, [x], options, ())[0])
+    function.defvjp(
+        lambda x: (function(x), None), lambda _, u: (_compiled(operator, transposed)(u),)
+    )
+    return function  # type: ignore[no-any-return]
+
+
+def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
+    def once(describe: Describe, arrays: Sequence[jax.Array], wrt: Wrt) -> Any:
+        """A pass of a first derivative."""
+        function = jax.custom_jvp(lambda *arrays: run(describe, arrays, options, wrt))
+        function.defjvp(_no_second_derivative)
+        return function(*arrays)
+
+    def forward(*primals: Any) -> tuple[jax.Array, Any]:
+        inputs = [primal.value for primal in primals]
+        wrt = tuple(i for i, primal in enumerate(primals) if primal.perturbed)
+        result, *saved = once(operator.forward, inputs, wrt)
+        # The keys of a dict are part of its structure, and so are not traced.
+        return result, (inputs, [result] * operator.keeps_result + saved, dict.fromkeys(wrt))
+
+    def backward(kept: Any, upstream: Any) -> tuple[jax.Array | None, ...]:
+        inputs, saved, wrt = kept[0], kept[1], tuple(sorted(kept[2]))
+        gradients = {}
+        if wrt and not isinstance(upstream, SymbolicZero) and upstream.dtype != jax.dtypes.float0:
+            assert operator.backward
+            outputs = once(operator.backward, [*inputs, upstream, *saved], wrt)
+            gradients = dict(zip(wrt, outputs, strict=True))
+        return tuple(map(gradients.get, range(len(inputs))))
+
+    function = jax.custom_vjp(lambda *inputs: run(operator.forward, inputs, options, ())[0])
+    function.defvjp(forward, backward, symbolic_zeros=True)
+    return function  # type: ignore[no-any-return]
+
+
+def _no_second_derivative(*_: Any) -> NoReturn:
+    raise NotImplementedError("This cupyops operator has no second derivative.")
+
+
+def _parameter(name: str, value: Any) -> Any:
+    """An argument for `jit`, so that a new value compiles nothing."""
+    if isinstance(value, Real):
+        return float(value)
+    if isinstance(value, tuple | list):
+        parts = [_parameter(name, part) for part in value]
+        if any(np.size(part) != 1 for part in parts):
+            shapes = [np.shape(part) for part in parts]
+            raise ValueError(f"{name} holds items of shapes {shapes}, but each must be one number.")
+        xp = jnp if any(isinstance(part, jax.Array) for part in parts) else np
+        return xp.array([xp.reshape(part, ()) for part in parts])
+    if not isinstance(value, jax.Array | np.ndarray):
+        raise TypeError(f"{name} must be a number or a JAX array, not {type(value).__name__}.")
+    if value.dtype.kind in "bc":
+        raise TypeError(f"{name} has type {value.dtype}, but it must hold real numbers.")
+    return value
+
+
+def _read(value: Any, wait: bool) -> list[float] | None:
+    parts = jax.tree.leaves(value)
+    for part in parts:
+        if isinstance(part, jax.core.Tracer):
+            return None
+        if (
+            isinstance(part, jax.Array)
+            and not wait
+            and {d.platform for d in part.devices()} != {"cpu"}
+        ):
+            return None
+    return [float(number) for part in parts for number in np.asarray(part).ravel()]

@@ -1,0 +1,43 @@
+"""Runs an operator's passes as JAX functions."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import jax
+import numpy as np
+
+from cupyops.jax._callback import in_place
+from cupyops.runtime.gpu import Gpu, Launcher
+from cupyops.runtime.operator import Describe, Wrt, cached_plans
+from cupyops.runtime.spec import dense, numpy_dtype
+
+
+def run(describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt) -> list[jax.Array]:
+    """The outputs of one pass. It is checked now, while JAX traces."""
+    forms = tuple((array.shape, array.dtype.name) for array in arrays)
+    return _plan(describe, forms, options, wrt)(*arrays)
+
+
+@cached_plans
+def _plan(
+    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
+) -> Callable[..., list[jax.Array]]:
+    step = describe([dense(*form) for form in forms], options, wrt)
+    # JAX's buffers are in C order, and so is each output of inputs that are.
+    assert all(spec.memory_order() == list(range(len(spec.shape))) for spec in step.outputs)
+
+    @cache
+    def launcher(device: Gpu) -> Launcher:
+        return device.load(step.cuda(device.limits))
+
+    def fill(inputs: list[Any], outputs: list[Any], device: Gpu | None, stream: int) -> None:
+        if device:
+            launcher(device)(list(map(device.address, inputs + outputs)), stream, ())
+        else:
+            for output, value in zip(outputs, step.cpu(*inputs), strict=False):
+                output[...] = np.asarray(value)
+
+    specs = (*step.outputs, *step.scratch())
+    call = in_place(fill, [jax.ShapeDtypeStruct(s.shape, numpy_dtype(s.dtype)) for s in specs])
+    return lambda *arrays: call(*arrays)[: len(step.outputs)]

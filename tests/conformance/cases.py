@@ -1,0 +1,98 @@
+"""A call for every registered operator, made from its description, and one for a linear graph."""
+
+import inspect
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+import cupyops as co
+from cupyops import proximal as px
+from cupyops.runtime.operator import OPERATORS
+
+SHAPE = (2, 3, 20, 24)
+
+# By the name of an option: the value that an operator gets if it has that option.
+NEEDED = {"size": (9, 31), "radius": 2}
+# The same, for a second case.
+VARIED = {"reduction": "none"}
+
+
+class Case(NamedTuple):
+    function: object  # of the array API
+    options: dict
+
+    def __str__(self):
+        return "-".join([self.operator.name, *(VARIED.keys() & self.options)])
+
+    @property
+    def operator(self):
+        return OPERATORS[self.function]
+
+    def inputs(self, seed=0, shape=SHAPE):
+        random = np.random.default_rng(seed)
+        images = random.random((self.operator.images, *shape), "float32")
+        numbers = 0.5 + random.random(self.operator.parameters, "float32")
+        return [*images, *map(np.array, numbers)]
+
+    def in_front_end(self, module):
+        return partial(getattr(module, self.operator.name), **self.options)
+
+    def expected(self, backend, inputs):
+        """An upstream gradient, and the array API's result and gradients for it."""
+        wrt = tuple(range(len(inputs)))
+        result, pullback = co.vjp(self.function, *map(backend.put, inputs), wrt=wrt, **self.options)
+        upstream = _upstream(result.shape)
+        return upstream, [*map(backend.get, (result, *pullback(backend.put(upstream))))]
+
+
+class LinearCase:
+    """Two variables, and fused steps on both sides of one that is not. Its batch axis is first."""
+
+    def __init__(self):
+        x, w = px.Variable((9, 11)), px.Variable((9, 11, 2))
+        blurred = px.conv_nofft(np.arange(20).reshape(4, 5) / 200, x)
+        self._expression = px.vstack([2 * px.resize(blurred, (4, 5)), px.grad(x) - w + 1])
+
+    def __str__(self):
+        return "linear_operator"
+
+    def inputs(self, seed=0, shape=SHAPE):
+        random = np.random.default_rng(seed)
+        return [
+            random.random((shape[0], *v.shape), "float32") for v in self._expression.variables()
+        ]
+
+    def in_front_end(self, module):
+        return module.linear_operator(self._expression)
+
+    def expected(self, backend, inputs):
+        graph = px.CompGraph(self._expression)
+        vectors = np.concatenate([each.reshape(len(each), -1) for each in inputs], 1)
+        result = np.stack([graph.forward(row) for row in vectors])
+        upstream = _upstream(result.shape)
+        parts = np.split(np.stack([graph.adjoint(row) for row in upstream]), [99], 1)
+        return upstream, [result, *[p.reshape(i.shape) for p, i in zip(parts, inputs, strict=True)]]
+
+
+def _upstream(shape):
+    return np.array(0.5 + np.random.default_rng(9).random(shape, "float32"), "float32")
+
+
+def _cases(function):
+    names = inspect.signature(function).parameters
+    needed = {name: value for name, value in NEEDED.items() if name in names}
+    varied = [needed | {name: value} for name, value in VARIED.items() if name in names]
+    return [Case(function, options) for options in (needed, *varied)]
+
+
+CASES = [case for function in OPERATORS for case in _cases(function)]
+WITH_LINEAR = [*CASES, LinearCase()]
+
+
+def assert_same(actual, expected):
+    """To the last few bits, since a front end may add up or tile in another order."""
+    assert [(a.shape, a.dtype) for a in actual] == [(e.shape, e.dtype) for e in expected]
+    for a, e in zip(actual, expected, strict=True):
+        assert np.abs(e).max() > 0
+        assert np.abs(a - e).max() <= 2e-6 * np.abs(e).max()

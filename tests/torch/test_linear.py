@@ -1,0 +1,63 @@
+import gc
+
+import numpy as np
+import pytest
+import torch
+
+from cupyops import proximal as px
+from cupyops.torch import _linear, linear_operator
+from tests.images import noise
+
+PLACES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+
+
+def blur():
+    x = px.Variable((5, 3))
+    return px.conv(noise((16, 16)) / 100, px.grad(x))
+
+
+@PLACES
+def test_with_and_without_a_batch_and_in_any_strides(place):
+    expression = blur()
+    operator, x = linear_operator(expression), torch.rand(3, 5, 4, device=place).permute(2, 1, 0)
+    expression.variables()[0].value = x[1].cpu()
+    np.testing.assert_allclose(operator(x[1]).cpu(), expression.value, atol=1e-6)
+    assert torch.equal(operator(x)[1], operator(x[1]))
+    assert operator(x[:0]).shape == (0, 5, 3, 2)
+    assert operator(x.bfloat16()).dtype == torch.bfloat16
+    assert operator(x.int()).dtype == torch.float32
+
+
+@PLACES
+def test_derivatives_of_any_order_in_both_modes(place):
+    operator = linear_operator(blur())
+    x = torch.rand(2, 5, 3, dtype=torch.float64, device=place, requires_grad=True)
+    assert torch.autograd.gradcheck(operator, x, check_forward_ad=True, fast_mode=True)
+    assert torch.autograd.gradgradcheck(lambda x: operator(x) ** 2, x, fast_mode=True)
+    torch.testing.assert_close(torch.func.jvp(operator, (x,), (2 * x,))[1], operator(2 * x))
+
+
+def test_a_graph_lives_as_long_as_a_result_needs_it_and_no_longer():
+    gc.collect()
+    before, x = len(_linear._LAYERS), torch.ones(3, requires_grad=True)
+    result = linear_operator(2 * px.Variable(3))(x)
+    gc.collect()
+    result.sum().backward()
+    assert x.grad.tolist() == [2, 2, 2]
+    del result
+    gc.collect()
+    assert len(_linear._LAYERS) == before
+
+
+@pytest.mark.parametrize(
+    ("arguments", "error", "message"),
+    [
+        ([torch.ones(3)], TypeError, "each of its 2 variables, but got 1"),
+        ([torch.ones(3), torch.ones(3)], ValueError, r"\[\(3,\), \(3,\)\].*\[\(3,\), \(2,\)\]"),
+        ([torch.ones(4, 3), torch.ones(2)], ValueError, "the same batch axis"),
+        ([np.ones(3), torch.ones(2)], TypeError, "must be a real torch.Tensor, not ndarray"),
+    ],
+)
+def test_bad_input(arguments, error, message):
+    with pytest.raises(error, match=message):
+        linear_operator(px.vstack([px.Variable(3), px.Variable(2)]))(*arguments)
