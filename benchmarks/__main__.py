@@ -3,12 +3,13 @@
 import argparse
 import importlib
 import json
+import os
 from datetime import date
 from pathlib import Path
 
 from benchmarks.report import table
 
-NAMES = ("ssim", "resize", "bilateral", "mode_seeking", "proximal")
+NAMES = ("ssim", "resize", "bilateral", "mode_seeking", "proximal", "adapters")
 
 
 def main() -> None:
@@ -17,6 +18,7 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=Path("benchmark-results"), help="a folder")
     arguments = parser.parse_args()
 
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # or JAX takes most of the GPU
     import torch
 
     if not torch.cuda.is_available():

@@ -1,7 +1,7 @@
 """A benchmark case: one job, done by us and by the peers."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -32,6 +32,10 @@ def import_peer(name: str) -> Any:
     except ImportError as error:
         print(f"Leaving out {name}: {error}")
         return None
+
+
+def fastest(contenders: Iterable[Contender]) -> Contender:
+    return min(contenders, key=lambda call: measure(call).wall_ms)
 
 
 def step(

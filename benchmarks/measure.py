@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import cupy
 import torch
@@ -23,7 +23,9 @@ class Measurement(NamedTuple):
     peak_bytes: int
 
 
-def measure(call: Callable[[], object], repeats: int = 1, queued: bool = True) -> Measurement:
+def measure(
+    call: Callable[[], Sequence[Any]], repeats: int = 1, queued: bool = True
+) -> Measurement:
     """`call` does its job `repeats` times. Unless all its launches can be `queued` at once, the
     device's time cannot be told from the host's."""
     _wall(call, 2)
@@ -40,14 +42,17 @@ def copy_rate() -> float:
     """Bytes read and written a second by a large copy: the limit of any pass over memory."""
     source = torch.rand(2**28, device="cuda")
     target = torch.empty_like(source)
-    return 2 * source.nbytes / measure(lambda: target.copy_(source)).wall_ms * 1e3
+    return 2 * source.nbytes / measure(lambda: [target.copy_(source)]).wall_ms * 1e3
 
 
-def _wall(call: Callable[[], object], calls: int) -> float:
+def _wall(call: Callable[[], Sequence[Any]], calls: int) -> float:
     torch.cuda.synchronize()
     start = time.perf_counter()
-    for _ in range(calls):
+    for _ in range(calls - 1):
         call()
+    for result in call():
+        if hasattr(result, "block_until_ready"):  # JAX may not have queued its work yet
+            result.block_until_ready()
     torch.cuda.synchronize()
     return (time.perf_counter() - start) / calls
 

@@ -1,6 +1,5 @@
 """Operator graphs against jax.jit, and single operators and steps against the limit of memory."""
 
-import os
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
@@ -9,8 +8,7 @@ import cupy
 import numpy as np
 
 from benchmarks import graphs
-from benchmarks.case import Case, Contender, import_peer
-from benchmarks.measure import measure
+from benchmarks.case import Case, Contender, fastest, import_peer
 from benchmarks.report import JAX, OURS
 from cupyops import proximal as px
 
@@ -18,7 +16,6 @@ SIDE = 4096
 
 
 def cases() -> Iterator[Case]:
-    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
     peer = import_peer("benchmarks.graphs_in_jax")
     image, random = px.Variable((SIDE, SIDE)), np.random.default_rng(0)
     expressions = {
@@ -67,4 +64,4 @@ def _fastest(jax: Any, forms: list[Callable[[Any], Any]], vector: np.ndarray) ->
         return lambda: [compiled(on_gpu)]
 
     on_gpu = jax.device_put(vector)
-    return min(map(contender, map(jax.jit, forms)), key=lambda call: measure(call).wall_ms)
+    return fastest(map(contender, map(jax.jit, forms)))

@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
-import cupy
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-import cupyops as co
 import cupyops.torch
 from benchmarks.case import Case, Contender, import_peer, step
 from benchmarks.report import OURS
@@ -32,10 +30,9 @@ def cases() -> Iterator[Case]:
         yield _case(", float16", LARGE, train, {}, dtype=torch.float16)
     peers = {"pytorch-msssim": partial(msssim.ssim, data_range=1)} if msssim else {}
     yield _case(', "valid"', LARGE, True, peers, padding="valid")
-    yield from _host_cases()
 
 
-def _images(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+def images(shape: tuple[int, ...]) -> tuple[Tensor, Tensor]:
     """Related noise. Unrelated noise scores near 0, where a relative check says little."""
     torch.manual_seed(0)
     x = torch.rand(shape, device="cuda")
@@ -52,7 +49,7 @@ def _case(
     memory: torch.memory_format = torch.contiguous_format,
     padding: str = "same",
 ) -> Case:
-    x, y = (image.to(dtype, memory_format=memory) for image in _images(shape))
+    x, y = (image.to(dtype, memory_format=memory) for image in images(shape))
     # A loss in float16 is scaled, or its gradient underflows.
     upstream = torch.tensor(65536.0, device="cuda") if dtype == torch.float16 else None
 
@@ -63,28 +60,14 @@ def _case(
     return Case(
         name=f"{'×'.join(map(str, shape))}, {'train' if train else 'value'}{note}",
         contenders={name: contender(loss, x, y) for name, loss in losses.items()},
-        reference=lambda: contender(partial(_plain, padding=padding), x.double(), y.double())(),
+        reference=lambda: contender(partial(plain, padding=padding), x.double(), y.double())(),
         tolerance=1e-3 if dtype == torch.float16 else 1e-5,
         image_bytes=x.nbytes,
         least_bytes=x.nbytes * (3 if train else 2),
     )
 
 
-def _host_cases() -> Iterator[Case]:
-    """Images so small that the wall time is the host's."""
-    x, y = _images(TINY)
-    arrays = [cupy.from_dlpack(image) for image in (x, y)]
-    leaf = x.detach().requires_grad_()
-    calls: dict[str, Contender] = {
-        "CuPy arrays": lambda: [co.ssim(*arrays)],
-        "torch, no_grad": torch.no_grad()(lambda: [cupyops.torch.ssim(leaf, y)]),
-        "torch, recording": lambda: [cupyops.torch.ssim(leaf, y).detach()],
-    }
-    for name, call in calls.items():
-        yield Case(f"16×16, {name}", {OURS: call}, lambda: [_plain(x, y)], 1e-5, x.nbytes, 0)
-
-
-def _plain(x: Tensor, y: Tensor, padding: str = "same") -> Tensor:
+def plain(x: Tensor, y: Tensor, padding: str = "same") -> Tensor:
     """The textbook formula, from sums of shifted slices."""
     taps = torch.exp(-(torch.arange(-5, 6, dtype=torch.float64) ** 2) / (2 * 1.5**2))
     weights = (taps / taps.sum()).tolist()
@@ -96,7 +79,11 @@ def _plain(x: Tensor, y: Tensor, padding: str = "same") -> Tensor:
             image = sum(w * image.narrow(axis, k, length) for k, w in enumerate(weights))
         return image
 
+    return torch.mean(scores(blur, x, y))
+
+
+def scores(blur: Callable[[Any], Any], x: Any, y: Any) -> Any:
     mx, my = blur(x), blur(y)
     spread, covariance = blur(x * x + y * y) - mx**2 - my**2, blur(x * y) - mx * my
     luminance = (2 * mx * my + 0.01**2) / (mx**2 + my**2 + 0.01**2)
-    return torch.mean(luminance * (2 * covariance + 0.03**2) / (spread + 0.03**2))
+    return luminance * (2 * covariance + 0.03**2) / (spread + 0.03**2)

@@ -1,20 +1,25 @@
 """The manual's code runs, its figures are the recorded ones, and the quickstart works."""
 
 import json
+import os
 import re
 import runpy
+import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
+import zarr
 from PIL import Image
 
+import cupyops as co
 from benchmarks.__main__ import NAMES
 from benchmarks.report import with_table
 from tests.backends import has_gpu
 
 ROOT = Path(__file__).parents[1]
+IN_CHECKOUT = os.environ | {"PYTHONPATH": os.pathsep.join([str(ROOT), *sys.path])}
 CODE = re.compile(r"```python\n(.*?)```", re.DOTALL)
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
@@ -68,3 +73,25 @@ def test_the_aliasing_example(tmp_path, monkeypatch):
         example["shrink"](example["rings"](), flag)[:20, :20] for flag in (False, True)
     )
     assert np.std(filtered) < 0.02 < 0.2 < np.std(plain)
+
+
+def test_the_zarr_example(tmp_path):
+    small = ["--shape", "40", "48", "48", "--chunk", "16", "--memory", "4000"]
+    command = [sys.executable, ROOT / "examples/filter_zarr.py", "--out", tmp_path, *small]
+    output = subprocess.check_output(command + ["--gpu"] * has_gpu(), text=True, env=IN_CHECKOUT)
+    before, after = map(float, re.findall(r"(\S+) dB", output))
+    assert after > before + 8
+    noisy, smooth = (zarr.open_array(tmp_path / f"{n}.zarr")[:] for n in ("noisy", "smooth"))
+    expected = co.bilateral(noisy, 1.5, 0.3, radius=1, layout="DHW")
+    np.testing.assert_allclose(smooth, expected, rtol=0, atol=1e-6)
+
+
+@pytest.mark.parametrize(("name", "pictures"), [("tour", 4), ("one_array", 0)])
+def test_a_notebook(name, pictures):
+    import nbformat
+    from nbclient import NotebookClient
+
+    notebook = nbformat.read(ROOT / f"examples/{name}.ipynb", 4)
+    NotebookClient(notebook).execute(env=IN_CHECKOUT)
+    outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
+    assert sum("image/png" in output.get("data", ()) for output in outputs) == pictures
