@@ -9,7 +9,7 @@ from pathlib import Path
 
 from benchmarks.report import table
 
-NAMES = ("ssim", "resize", "bilateral", "mode_seeking", "proximal", "adapters")
+NAMES = ("ssim", "ssim_losses", "resize", "bilateral", "mode_seeking", "proximal", "adapters")
 
 
 def main() -> None:

@@ -67,19 +67,19 @@ def _case(
     )
 
 
-def plain(x: Tensor, y: Tensor, padding: str = "same") -> Tensor:
+def plain(x: Tensor, y: Tensor, padding: str = "same", weights: Tensor | int = 1) -> Tensor:
     """The textbook formula, from sums of shifted slices."""
     taps = torch.exp(-(torch.arange(-5, 6, dtype=torch.float64) ** 2) / (2 * 1.5**2))
-    weights = (taps / taps.sum()).tolist()
+    window = (taps / taps.sum()).tolist()
 
     def blur(image: Any) -> Any:
-        image = pad(image, [5 if padding == "same" else 0] * 4)
-        for axis in (2, 3):
+        image = pad(image, [5 if padding == "same" else 0] * 2 * (image.ndim - 2))
+        for axis in range(2, image.ndim):
             length = image.shape[axis] - 10
-            image = sum(w * image.narrow(axis, k, length) for k, w in enumerate(weights))
+            image = sum(w * image.narrow(axis, k, length) for k, w in enumerate(window))
         return image
 
-    return torch.mean(scores(blur, x, y))
+    return torch.mean(weights * scores(blur, x, y))
 
 
 def scores(blur: Callable[[Any], Any], x: Any, y: Any) -> Any:

@@ -2,8 +2,9 @@
 
 from cupyops.ops.bilateral import bilateral, joint_bilateral
 from cupyops.ops.mode_seeking import mode_seeking_loss
+from cupyops.ops.ms_ssim import ms_ssim
 from cupyops.ops.resize import resize
-from cupyops.ops.ssim import ssim
+from cupyops.ops.ssim import l1_ssim_loss, ssim
 from cupyops.runtime.config import show_config
 from cupyops.runtime.gradients import value_and_grad, vjp
 
@@ -12,7 +13,9 @@ __version__ = "0.1.0"
 __all__ = [
     "bilateral",
     "joint_bilateral",
+    "l1_ssim_loss",
     "mode_seeking_loss",
+    "ms_ssim",
     "resize",
     "show_config",
     "ssim",

@@ -20,10 +20,10 @@ import cupyops
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import dispatch, parameters
 from cupyops.runtime.layout import resolve_layout
-from cupyops.runtime.operator import OPERATORS, Operator, Region, adapted
+from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region, adapted
 from cupyops.runtime.spec import Spec, dense, numpy_dtype
 
-__all__ = ["bilateral", "joint_bilateral", "resize", "ssim"]
+__all__ = ["bilateral", "joint_bilateral", "l1_ssim_loss", "resize", "ssim"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,7 @@ class _Tiles:
     """All that a worker needs, beside its tiles of the images."""
 
     function: Callable[..., Any]  # of the array API, which pickles by its name
+    has_mask: bool
     specs: list[Spec]
     parameters: list[np.ndarray]
     options: Any
@@ -38,7 +39,7 @@ class _Tiles:
     parts: list[list[range]]  # for each axis, the result's chunks
 
     def __call__(self, *tiles: Any, block_id: tuple[int, ...]) -> Any:
-        operator = OPERATORS[self.function]
+        operator, _ = OPERATORS[self.function].on((), self.has_mask or None)
         part = tuple(chunks[i] for chunks, i in zip(self.parts, block_id, strict=True))
         describe, options, origin = operator.on_tile(self.specs, self.options, part)
         if tiles[0].dtype != self.dtype and tiles[0].dtype.kind not in "iu":
@@ -60,30 +61,71 @@ def _call(
     if operator.parameters:
         values = tuple(map(_on_host, inputs[operator.images :]))
         numbers, options, _ = parameters.gather(operator, values, options, None)
-    specs = [dense(array.shape, array.dtype.name) for array in (*images, *numbers)]
+    specs = _specs([*images, *numbers])
     result = operator.forward(specs, options, ()).outputs[0]
-
-    # A tile's shape may suggest another layout than the image's, and a mean is that of a map.
-    layout = resolve_layout(options.layout, operator.inputs[0], images[0].shape)
-    options = options._replace(layout=layout.letters)
-    if "reduction" in options._fields:
-        options = options._replace(reduction="none")
-    shape = operator.forward(specs, options, ()).outputs[0].shape
     meta = meta_from_array(images[0], dtype=numpy_dtype(result.dtype))
-    if 0 in shape:
+    if result.size == 0:
         return da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
 
+    # A tile's shape may suggest another layout than the image's.
+    layout = resolve_layout(options.layout, operator.inputs[0], images[0].shape)
+    options = options._replace(layout=layout.letters)
+    mask = None
+    if (masked := OPERATORS[function].masked) and operator is masked.operator:
+        mask = images.pop().reshape(masked.shape(specs, options))
+        mask = da.broadcast_to(
+            mask.rechunk(_chunks_like(mask, images[0])), images[0].shape, images[0].chunks
+        )
+
+    def tiled(function: Callable[..., Any], options: Any) -> Any:
+        return _tiled(function, images, mask, numbers, options, meta)
+
+    if not (means := operator.means(options)):
+        return tiled(function, options)
+    terms = [_mean(each, tiled(*each[:2]), mask, len(result.shape)) for each in means]
+    return sum(terms[1:], terms[0]).astype(meta.dtype)
+
+
+def _tiled(
+    function: Callable[..., Any],
+    images: Sequence[Any],
+    mask: Any,
+    numbers: list[np.ndarray],
+    options: Any,
+    meta: Any,
+) -> Any:
+    """A result that is a map, of `meta`'s kind and type."""
+    operator, images = OPERATORS[function].on(images, mask)
+    specs = _specs([*images, *numbers])
+    shape = operator.forward(specs, options, ()).outputs[0].shape
     assert operator.region
     parts, regions = _cut(images[0], shape, partial(operator.region, specs, options))
-    tiled = da.map_blocks(
-        _Tiles(function, specs, numbers, options, result.dtype, parts),
+    return da.map_blocks(
+        _Tiles(function, mask is not None, specs, numbers, options, meta.dtype.name, parts),
         *[_with_halos(image, regions) for image in images],
         chunks=tuple(tuple(map(len, chunks)) for chunks in parts),
         meta=meta,
         token=operator.name,
     )
-    averaged = tuple(range(len(result.shape), len(shape)))
-    return tiled.mean(averaged, dtype="float64").astype(meta.dtype) if averaged else tiled
+
+
+def _mean(mean: Mean, scores: Any, mask: Any, kept_axes: int) -> Any:
+    axes = tuple(range(kept_axes, scores.ndim))
+    if mask is None:
+        return mean.factor * scores.mean(axes, dtype="float64") + mean.offset
+    margins = [(n - m) // 2 for n, m in zip(mask.shape, scores.shape, strict=True)]
+    weight = mask[tuple(slice(k, -k or None) for k in margins)].sum(axes, dtype="float64")
+    average = scores.sum(axes, dtype="float64") / (weight + (weight == 0))
+    return da.where(weight == 0, 0, mean.factor * average + mean.offset)
+
+
+def _specs(arrays: Sequence[Any]) -> list[Spec]:
+    return [dense(array.shape, array.dtype.name) for array in arrays]
+
+
+def _chunks_like(array: Any, image: Any) -> tuple[tuple[int, ...], ...]:
+    """The image's chunks, on the axes that the array does not broadcast."""
+    return tuple(each if n > 1 else (1,) for n, each in zip(array.shape, image.chunks, strict=True))
 
 
 def _lazy(name: str, value: Any) -> Any:
@@ -138,5 +180,6 @@ def _adapt(function: Callable[..., Any]) -> Callable[..., Any]:
 
 bilateral = _adapt(cupyops.bilateral)
 joint_bilateral = _adapt(cupyops.joint_bilateral)
+l1_ssim_loss = _adapt(cupyops.l1_ssim_loss)
 resize = _adapt(cupyops.resize)
 ssim = _adapt(cupyops.ssim)

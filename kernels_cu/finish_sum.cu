@@ -2,7 +2,7 @@
 //
 // A block owns one group g. Bound by the launch.
 //
-// Compile-time: Out (the result's type).
+// Compile-time: Out (the result's type), INVERTS (1 to store the reciprocal, or 0 for a sum of 0).
 #include "pixel.cuh"
 #include "reduce.cuh"
 
@@ -19,5 +19,6 @@ extern "C" __global__ void finish_sum(const FinishSum p, const double* partials,
     sum += group[i];
   }
   sum = block_sum(sum, shared_memory<double[WARP]>());
-  if (threadIdx.x == 0) out[blockIdx.x] = Out(p.offset + p.factor * sum);
+  sum = p.offset + p.factor * sum;
+  if (threadIdx.x == 0) out[blockIdx.x] = Out(INVERTS && sum != 0 ? 1 / sum : sum);
 }

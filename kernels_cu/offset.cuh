@@ -3,10 +3,12 @@
 // Variances computed from float32 moments cancel on data far from zero. So each plane of a tile is
 // sampled, and if even the sample nearest zero is beyond FAR, that sample is its offset. Taking the
 // nearest means that outliers and NaNs leave ordinary data alone.
+//
+// Compile-time: THREADS, L1.
 #ifndef CUPYOPS_OFFSET_CUH
 #define CUPYOPS_OFFSET_CUH
 
-#include "strip.cuh"
+#include "column.cuh"
 
 // A float with its sign moved to the lowest bit. Keys sort by magnitude, infinity and NaN last.
 using Key = unsigned;
@@ -48,6 +50,18 @@ __device__ __forceinline__ float agree_on_offset(Key key, int leader, Key* keys)
   __syncthreads();
   key = keys[leader];
   return is_far(key) ? __uint_as_float(key >> 1 | key << 31) : 0;
+}
+
+struct Offsets {
+  float x, y;
+};
+
+__device__ __forceinline__ Offsets agree_on_offsets(Key key_x, Key key_y, int leader,
+                                                    Key (&keys)[2][THREADS]) {
+  const float x = agree_on_offset(key_x, leader, keys[0]);
+  const float y = agree_on_offset(key_y, leader, keys[1]);
+  // The L1 term needs a difference of exactly 0 from equal pixels, so near offsets become one.
+  return {x, L1 && key_of(x - y) <= FAR ? x : y};
 }
 
 #endif

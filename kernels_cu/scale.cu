@@ -1,11 +1,12 @@
 // The backward pass of a loss whose forward pass saved its gradient:
 // out = saved * factor * upstream[n], where n is the element's image.
+// With NORMS, there is also the factor norms[n][1].
 //
 // Both arrays are dense and share their strides, so they are walked as flat memory, 16 bytes a
 // thread. Bound by memory bandwidth.
 //
 // Compile-time: Pixel (the stored type), Real (the working type, and the upstream gradient's),
-// PER_IMAGE (0 if one upstream number serves every image).
+// PER_IMAGE (0 if one upstream number serves every image), NORMS.
 #include "pixel.cuh"
 
 constexpr int PACKET = 16 / sizeof(Pixel);
@@ -19,14 +20,19 @@ struct Scale {
   int64 images;
   int64 image_stride;
   int64 upstream_stride;
+  int64 norms_stride;
+  int64 norm;  // the offset of norms[0][1]
   Real factor;
 };
 
 extern "C" __global__ void scale(const Scale p, const Real* __restrict__ upstream,
-                                 const Pixel* __restrict__ saved, Pixel* __restrict__ out) {
+                                 const Real* __restrict__ norms, const Pixel* __restrict__ saved,
+                                 Pixel* __restrict__ out) {
   const int64 first = (int64(blockIdx.x) * blockDim.x + threadIdx.x) * PACKET;
   const auto factor_at = [&](int64 i) {
-    return p.factor * upstream[PER_IMAGE ? i / p.image_stride % p.images * p.upstream_stride : 0];
+    const int64 n = PER_IMAGE ? i / p.image_stride % p.images : 0;
+    const Real factor = NORMS ? p.factor * norms[n * p.norms_stride + p.norm] : p.factor;
+    return factor * upstream[n * p.upstream_stride];
   };
   const bool aligned = (int64(saved) | int64(out)) % sizeof(Packet) == 0;
   const bool one_image = !PER_IMAGE || first % p.image_stride + PACKET <= p.image_stride;

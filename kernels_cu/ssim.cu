@@ -13,35 +13,44 @@
 // whatever the tile holds, and nothing that they produce is kept. Bound by instruction issue, most
 // of it the filters' multiply-adds.
 //
-// With MAP, the kernel writes the map of S or, if it computes gradients, reads that map's upstream
-// gradient. Without, it writes each block's sum of losses, and the gradients are those of the sum
-// of S over the scaled images, in units of SLOPE_UNIT.
+// With MAP, the kernel writes the map or, if it computes gradients, reads that map's upstream
+// gradient. Without, it writes each block's part of the result (ssim_terms.cuh), and the gradients
+// are those of the sum over the scaled images, in units of SLOPE_UNIT. With PYRAMID, each plane has
+// a result of its own.
 //
-// Compile-time: X, Y, MapPixel (stored types), MAP, THREADS, BLOCKS (to fit on a multiprocessor),
-// TILE_PITCH, HISTORY (0 to load pixels twice instead), SHARED_BYTES, and what the headers list.
+// A volume goes through ssim_moments.cu first, and step 1 loads those moments. Step 4 then stores
+// slopes for ssim_gradients.cu. A signal is a plane of one row, with no vertical filter.
+//
+// Compile-time: THREADS, BLOCKS (to fit on a multiprocessor), TILE_PITCH, HISTORY (0 to load pixels
+// twice instead), SHARED_BYTES, and what the headers list.
 #include "offset.cuh"
-#include "reduce.cuh"
-#include "ssim_columns.cuh"
 #include "ssim_runs.cuh"
+#include "ssim_terms.cuh"
+#include "strip.cuh"
 
+constexpr bool VOLUME = AXES == 3;
 constexpr bool WRITES_MAP = MAP && !GRADIENTS;
-constexpr bool READS_MAP = MAP && GRADIENTS;
+constexpr bool STAGES_WEIGHTS = READS_MAP || (MASK && !MAP);
+constexpr bool SUMS_L1 = L1 && !MAP && !VOLUME;
+constexpr int RESULTS = PYRAMID ? LANES : 1;  // that a block adds to
 
 struct Ssim {
-  Strides x, y, map, grad_x, grad_y;
+  Terms terms;
   Tiling tiling;
-  int32 margin;  // the pixels at each edge that have no score: RADIUS under "valid", or 0
-  Real scale_x, scale_y;
-  Real two_c1, two_c2;
-  Taps taps;
+  Taps row_taps;  // of a signal: a 1 in the centre
 };
 
 struct Arrays {
   const X* x;
   const Y* y;
+  const Mask* mask;
   MapPixel* map;
   X* grad_x;
   Y* grad_y;
+  Real* pooled;
+  const Cell* moments;
+  Real* slopes;
+  const Offsets* offsets;
 };
 
 struct Shared {
@@ -50,75 +59,108 @@ struct Shared {
   double totals[THREADS];  // of the finished bands
   Key keys[2][THREADS];
   ColumnNote notes[THREADS];
-  double warp_sums[WARP];
-  Real upstream[ROWS][READS_MAP ? TILE_PITCH : 1];
+  double warp_sums[RESULTS][WARP];
+  Factors factors;
+  Real weights[ROWS][STAGES_WEIGHTS ? TILE_PITCH : 1];
 };
 
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch plan asks for too little memory");
 
-// How often the score at index i of an axis enters the gradient. The transpose of mirroring folds
-// the padding back. That equals filtering the mirrored slopes with those at the edges doubled, and
-// then halving the result at the edges.
-__device__ __forceinline__ int weight_at(int i, int n, int margin) {
-  if (!(REFLECT && GRADIENTS)) return within(i, n, margin);
-  if (!within(i, n, -RADIUS)) return 0;
-  return within(i, n, 1) || within(mirror(i, n), n, 1) ? 1 : 2;
+// The rows at each edge that have no score.
+__device__ __forceinline__ int row_margin(const Ssim& p) {
+  return AXES == 1 ? 0 : p.terms.margin;
 }
 
-__device__ __forceinline__ Real fold_at(int i, int n) {
-  return REFLECT && !within(i, n, 1) ? 0.5 : 1;
+__device__ __forceinline__ Offsets band_offsets(const Ssim& p, const Band& band, const Place& place,
+                                                const Inputs& in, Shared& shared) {
+  const int first = max(band.first_row - REACH, 0);
+  const int end = min(band.end_row + REACH, p.tiling.height);
+  const Key key_x = sample(in.x, p.terms.scale_x, first, end);
+  const Key key_y = sample(in.y, p.terms.scale_y, first, end);
+  return agree_on_offsets(key_x, key_y, place.leader, shared.keys);
 }
 
 // Finds the band's offsets, and tells the run threads about the columns.
-__device__ __forceinline__ Run start_band(const Ssim& p, const Band& band, const Place& place,
-                                          Inputs& in, Shared& shared) {
-  const int first = max(band.first_row - REACH, 0);
-  const int end = min(band.end_row + REACH, p.tiling.height);
-  const Key key_x = sample(in.x, p.scale_x, first, end);
-  const Key key_y = sample(in.y, p.scale_y, first, end);
-  const float offset_x = agree_on_offset(key_x, place.leader, shared.keys[0]);
-  const float offset_y = agree_on_offset(key_y, place.leader, shared.keys[1]);
-  in.offset_x = offset_x;
-  in.offset_y = offset_y;
+__device__ __forceinline__ Run start_band(const Ssim& p, const Arrays& arrays, const Band& band,
+                                          const Place& place, Inputs& in, Shared& shared) {
+  const int64 volume = place.image * (p.tiling.channels / p.tiling.slices) + place.channel;
+  const Offsets offsets =
+      VOLUME ? arrays.offsets[volume] : band_offsets(p, band, place, in, shared);
+  in.offset_x = offsets.x;
+  in.offset_y = offsets.y;
 
-  const int weight = place.exists ? weight_at(place.column, p.tiling.width, p.margin) : 0;
-  const bool counted = place.owned && within(place.column, p.tiling.width, p.margin);
-  shared.notes[threadIdx.x] = {offset_x, offset_y, int16(weight), counted};
+  const int margin = p.terms.margin;
+  const int weight = place.exists ? weight_at(place.column, p.tiling.width, margin) : 0;
+  const bool counted = place.owned && within(place.column, p.tiling.width, margin);
+  shared.notes[threadIdx.x] = {offsets.x, offsets.y, int16(weight), counted};
   __syncthreads();
   return Run(shared.notes);
 }
 
-// Passes ROWS rows of the map's upstream gradient on to the run threads.
-__device__ __forceinline__ void stage_upstream(const Ssim& p, const Column<MapPixel>& map,
-                                               const Place& place, int first, Shared& shared) {
+// Passes ROWS rows of weights on to the run threads.
+__device__ __forceinline__ void stage_weights(const Ssim& p, const Weights& weights,
+                                              const Place& place, int first, Shared& shared) {
   const int height = p.tiling.height;
-  if (!within(place.source, p.tiling.width, p.margin)) return;
+  if (!within(place.source, p.tiling.width, p.terms.margin)) return;
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     const int row = REFLECT && !within(first + r, height) ? mirror(first + r, height) : first + r;
-    shared.upstream[r][threadIdx.x] = within(row, height, p.margin) ? Real(map[row]) : 0;
+    shared.weights[r][threadIdx.x] = within(row, height, row_margin(p)) ? weights[row] : 0;
   }
 }
 
-__device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const Band& band,
-                                      Shared& shared) {
+// Stores ROWS rows of the map, from the scores in the tile.
+__device__ __forceinline__ void write_map(const Ssim& p, const Inputs& in, const Weights& weights,
+                                          const Tile& tile, int first, const Band& band) {
+  Pair pixels[ROWS];
+  if (L1) {
+    Inputs::Rows rows;
+    in.load(first, rows);
+    in.prepare(first, rows, pixels);
+  }
+  Real values[ROWS];
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    const Real score = tile[r][threadIdx.x].v[0];
+    const Real distance = L1 ? p.terms.l1_weight * fabs(in.difference(pixels[r])) : 0;
+    values[r] = L1 ? fma(p.terms.by_score, score - 1, distance) : score;
+    values[r] *= weights[band.nearest(first + r)];
+  }
+  store(weights.map, first, band, values);
+}
+
+__device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const Place& place,
+                                      const Band& band, Shared& shared) {
+  const Terms& t = p.terms;
+  const Taps& row_taps = AXES == 1 ? p.row_taps : t.taps;
   const int height = p.tiling.height;
   const int width = p.tiling.width;
   const int me = threadIdx.x;
   const int top = band.first_row - REACH;
-  const Place place(p.tiling, band.strip);
-  const Column<const X> x(arrays.x, p.x, place);
-  const Column<const Y> y(arrays.y, p.y, place);
-  const Column<MapPixel> map(arrays.map, p.map, place, p.margin);
-  const Column<X> grad_x(arrays.grad_x, p.grad_x, place);
-  const Column<Y> grad_y(arrays.grad_y, p.grad_y, place);
+  const Weights weights = {place.of(arrays.mask, t.mask), place.of(arrays.map, t.map, t.margin)};
+  const Column<X> grad_x = place.of(arrays.grad_x, t.grad_x);
+  const Column<Y> grad_y = place.of(arrays.grad_y, t.grad_y);
+  Place cell = place;
+  cell.source /= 2;
+  const bool pools = PYRAMID && !VOLUME && place.owned && Pool::ends_cell(place.column, width);
+  const Pool pool = {cell.of(arrays.pooled, t.pooled), pools, place.column > 0};
 
   // A column of zero padding reads the edge and scales it away, which spares each row a test.
   const bool zero = !REFLECT && !within(place.column, width);
-  Inputs in = {x, y, height, zero ? 0 : p.scale_x, zero ? 0 : p.scale_y};
+  Inputs in = {place.of(arrays.x, t.x), place.of(arrays.y, t.y), height, zero ? 0 : t.scale_x,
+               zero ? 0 : t.scale_y};
+  const Slice slice = {place.of(arrays.moments, t.moments), zero};
   Inputs::Rows next;
-  in.load(top, next);
-  const Run run = start_band(p, band, place, in, shared);
+  Cell next_moments[ROWS];
+  const auto load = [&](int row) {
+    VOLUME ? slice.load(in, row, next_moments) : in.load(row, next);
+  };
+  load(top);
+  const Run run = start_band(p, arrays, band, place, in, shared);
+  const auto add_distances = [&](int first, const Pair(&pixels)[ROWS]) {
+    const Real sum = sum_distances(in, weights, first, band, pixels);
+    if (place.owned) shared.totals[me] += sum * shared.factors.l1;
+  };
 
   StreamFilter<4> moment_filter;
   StreamFilter<SLOPES> slope_filter;
@@ -130,74 +172,116 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
 
     // Step 1.
     Pair pixels[ROWS];
-    in.prepare(row, next, pixels);
+    VOLUME ? slice.pad(in, row, next_moments) : in.prepare(row, next, pixels);
     if (HISTORY) shared.history.keep(slot, pixels);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      tile[r][me] = moment_filter.push(p.taps, moments_of(pixels[r]));
+      tile[r][me] = moment_filter.push(row_taps, VOLUME ? next_moments[r] : moments_of(pixels[r]));
     }
+    if (SUMS_L1 && !GRADIENTS) add_distances(row, pixels);
+    pool.step(t, in, row, band);
     // With gradients, registers are too scarce to hold the next rows through steps 2 and 3.
     const bool warming_up = row + ROWS - top <= 2 * RADIUS;
-    if (!GRADIENTS || warming_up) in.load(row + ROWS, next);
+    if (!GRADIENTS || warming_up) load(row + ROWS);
     if (warming_up) continue;
-    if (READS_MAP) stage_upstream(p, map, place, row - RADIUS, shared);
+    if (STAGES_WEIGHTS) stage_weights(p, weights, place, row - RADIUS, shared);
     __syncthreads();
 
     // Step 2.
     Cell cells[ROWS];
-    const Real loss = run.score(tile, p.taps, p.two_c1, p.two_c2, cells);
+    const Real loss = run.score(tile, t.taps, t.two_c1, t.two_c2, shared.weights[run.row], cells);
     const int scored = row - RADIUS + run.row;
-    if (!MAP && band.holds(scored) && within(scored, height, p.margin)) total += loss;
-    if (GRADIENTS) run.weigh(weight_at(scored, height, p.margin), shared.upstream[run.row], cells);
+    if (!MAP && band.holds(scored) && within(scored, height, row_margin(p))) total += loss;
+    if (GRADIENTS) {
+      run.weigh(weight_at(scored, height, row_margin(p)), shared.weights[run.row], cells);
+    }
     __syncthreads();
     if (!MAP && !GRADIENTS) continue;
     run.write(tile, 1, cells);
     __syncthreads();
 
     if (WRITES_MAP) {
-      Real scores[ROWS];
-#pragma unroll
-      for (int r = 0; r < ROWS; ++r) {
-        scores[r] = tile[r][me].v[0];
+      if (place.owned && within(place.column, width, t.margin)) {
+        write_map(p, in, weights, tile, row - RADIUS, band);
       }
-      if (place.owned) store(map, row - RADIUS, band, scores);
       continue;
     }
 
     // Step 3.
     Cell sums[ROWS];
-    run.spread(tile, p.taps, cells, sums);
+    run.spread(tile, t.taps, cells, sums);
     __syncthreads();
     run.write(tile, 2, sums);
     Inputs::Rows again;
-    if (!HISTORY) in.load(row - REACH, again);
-    in.load(row + ROWS, next);
+    if (!HISTORY && !VOLUME) in.load(row - REACH, again);
+    load(row + ROWS);
     __syncthreads();
 
     // Step 4.
-    HISTORY ? shared.history.recall(slot, pixels) : in.prepare(row - REACH, again, pixels);
-    Real for_x[ROWS], for_y[ROWS];
+    const int first = row - REACH;
+    if (!VOLUME) HISTORY ? shared.history.recall(slot, pixels) : in.prepare(first, again, pixels);
+    Gradients gradients;
+    Real of_slice[SLOPES][ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const Cell slopes = slope_filter.push(p.taps, tile[r][me]);
-      const Real fold = fold_at(row - REACH + r, height) * fold_at(place.column, width);
-      for_x[r] = gradient<1>(slopes, pixels[r]) * fold * (MAP ? SLOPE_UNIT * p.scale_x : 1);
-      for_y[r] = gradient<-1>(slopes, pixels[r]) * fold * (MAP ? SLOPE_UNIT * p.scale_y : 1);
+      const Cell slopes = slope_filter.push(row_taps, tile[r][me]);
+      const Real fold = fold_at(first + r, height) * fold_at(place.column, width);
+#pragma unroll
+      for (int n = 0; n < SLOPES; ++n) {
+        of_slice[n][r] = slopes.v[n] * fold;
+      }
+      if (VOLUME) continue;
+      const Real factor = L1 ? fold * shared.factors.slopes : fold;
+      const Real weight = L1 && place.owned ? weights[band.nearest(first + r)] : 0;
+      gradients.set(r, t, in, slopes, factor, pixels[r], weight);
     }
-    if (place.owned) store(grad_x, row - REACH, band, for_x);
-    if (place.owned && GRADIENTS == 2) store(grad_y, row - REACH, band, for_y);
+    if (SUMS_L1) add_distances(first, pixels);
+    if (!place.owned) continue;
+    if (VOLUME) {
+#pragma unroll
+      for (int n = 0; n < SLOPES; ++n) {
+        store(place.of(arrays.slopes + n * t.slope_gap, t.moments), first, band, of_slice[n]);
+      }
+    } else {
+      store(grad_x, first, band, gradients.x);
+      if (GRADIENTS == 2) store(grad_y, first, band, gradients.y);
+    }
   }
-  shared.totals[me] += total;
+  shared.totals[me] += total * shared.factors.loss;
+}
+
+// Stores the block's part of its group's result or, in a pyramid, of each lane's.
+__device__ __forceinline__ void store_parts(const Ssim& p, Shared& shared, double* partials) {
+  const Tiling& tiling = p.tiling;
+  const int64 group = blockIdx.x / tiling.blocks_per_group;
+  const int block = blockIdx.x % tiling.blocks_per_group;
+#pragma unroll
+  for (int lane = 0; lane < RESULTS; ++lane) {
+    const bool is_mine = threadIdx.x / ROWS % RESULTS == lane;
+    const double sum = block_sum(is_mine ? shared.totals[threadIdx.x] : 0, shared.warp_sums[lane]);
+    int64 result = group;
+    if (RESULTS > 1) {
+      const int64 channel = group % tiling.slabs_per_image * LANES + lane;
+      if (channel >= tiling.channels) break;
+      result = group / tiling.slabs_per_image * tiling.channels + channel;
+    }
+    const int64 partial = p.terms.first_partial + result * p.terms.partials_per_result + block;
+    if (threadIdx.x == 0) partials[partial] = shared.factors.part(sum, block == 0);
+  }
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    ssim(const Ssim p, const X* __restrict__ x, const Y* __restrict__ y, MapPixel* __restrict__ map,
-         X* __restrict__ grad_x, Y* __restrict__ grad_y, double* __restrict__ partials) {
+    ssim(const Ssim p, const X* __restrict__ x, const Y* __restrict__ y,
+         const Mask* __restrict__ mask, MapPixel* __restrict__ map, const Real* __restrict__ norms,
+         X* __restrict__ grad_x, Y* __restrict__ grad_y, Real* __restrict__ pooled,
+         const Cell* __restrict__ moments, Real* __restrict__ slopes,
+         const Offsets* __restrict__ offsets, double* __restrict__ partials) {
   Shared& shared = shared_memory<Shared>();
-  const Arrays arrays = {x, y, map, grad_x, grad_y};
+  const Arrays arrays = {x, y, mask, map, grad_x, grad_y, pooled, moments, slopes, offsets};
   shared.totals[threadIdx.x] = 0;
-  for_each_band(p.tiling, [&](const Band& band) { march(p, arrays, band, shared); });
-  if (MAP) return;
-  const double total = block_sum(shared.totals[threadIdx.x], shared.warp_sums);
-  if (threadIdx.x == 0) partials[blockIdx.x] = total;
+  if (threadIdx.x == 0) shared.factors.set(p.terms, norms, blockIdx.x / p.tiling.blocks_per_group);
+  for_each_band(p.tiling, [&](int64 strip, const Band& band) {
+    march(p, arrays, Place(p.tiling, strip), band, shared);
+  });
+  if (!MAP) store_parts(p, shared, partials);
 }

@@ -1,9 +1,11 @@
 // The column threads' part of SSIM: reading both images.
+//
+// Compile-time: X, Y, REFLECT.
 #ifndef CUPYOPS_SSIM_COLUMNS_CUH
 #define CUPYOPS_SSIM_COLUMNS_CUH
 
+#include "column.cuh"
 #include "ssim_formula.cuh"
-#include "strip.cuh"
 
 // A thread's column of both images. Loading rows and using them are apart, so that other work can
 // hide the wait.
@@ -23,8 +25,8 @@ struct Inputs {
     return first < 0 || first + ROWS > height;
   }
 
-  __device__ __forceinline__ void load(int first, Rows& rows) const {
-    int sources[ROWS];
+  // The rows that those from `first` on are read from.
+  __device__ __forceinline__ void find(int first, int (&sources)[ROWS]) const {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       sources[r] = min(unsigned(first + r), unsigned(height - 1));  // any row will do for padding
@@ -35,6 +37,11 @@ struct Inputs {
         sources[r] = mirror(first + r, height);
       }
     }
+  }
+
+  __device__ __forceinline__ void load(int first, Rows& rows) const {
+    int sources[ROWS];
+    find(first, sources);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       rows.x[r] = x[sources[r]];
@@ -68,6 +75,36 @@ struct Inputs {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       pixels[r] = {a[r] + b[r], a[r] - b[r]};
+    }
+  }
+
+  // d of the images themselves, with no offsets.
+  __device__ __forceinline__ Real difference(Pair pixel) const {
+    return pixel.d + (offset_x - offset_y);
+  }
+};
+
+// A thread's column of a slice of a volume's moments, which are filtered along the depth already.
+struct Slice {
+  Column<const Cell> moments;
+  bool is_padding;
+
+  __device__ __forceinline__ void load(const Inputs& in, int first, Cell (&rows)[ROWS]) const {
+    int sources[ROWS];
+    in.find(first, sources);
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      rows[r] = moments[sources[r]];
+    }
+  }
+
+  // Puts the moments of zeros, less their offsets, in the place of padding.
+  __device__ __forceinline__ void pad(const Inputs& in, int first, Cell (&rows)[ROWS]) const {
+    if (REFLECT || !(is_padding || in.crosses_edge(first))) return;
+    const Cell zeros = moments_of({-in.offset_x - in.offset_y, in.offset_y - in.offset_x});
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      if (is_padding || !within(first + r, in.height)) rows[r] = zeros;
     }
   }
 };

@@ -20,10 +20,10 @@ enum { SUM, DIFFERENCE, SUM_SQUARED, DIFFERENCE_SQUARED };
 // A Cell of slopes: a quarter of the derivative of S by the mean of x, half of those by the means
 // of s^2 and d^2, and a quarter of that by the mean of y. Without y's gradient, three are enough.
 enum { BY_X, BY_SUM_SQUARED, BY_DIFFERENCE_SQUARED, BY_Y };
-constexpr int SLOPES = GRADIENTS == 2 ? 4 : 3;
+[[maybe_unused]] constexpr int SLOPES = GRADIENTS == 2 ? 4 : 3;
 
 // The derivatives of the sum of S are this times what gradient() returns.
-constexpr int SLOPE_UNIT = 4;
+[[maybe_unused]] constexpr int SLOPE_UNIT = 4;
 
 // s and d at a pixel, or what was subtracted from them before they were squared.
 struct alignas(2 * sizeof(Real)) Pair {

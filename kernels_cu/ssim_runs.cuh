@@ -57,31 +57,32 @@ struct Run {
     }
   }
 
-  // Finishes the moments' filter and returns the run's loss. Leaves each pixel's slopes in `cells`
-  // or, without gradients, its S.
+  // Finishes the moments' filter and returns the run's loss, under the mask in `weights`. Leaves
+  // each pixel's slopes in `cells` or, without gradients, its S.
   __device__ __forceinline__ Real score(const Tile& tile, const Taps& taps, Real two_c1,
-                                        Real two_c2, Cell (&cells)[ROWS]) const {
+                                        Real two_c2, const Real* weights,
+                                        Cell (&cells)[ROWS]) const {
     const auto moments = [&](int i) { return tile[row][at(i, 0)]; };
     filter_run<4>(taps, moments, {{-0.0, -0.0, two_c2, -0.0}}, cells);
     Real sum = 0;
 #pragma unroll
     for (int j = 0; j < ROWS; ++j) {
       const Score s = score_pixel(cells[j], shift, two_c1, two_c2);
-      if (is(COUNTED, j)) sum += s.loss;
+      if (is(COUNTED, j)) sum += MASK && !MAP ? weights[at(j, 1)] * s.loss : s.loss;
       cells[j] = GRADIENTS ? s.slopes : Cell{{fma(Real(-2), s.loss, Real(1))}};
     }
     return sum;
   }
 
-  // Multiplies the slopes by their weights and, with MAP, by the upstream gradient of their row.
+  // Multiplies the slopes by their weights and, with MAP or MASK, by their row's `weights`.
   // A weight of 0 also removes any NaN that came from another plane.
-  __device__ __forceinline__ void weigh(int row_weight, const Real* upstream,
+  __device__ __forceinline__ void weigh(int row_weight, const Real* weights,
                                         Cell (&slopes)[ROWS]) const {
-    if (!MAP && row_weight == 1 && flags >> DROPPED == 0) return;
+    if (!MAP && !MASK && row_weight == 1 && flags >> DROPPED == 0) return;
 #pragma unroll
     for (int j = 0; j < ROWS; ++j) {
       const Real weight = REFLECT ? row_weight << is(DOUBLED, j) : 1;
-      const Real factor = MAP ? weight * upstream[at(j, 1)] : weight;
+      const Real factor = MAP || MASK ? weight * weights[at(j, 1)] : weight;
 #pragma unroll
       for (int n = 0; n < SLOPES; ++n) {
         slopes[j].v[n] = row_weight && !is(DROPPED, j) ? slopes[j].v[n] * factor : 0;

@@ -1,4 +1,4 @@
-// How blocks cover a batch of planes, and how a thread reads and writes its column.
+// How blocks cover a batch of planes. The planes of a volume are its slices.
 //
 // The planes of a group (those that share one result) lie side by side, with their padding between
 // them, as one very wide image, which is cut into overlapping strips of COLUMNS columns. So no
@@ -9,25 +9,17 @@
 // The strips are then laid end to end, and each of the group's blocks takes an equal share of their
 // rows, so that all finish together. The part of a share that lies in one strip is a band.
 //
-// Compile-time: Real, RowStride (int32 unless a stride needs more), REFLECT, LANES, COLUMNS, ROWS,
-// REACH (how far an output pixel's inputs lie from it).
+// Compile-time: AXES, REFLECT, LANES, COLUMNS, REACH (how far an output pixel's inputs lie from
+// it).
 #ifndef CUPYOPS_STRIP_CUH
 #define CUPYOPS_STRIP_CUH
 
-#include "pixel.cuh"
+#include "column.cuh"
 
 constexpr int STRIP_STEP = COLUMNS - 2 * REACH;
 
-// In elements.
-struct Strides {
-  int64 image;
-  int64 channel;
-  int64 row;
-  int64 column;
-};
-
 struct Tiling {
-  int64 channels;
+  int64 channels;  // times slices
   int64 slabs_per_image;
   int64 slabs_per_group;
   int64 strips;            // in a group
@@ -35,6 +27,7 @@ struct Tiling {
   int64 strips_per_share;  // times 2^16, rounded down
   int32 blocks_per_group;
   int32 strip_length;  // its output rows, and a gap that stands for the cost of starting a band
+  int32 slices;
   int32 height;
   int32 width;
   int32 pitch;   // from one slab to the next, in columns of the wide image
@@ -43,15 +36,7 @@ struct Tiling {
   int32 border;  // the rows and columns at each edge of a plane that have no output
 };
 
-struct Band {
-  int64 strip;
-  int first_row;  // its output rows are [first_row, end_row)
-  int end_row;
-
-  __device__ __forceinline__ bool holds(int row) const { return first_row <= row && row < end_row; }
-};
-
-// Calls visit(band) for each band of this block's share.
+// Calls visit(strip, band) for each band of this block's share.
 template <typename Visit>
 __device__ __forceinline__ void for_each_band(const Tiling& t, Visit visit) {
   const int block = blockIdx.x % t.blocks_per_group;
@@ -63,26 +48,15 @@ __device__ __forceinline__ void for_each_band(const Tiling& t, Visit visit) {
     if (from + t.share <= 0) break;
     const int first = int(max(from, int64(0)));
     const int end = int(min(from + t.share, int64(t.height - 2 * t.border)));
-    if (first < end) visit(Band{strip, t.border + first, t.border + end});
+    if (first < end) visit(strip, Band{t.border + first, t.border + end});
   }
-}
-
-// The index that i reads when an axis of n samples is mirrored without repeating its edges.
-__device__ __noinline__ int mirror(int i, int n) {
-  if (n == 1) return 0;
-  const int period = 2 * (n - 1);
-  const int phase = (i < 0 ? -i : i) % period;
-  return phase < n ? phase : period - phase;
-}
-
-__device__ __forceinline__ bool within(int i, int n, int border = 0) {
-  return border <= i && i < n - border;
 }
 
 // Where a thread's column lies.
 struct Place {
   int64 image;
   int64 channel;
+  int slice;
   int column;   // in its plane; outside [0, width) in the padding
   int source;   // the column that it reads, always inside the plane
   int leader;   // the first thread of this block in the same plane
@@ -100,46 +74,20 @@ struct Place {
     channel = slab % t.slabs_per_image * LANES + threadIdx.x % LANES;
     exists = within(offset, t.pitch) && channel < t.channels;
     channel = min(channel, t.channels - 1);
+    slice = AXES == 3 ? channel % t.slices : 0;
+    if (AXES == 3) channel /= t.slices;
 
     column = offset - t.lead;
     source = REFLECT ? mirror(column, t.width) : min(max(column, 0), t.width - 1);
     leader = threadIdx.x - min(local, max(offset, 0)) * LANES;
     owned = exists && within(local, COLUMNS, REACH) && within(column, t.width, t.border);
   }
-};
 
-// One column of an array that covers a plane less `border` pixels at each edge.
-template <typename T>
-struct Column {
-  T* top;
-  RowStride stride;  // in bytes
-
-  __device__ __forceinline__ Column(T* array, const Strides& s, const Place& place, int border = 0)
-      : top(array + place.image * s.image + place.channel * s.channel - border * s.row +
-            (place.source - border) * s.column),
-        stride(RowStride(s.row * int64(sizeof(T)))) {}
-
-  __device__ __forceinline__ T& operator[](int row) const {
-    return *(T*)((char*)top + multiply_wide(row, stride));
+  // The thread's column of an array that lacks `border` pixels at each edge of a plane.
+  template <typename T>
+  __device__ __forceinline__ Column<T> of(T* array, const Strides& s, int border = 0) const {
+    return {array + s.at(image, channel, slice, -border, source - border), s.row};
   }
 };
-
-// Stores those of ROWS rows that belong to the band.
-template <typename T>
-__device__ __forceinline__ void store(const Column<T>& column, int first, const Band& band,
-                                      const Real (&values)[ROWS]) {
-  if (first >= band.first_row && first + ROWS <= band.end_row) {
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      column[first + r] = T(values[r]);
-    }
-  } else {
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const int row = min(max(first + r, band.first_row), band.end_row - 1);
-      if (row == first + r) column[row] = T(values[r]);
-    }
-  }
-}
 
 #endif

@@ -42,14 +42,29 @@ def assert_equals_whole(data, backend, name, images, tolerance, *arguments, **op
 
 
 @cpu_and_gpu
-@settings(max_examples=25)
+@settings(max_examples=40)
 @given(st.data())
 def test_ssim(backend, data):
+    name = data.draw(st.sampled_from(["ssim", "l1_ssim_loss"]))
     padding = data.draw(st.sampled_from(["same", "valid", "reflect"]))
     sides = data.draw(st.tuples(*[st.integers(11 if padding == "valid" else 2, 30)] * 2))
-    reduction = data.draw(st.sampled_from(["none", "image", "mean"]))
+    has_map = name == "ssim" or padding != "valid"
+    reduction = data.draw(st.sampled_from(["image", "mean", *["none"] * has_map]))
     options = {"padding": padding, "reduction": reduction, "layout": "NHWC"}
-    assert_equals_whole(data, backend, "ssim", noise_pair((2, *sides, 3)), 1e-6, **options)
+    masks = [None, noise(sides) > 0.5, noise((2, sides[0], 1, 3)), np.zeros(sides, bool)]
+    if (mask := masks[data.draw(st.integers(0, 3))]) is not None:
+        options["mask"] = backend.put(mask)
+    assert_equals_whole(data, backend, name, noise_pair((2, *sides, 3)), 1e-6, **options)
+
+
+@cpu_and_gpu
+@settings(max_examples=5)
+@given(st.data())
+def test_ssim_of_volumes(backend, data):
+    options = {"padding": data.draw(st.sampled_from(["same", "valid", "reflect"])), "window": 5}
+    assert_equals_whole(
+        data, backend, "ssim", noise_pair((9, 12, 14)), 1e-6, layout="DHW", **options
+    )
 
 
 @cpu_and_gpu

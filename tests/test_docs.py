@@ -63,6 +63,17 @@ def test_the_bilateral_example(tmp_path, monkeypatch, capsys):
     assert Image.open(picture).width > 1000
 
 
+def test_the_gaussians_example(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "gaussians.png"
+    small = [] if has_gpu() else ["--side", "48", "--gaussians", "300", "--steps", "80"]
+    monkeypatch.setattr(sys, "argv", ["fit_gaussians.py", "--out", str(picture), *small])
+    runpy.run_path(str(ROOT / "examples/fit_gaussians.py"), run_name="__main__")
+    ours, plain = map(float, re.findall(r"ms a step, (\S+) dB", capsys.readouterr().out))
+    assert ours > 18
+    assert ours == pytest.approx(plain, abs=0.5)
+    assert Image.open(picture).width > 1000
+
+
 def test_the_aliasing_example(tmp_path, monkeypatch):
     picture = tmp_path / "rings.png"
     monkeypatch.setattr(sys, "argv", ["aliasing.py", "--out", str(picture)])

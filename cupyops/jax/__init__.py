@@ -11,13 +11,25 @@ from cupyops.jax._binding import adapt as _adapt
 from cupyops.jax._linear import linear_operator
 from cupyops.ops import bilateral as _bilateral
 from cupyops.ops import mode_seeking as _mode_seeking
+from cupyops.ops import ms_ssim as _ms_ssim
 from cupyops.ops import resize as _resize
 from cupyops.ops import ssim as _ssim
 
 bilateral = _adapt(_bilateral.bilateral)
 joint_bilateral = _adapt(_bilateral.joint_bilateral)
+l1_ssim_loss = _adapt(_ssim.l1_ssim_loss)
 mode_seeking_loss = _adapt(_mode_seeking.mode_seeking_loss)
+ms_ssim = _adapt(_ms_ssim.ms_ssim)
 resize = _adapt(_resize.resize)
 ssim = _adapt(_ssim.ssim)
 
-__all__ = ["bilateral", "joint_bilateral", "linear_operator", "mode_seeking_loss", "resize", "ssim"]
+__all__ = [
+    "bilateral",
+    "joint_bilateral",
+    "l1_ssim_loss",
+    "linear_operator",
+    "mode_seeking_loss",
+    "ms_ssim",
+    "resize",
+    "ssim",
+]

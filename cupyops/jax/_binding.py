@@ -41,7 +41,9 @@ def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
     def function(*inputs: jax.Array) -> jax.Array:
         if operator.transpose:
             return _linear(operator, options, inputs[0].shape)(*inputs)
-        return _nonlinear(operator, options)(*varying_like(inputs, inputs))
+        named = zip(operator.inputs, varying_like(inputs, inputs), strict=True)
+        kept = [jax.lax.stop_gradient(each) if name == "mask" else each for name, each in named]
+        return _nonlinear(operator, options)(*kept)
 
     function.__name__ = operator.name
     return jax.jit(function)  # type: ignore[no-any-return]

@@ -10,7 +10,7 @@ import numpy as np
 from cupyops.jax._callback import in_place
 from cupyops.runtime.gpu import Gpu, Launcher
 from cupyops.runtime.operator import Describe, Wrt, cached_plans
-from cupyops.runtime.spec import dense, numpy_dtype
+from cupyops.runtime.spec import dense, item_size, numpy_dtype
 
 
 def run(describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt) -> list[jax.Array]:
@@ -38,6 +38,8 @@ def _plan(
             for output, value in zip(outputs, step.cpu(*inputs), strict=False):
                 output[...] = np.asarray(value)
 
-    specs = (*step.outputs, *step.scratch())
+    # Scratch is asked for in bytes, since JAX may have 64-bit types turned off.
+    scratch = [dense((spec.size * item_size(spec.dtype),), "uint8") for spec in step.scratch()]
+    specs = (*step.outputs, *scratch)
     call = in_place(fill, [jax.ShapeDtypeStruct(s.shape, numpy_dtype(s.dtype)) for s in specs])
     return lambda *arrays: call(*arrays)[: len(step.outputs)]

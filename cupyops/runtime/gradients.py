@@ -54,7 +54,8 @@ def vjp(
     operator = OPERATORS[function]
     bound = _signature(function).bind(*args, **kwargs)
     wanted = _input_indices(operator, list(bound.arguments)[: len(args)], wrt)
-    arrays, options, place = gather(operator, *split_arguments(operator, bound))
+    operator, values, options = split_arguments(operator, bound)
+    arrays, options, place = gather(operator, values, options)
     for i in wanted:
         if arrays[i].dtype.kind in "iu":
             raise TypeError(

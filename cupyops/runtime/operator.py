@@ -40,6 +40,24 @@ Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]
 Read = Callable[[int, bool], Sequence[float] | None]
 
 
+class Masked(NamedTuple):
+    """The operator that takes a mask as one more input, which has no gradient. `shape` gives the
+    mask's shape with as many axes as the images have, from the inputs and the options."""
+
+    operator: "Operator"
+    shape: Callable[[Sequence[Spec], Any], tuple[int, ...]]
+
+
+class Mean(NamedTuple):
+    """The mean of `factor * function(**options) + offset`, where that function gives a map. Under a
+    mask it is the weighted mean, or 0. The map lacks the same margin at both ends of an axis."""
+
+    function: Callable[..., Any]
+    options: Any
+    factor: float = 1
+    offset: float = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Operator:
     """An operator.
@@ -47,7 +65,8 @@ class Operator:
     `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
     the gradients in `wrt`. `region` gives the part of the images that a part of the result needs,
     and is None if the operator cannot be tiled. `tile` is for an operator that must know where that
-    part lies: it gives the pass and the options that compute the part from its region.
+    part lies: it gives the pass and the options that compute the part from its region. A result
+    that is no map is the sum of its `means`.
 
     An operator has one of `backward` and `transpose`. `backward` takes the inputs, the result's
     upstream gradient, the result if `keeps_result`, and the saved arrays. Its outputs are the
@@ -70,6 +89,16 @@ class Operator:
     parameters: int = 0
     settle: Callable[[Any, Read], Any] | None = None
     tile: Callable[[Sequence[Spec], Any, Region], tuple[Describe, Any]] | None = None
+    means: Callable[[Any], list[Mean]] = lambda options: []
+    masked: Masked | None = None
+
+    def on(self, inputs: Sequence[Any], mask: Any) -> tuple["Operator", Sequence[Any]]:
+        """The operator and the inputs for a call whose mask may be None."""
+        return (
+            (self.masked.operator, (*inputs, mask))
+            if self.masked and mask is not None
+            else (self, inputs)
+        )
 
     @property
     def images(self) -> int:
@@ -107,7 +136,7 @@ def implements(operator: Operator) -> Callable[[_Function], _Function]:
 
 def adapted(
     function: Callable[..., Any],
-    call: Callable[[Operator, list[Any], Any], _Result],
+    call: Callable[[Operator, Sequence[Any], Any], _Result],
     module: str,
     how: str,
 ) -> Callable[..., _Result]:
@@ -116,19 +145,22 @@ def adapted(
 
     @wraps(function)
     def adapter(*args: Any, **kwargs: Any) -> _Result:
-        return call(operator, *split_arguments(operator, signature.bind(*args, **kwargs)))
+        return call(*split_arguments(operator, signature.bind(*args, **kwargs)))
 
     adapter.__module__ = module
     adapter.__doc__ = f"`cupyops.{operator.name}` {how}. It takes the same arguments."
     return adapter
 
 
-def split_arguments(operator: Operator, bound: inspect.BoundArguments) -> tuple[list[Any], Any]:
-    """The inputs and the options, from the arguments of the operator's public function."""
+def split_arguments(
+    operator: Operator, bound: inspect.BoundArguments
+) -> tuple[Operator, Sequence[Any], Any]:
+    """The operator to run, its inputs and its options, from the arguments of a public function."""
     bound.apply_defaults()
     arguments = dict(bound.arguments)
     inputs = [arguments.pop(name) for name in operator.inputs]
-    return inputs, operator.options(**{name: frozen(value) for name, value in arguments.items()})
+    chosen = operator.on(inputs, arguments.pop("mask", None))
+    return *chosen, operator.options(**{name: frozen(value) for name, value in arguments.items()})
 
 
 def frozen(option: Any) -> Any:

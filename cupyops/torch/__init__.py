@@ -20,9 +20,19 @@ from cupyops.torch._bilateral import (
 from cupyops.torch._linear import linear_operator
 from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
 from cupyops.torch._resize import Resize, interpolate, resize
-from cupyops.torch._ssim import SSIM, fused_ssim, ssim
+from cupyops.torch._ssim import (
+    MSSSIM,
+    SSIM,
+    L1SSIMLoss,
+    fused_ssim,
+    fused_ssim3d,
+    l1_ssim_loss,
+    ms_ssim,
+    ssim,
+)
 
 __all__ = [
+    "MSSSIM",
     "SSIM",
     "BilateralFilter2d",
     "BilateralFilter3d",
@@ -30,14 +40,18 @@ __all__ = [
     "JointBilateralFilter3d",
     "JointBilateralFilterFunction3dCPU",
     "JointBilateralFilterFunction3dGPU",
+    "L1SSIMLoss",
     "ModeSeekingLoss",
     "Resize",
     "bilateral",
     "fused_ssim",
+    "fused_ssim3d",
     "interpolate",
     "joint_bilateral",
+    "l1_ssim_loss",
     "linear_operator",
     "mode_seeking_loss",
+    "ms_ssim",
     "resize",
     "ssim",
 ]

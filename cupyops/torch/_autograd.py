@@ -22,17 +22,23 @@ _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
 
 class Binding:
-    """An operator in torch. Call it with the input tensors and the options."""
+    """An operator in torch. Call it with the input tensors, the options and perhaps a mask."""
 
-    def __init__(self, operator: Operator) -> None:
+    def __init__(self, operator: Operator, suffix: str = "") -> None:
         self.operator = operator
-        self.forward = register(operator.name, operator, operator.forward)
+        self.masked = Binding(operator.masked.operator, "_masked") if operator.masked else None
+        name = operator.name + suffix
+        self.forward = register(name, operator, operator.forward)
         torch.library.register_autograd(self.forward, self._backward, setup_context=self._save)
         if operator.backward:
-            self.backward = register(f"{operator.name}_backward", operator, operator.backward)
+            self.backward = register(f"{name}_backward", operator, operator.backward)
             torch.library.register_autograd(self.backward, _no_second_derivative)
 
-    def __call__(self, inputs: Sequence[Any], options: Any) -> Tensor:
+    def __call__(self, inputs: Sequence[Any], options: Any, mask: Any = None) -> Tensor:
+        if mask is not None and self.masked:
+            return self.masked(
+                (*inputs, mask.detach() if isinstance(mask, Tensor) else mask), options
+            )
         if self.operator.parameters:
             inputs, options = _parameters.gather(self.operator, inputs, options)
         compiling = torch.compiler.is_compiling()

@@ -17,12 +17,18 @@ class PublicModule(torch.nn.Module):
 
 
 class OptionsModule(PublicModule):
-    """Holds a function's options, in a plain dict, and nothing else."""
+    """Holds a function's options, in a plain dict, and nothing else but a mask."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__()
         inspect.signature(function).bind_partial(**options)
         self._options = options
+        if "mask" in options:  # as a buffer, so that it moves with the module
+            self.register_buffer("mask", options.pop("mask"), persistent=False)
+
+    def _with_mask(self, mask: torch.Tensor | None) -> dict[str, Any]:
+        """The options, with the mask of a call or else the module's own."""
+        return {**self._options, "mask": self._buffers.get("mask") if mask is None else mask}
 
     def extra_repr(self) -> str:
         return ", ".join(f"{name}={value!r}" for name, value in self._options.items())

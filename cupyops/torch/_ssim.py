@@ -1,16 +1,22 @@
-"""SSIM in torch."""
+"""SSIM, its loss with an L1 term, and MS-SSIM in torch."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from cupyops.ops import ms_ssim as multiscale
 from cupyops.ops import ssim as description
-from cupyops.ops.ssim.problem import Options
+from cupyops.ops.ms_ssim.problem import Options as MultiscaleOptions
+from cupyops.ops.ssim.problem import LossOptions, Options
+from cupyops.runtime.operator import frozen
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 
 _ssim = Binding(description.SSIM)
+_l1_ssim_loss = Binding(description.L1_SSIM_LOSS)
+_ms_ssim = Binding(multiscale.MS_SSIM)
 
 
 def ssim(
@@ -24,6 +30,7 @@ def ssim(
     k1: float = 0.01,
     k2: float = 0.03,
     sample_covariance: bool = False,
+    mask: Tensor | None = None,
     reduction: str = "mean",
     layout: str | None = None,
 ) -> Tensor:
@@ -40,11 +47,78 @@ def ssim(
     options = Options(
         data_range, window, sigma, padding, k1, k2, sample_covariance, reduction, layout
     )
-    return _ssim((x, y), options)
+    return _ssim((x, y), options, mask)
+
+
+def l1_ssim_loss(
+    x: Tensor,
+    y: Tensor,
+    *,
+    ssim_weight: float = 0.2,
+    data_range: float | None = None,
+    window: int = 11,
+    sigma: float | None = 1.5,
+    padding: str = "same",
+    k1: float = 0.01,
+    k2: float = 0.03,
+    sample_covariance: bool = False,
+    mask: Tensor | None = None,
+    reduction: str = "mean",
+    layout: str | None = None,
+) -> Tensor:
+    """`cupyops.l1_ssim_loss` on tensors, with first derivatives for both.
+
+    Examples
+    --------
+    >>> import torch, cupyops.torch
+    >>> render = torch.rand(32, 32, 3, requires_grad=True)
+    >>> photo = torch.zeros(32, 32, 3, dtype=torch.uint8)
+    >>> cupyops.torch.l1_ssim_loss(render, photo, layout="HWC").backward()
+    """
+    options = LossOptions(
+        ssim_weight,
+        data_range,
+        window,
+        sigma,
+        padding,
+        k1,
+        k2,
+        sample_covariance,
+        reduction,
+        layout,
+    )
+    return _l1_ssim_loss((x, y), options, mask)
+
+
+def ms_ssim(
+    x: Tensor,
+    y: Tensor,
+    *,
+    data_range: float | None = None,
+    weights: Sequence[float] | None = None,
+    window: int = 11,
+    sigma: float | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    reduction: str = "mean",
+    layout: str | None = None,
+) -> Tensor:
+    """`cupyops.ms_ssim` on tensors, with first derivatives for both.
+
+    Examples
+    --------
+    >>> import torch, cupyops.torch
+    >>> x = torch.rand(1, 3, 200, 200)
+    >>> cupyops.torch.ms_ssim(x, x)
+    tensor(1.)
+    """
+    each = frozen(weights.tolist() if isinstance(weights, Tensor) else weights)
+    options = MultiscaleOptions(data_range, each, window, sigma, k1, k2, reduction, layout)
+    return _ms_ssim((x, y), options)
 
 
 class SSIM(OptionsModule):
-    """`ssim` as a module, called as ``module(x, y)``. It takes that function's options.
+    """`ssim` as a module, called as ``module(x, y, mask=None)``. It takes that function's options.
 
     Examples
     --------
@@ -57,8 +131,28 @@ class SSIM(OptionsModule):
     def __init__(self, **options: Any) -> None:
         super().__init__(ssim, options)
 
+    def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
+        return ssim(x, y, **self._with_mask(mask))
+
+
+class L1SSIMLoss(OptionsModule):
+    """`l1_ssim_loss` as a module, called as ``loss(x, y, mask=None)``, with its options."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(l1_ssim_loss, options)
+
+    def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
+        return l1_ssim_loss(x, y, **self._with_mask(mask))
+
+
+class MSSSIM(OptionsModule):
+    """`ms_ssim` as a module, called as ``module(x, y)``. It takes that function's options."""
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__(ms_ssim, options)
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
-        return ssim(x, y, **self._options)
+        return ms_ssim(x, y, **self._options)
 
 
 def fused_ssim(img1: Tensor, img2: Tensor, padding: str = "same", train: bool = True) -> Tensor:
@@ -81,7 +175,17 @@ def fused_ssim(img1: Tensor, img2: Tensor, padding: str = "same", train: bool = 
     >>> fused_ssim(x, x, train=False)
     tensor(1.)
     """
-    layout = {3: "CHW", 4: "NCHW"}.get(getattr(img1, "ndim", 0))
+    return _fused(img1, img2, padding, train, "NCHW")
+
+
+def fused_ssim3d(img1: Tensor, img2: Tensor, padding: str = "same", train: bool = True) -> Tensor:
+    """`fused_ssim` for NCDHW or CDHW volumes."""
+    return _fused(img1, img2, padding, train, "NCDHW")
+
+
+def _fused(img1: Tensor, img2: Tensor, padding: str, train: bool, axes: str) -> Tensor:
+    missing = min(max(len(axes) - getattr(img1, "ndim", 0), 0), 2)  # N, and then C
+    layout = axes[missing:]
     options = Options(padding=padding, layout=layout)
     with torch.set_grad_enabled(train and torch.is_grad_enabled()):
         return _ssim((img1, img2), options)

@@ -1,7 +1,6 @@
 """A call for every registered operator, made from its description, and one for a linear graph."""
 
 import inspect
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +12,10 @@ from cupyops.runtime.operator import OPERATORS
 SHAPE = (2, 3, 20, 24)
 
 # By the name of an option: the value that an operator gets if it has that option.
-NEEDED = {"size": (9, 31), "radius": 2}
-# The same, for a second case.
-VARIED = {"reduction": "none"}
+NEEDED = {"size": (9, 31), "radius": 2, "weights": (0.4, 0.6), "window": 5}
+# The same, all together for a second case. The mask is made from the image, in its front end.
+VARIED = {"reduction": "image", "padding": "valid", "mask": lambda x: x[:, :1] > 0.3}
+MAPS = {"reduction": "none"}  # for the operators that can be tiled
 
 
 class Case(NamedTuple):
@@ -23,7 +23,12 @@ class Case(NamedTuple):
     options: dict
 
     def __str__(self):
-        return "-".join([self.operator.name, *(VARIED.keys() & self.options)])
+        varied = [
+            name if name == "mask" else self.options[name]
+            for name in VARIED
+            if name in self.options
+        ]
+        return "-".join([self.operator.name, *varied])
 
     @property
     def operator(self):
@@ -32,16 +37,23 @@ class Case(NamedTuple):
     def inputs(self, seed=0, shape=SHAPE):
         random = np.random.default_rng(seed)
         images = random.random((self.operator.images, *shape), "float32")
+        images[1:] = (images[1:] + images[0]) / 2  # related, so that a score is far from 0
         numbers = 0.5 + random.random(self.operator.parameters, "float32")
         return [*images, *map(np.array, numbers)]
 
     def in_front_end(self, module):
-        return partial(getattr(module, self.operator.name), **self.options)
+        function = getattr(module, self.operator.name)
+        return lambda *inputs: function(*inputs, **self.options_for(inputs[0]))
+
+    def options_for(self, x):
+        return {k: value(x) if k == "mask" else value for k, value in self.options.items()}
 
     def expected(self, backend, inputs):
         """An upstream gradient, and the array API's result and gradients for it."""
         wrt = tuple(range(len(inputs)))
-        result, pullback = co.vjp(self.function, *map(backend.put, inputs), wrt=wrt, **self.options)
+        options = self.options_for(inputs[0])
+        options |= {"mask": backend.put(options["mask"])} if "mask" in options else {}
+        result, pullback = co.vjp(self.function, *map(backend.put, inputs), wrt=wrt, **options)
         upstream = _upstream(result.shape)
         return upstream, [*map(backend.get, (result, *pullback(backend.put(upstream))))]
 
@@ -82,8 +94,9 @@ def _upstream(shape):
 def _cases(function):
     names = inspect.signature(function).parameters
     needed = {name: value for name, value in NEEDED.items() if name in names}
-    varied = [needed | {name: value} for name, value in VARIED.items() if name in names]
-    return [Case(function, options) for options in (needed, *varied)]
+    varied = {name: value for name, value in VARIED.items() if name in names}
+    maps = MAPS if "reduction" in names and OPERATORS[function].region else {}
+    return [Case(function, needed | more) for more in ({}, *filter(None, (varied, maps)))]
 
 
 CASES = [case for function in OPERATORS for case in _cases(function)]

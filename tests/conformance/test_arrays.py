@@ -58,7 +58,7 @@ def test_a_side_stream_behind_a_long_kernel(cupy, case):
         for target, source in zip(late, sources, strict=True):
             target[...] = source
         wrt = tuple(range(len(late)))
-        result, pullback = co.vjp(case.function, *late, wrt=wrt, **case.options)
+        result, pullback = co.vjp(case.function, *late, wrt=wrt, **case.options_for(late[0]))
         return result, *pullback(upstream)
 
     side = torch.cuda.Stream()

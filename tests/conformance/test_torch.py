@@ -172,7 +172,9 @@ def test_opcheck(case, place):
     assert len(recorder.calls) == 2
     for (operator, arguments), training in zip(recorder.calls, (True, False), strict=True):
         arguments = torch.utils._pytree.tree_map_only(
-            torch.Tensor, lambda t, wanted=training: t.detach().requires_grad_(wanted), arguments
+            torch.Tensor,
+            lambda t, wanted=training: t.detach().requires_grad_(wanted and t.is_floating_point()),
+            arguments,
         )
         assert set(torch.library.opcheck(operator, arguments).values()) == {"SUCCESS"}
 
@@ -195,6 +197,8 @@ def test_what_is_not_supported_raises(case):
 # Each module's arguments, the number of its inputs, and their axes.
 MODULES = {
     "SSIM": ((), 2, 4),
+    "L1SSIMLoss": ((), 2, 4),
+    "MSSSIM": ((), 2, 4),
     "Resize": (((5, 6),), 1, 4),
     "ModeSeekingLoss": ((1e-3,), 4, 4),
     "BilateralFilter2d": ((1, 0.8, 0.5), 1, 4),
@@ -214,7 +218,9 @@ def is_module(name):
 def test_a_module_survives_copying_pickling_and_moving(name, place):
     arguments, count, axes = MODULES[name]
     module = getattr(cupyops.torch, name)(*arguments)
-    inputs = torch.rand(count, 2, 1, *[12] * (axes - 2), dtype=torch.float64)
+    inputs = torch.rand(
+        count, 2, 1, *[170 if name == "MSSSIM" else 12] * (axes - 2), dtype=torch.float64
+    )
     expected = module(*inputs)
     torch.save(module, stored := io.BytesIO())
     stored.seek(0)

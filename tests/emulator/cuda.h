@@ -219,6 +219,7 @@ static int __float2int_rn(float v) {
 }
 
 #define __double2int_rn(v) int(__builtin_rint(v))
+#define pow(a, b) __builtin_pow(a, b)
 #define exp2(v) __builtin_exp2(v)
 #define __float_as_uint(v) __builtin_bit_cast(unsigned, v)
 #define __uint_as_float(v) __builtin_bit_cast(float, v)

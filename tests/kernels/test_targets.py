@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 
 from cupyops.ops import bilateral, mode_seeking
+from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
-from cupyops.ops.ssim import SSIM
-from cupyops.ops.ssim.problem import MAX_WINDOW, Options
+from cupyops.ops.ssim import L1_SSIM_LOSS, SSIM
+from cupyops.ops.ssim.problem import MAX_WINDOW, LossOptions, Options
 from cupyops.runtime.kernel import SOURCES
 from cupyops.runtime.spec import Spec, dense
 from tests import backends
@@ -37,7 +38,15 @@ BILATERAL_CALLS = {
     "colour": ((1, 3, 99, 99), None, "bfloat16", None, 32),
     "features": ((1, 9, 99, 99), 5, "float16", "float64", 2),
 }
-EVERY_CALL = [*CALLS, *RESIZE_TYPES, *BILATERAL_CALLS, "mode seeking"]
+# The operator, the images' shape, the mask's type or None, and the options.
+VOLUME = (2, 1, 200, 200, 200)
+SSIM_FAMILY_CALLS = {
+    "masked loss": (L1_SSIM_LOSS, (2, 3, 300, 400), "bool", LossOptions()),
+    "masked volumes": (L1_SSIM_LOSS, VOLUME, "float16", LossOptions(reduction="none")),
+    "signals": (SSIM, (9999,), None, Options(padding="reflect")),
+    "levels": (MS_SSIM, VOLUME, None, MS_SSIM.options()),
+}
+EVERY_CALL = [*CALLS, *SSIM_FAMILY_CALLS, *RESIZE_TYPES, *BILATERAL_CALLS, "mode seeking"]
 
 
 def training_launches(operator, inputs, options, wrt, limits):
@@ -71,6 +80,10 @@ def resize_launches(limits, dtype, shape=(2, 3, 900, 4000), size=(400, 1500), or
 def launches_of(call, limits):
     if call in CALLS:
         return ssim_launches(limits, *CALLS[call])
+    if call in SSIM_FAMILY_CALLS:
+        operator, shape, mask, options = SSIM_FAMILY_CALLS[call]
+        operator, inputs = operator.on([dense(shape, "float32")] * 2, mask and dense(shape, mask))
+        return training_launches(operator, inputs, options, (0,), limits)
     if call in BILATERAL_CALLS:
         return bilateral_launches(limits, *BILATERAL_CALLS[call])
     if call == "mode seeking":

@@ -1,48 +1,78 @@
-"""SSIM: its description and its function in the array API."""
+"""SSIM and its loss with an L1 term: their descriptions, and their functions in the array API."""
 
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from cupyops.ops.ssim import cpu, cuda
-from cupyops.ops.ssim.problem import Options, check
+from cupyops.ops.ssim.problem import LossOptions, Options, check, mask_shape
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Operator, Pass, Region, Wrt, implements
+from cupyops.runtime.operator import Masked, Mean, Operator, Pass, Region, Wrt, implements
 from cupyops.runtime.spec import Spec
 
 
-def _forward(images: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(images, options)
+def _forward(inputs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
+    problem = check(inputs, options)
     # The gradient of a mean is known but for one factor, so the forward pass computes it while the
     # moments are on the chip. That of a map depends on the upstream gradient, and has to wait.
-    saved = () if problem.reduction == "none" else tuple(images[i].like() for i in wrt)
-    outputs = (problem.result, *saved)
-    launches = partial(cuda.forward, problem, wrt, outputs)
+    saved = [*[inputs[i].like() for i in wrt], *[problem.norms] * bool(problem.mask)]
+    outputs = (problem.result, *(() if problem.reduction == "none" else saved))
     return Pass(
-        outputs, partial(cuda.scratch, problem), partial(cpu.forward, problem, wrt), launches
+        outputs,
+        lambda: tuple(cuda.forward_scratch(problem, wrt).values()),
+        partial(cpu.forward, problem, wrt),
+        partial(cuda.forward, problem, wrt, outputs),
     )
 
 
-def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    x, y, _, *saved = arrays
-    problem = check((x, y), options)
+def _backward(count: int, arrays: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
+    problem, saved = check(arrays[:count], options), arrays[count + 1 :][: len(wrt)]
     outputs = tuple(spec.like() for spec in saved or (arrays[i] for i in wrt))
-    launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches)
+    return Pass(
+        outputs,
+        lambda: tuple(cuda.backward_scratch(problem, wrt).values()),
+        partial(cpu.backward, problem, wrt),
+        partial(cuda.backward, problem, wrt, (*arrays[count:], *outputs)),
+    )
 
 
-def _region(images: Sequence[Spec], options: Options, part: Region) -> Region:
+def _region(inputs: Sequence[Spec], options: Any, part: Region) -> Region:
     """The pixels under the windows of a part of the map."""
-    problem = check(images, options)
+    problem = check(inputs, options)
     needed = list(part)
     for axis in problem.layout.spatial:
         first = part[axis].start + problem.margin - problem.radius
         end = part[axis].stop + problem.margin + problem.radius
-        needed[axis] = range(max(first, 0), min(end, images[0].shape[axis]))
+        needed[axis] = range(max(first, 0), min(end, inputs[0].shape[axis]))
     return tuple(needed)
 
 
-SSIM = Operator("ssim", ("x", "y"), Options, _forward, _region, backward=_backward)
+def _mask_shape(inputs: Sequence[Spec], options: Any) -> tuple[int, ...]:
+    return mask_shape(inputs[2], inputs[0], check(inputs, options).layout)
+
+
+def _means(options: Any) -> list[Mean]:
+    if options.reduction == "none":
+        return []
+    function = ssim if isinstance(options, Options) else l1_ssim_loss
+    if function is ssim or options.padding != "valid":
+        return [Mean(function, options._replace(reduction="none"))]
+    # The two terms cover different pixels.
+    weight, scores = options.ssim_weight, Options(*options[1:])._replace(reduction="none")
+    distances = options._replace(ssim_weight=0, padding="same", reduction="none")
+    return [Mean(ssim, scores, -weight, weight), Mean(l1_ssim_loss, distances, 1 - weight)]
+
+
+def _describe(name: str, options: type) -> Operator:
+    def on(*inputs: str, **more: Any) -> Operator:
+        backward = partial(_backward, len(inputs))
+        return Operator(name, inputs, options, _forward, _region, backward, means=_means, **more)
+
+    return on("x", "y", masked=Masked(on("x", "y", "mask"), _mask_shape))
+
+
+SSIM = _describe("ssim", Options)
+L1_SSIM_LOSS = _describe("l1_ssim_loss", LossOptions)
 
 
 @implements(SSIM)
@@ -57,10 +87,11 @@ def ssim(
     k1: float = 0.01,
     k2: float = 0.03,
     sample_covariance: bool = False,
+    mask: Any = None,
     reduction: str = "mean",
     layout: str | None = None,
 ) -> Any:
-    """The structural similarity of two images, or of two batches of images.
+    """The structural similarity of two signals, images or volumes, or of two batches of them.
 
     At each pixel of each channel, with means mx and my, variances vx and vy and covariance c under
     a window, and L the data range::
@@ -89,10 +120,14 @@ def ssim(
         The positive constants that keep the fractions stable.
     sample_covariance
         Whether to scale vx, vy and c by n / (n - 1), for a window of n pixels.
+    mask
+        Booleans or weights, with the images' number of axes or only their spatial axes, which
+        broadcast. A mean is then ``sum(mask * S) / sum(mask)``, or 0 if the mask is empty, and the
+        map is multiplied by it. It has no gradient.
     reduction
         "mean" gives one number, "image" one for each index of N, and "none" the map of S.
     layout
-        The axes' names, such as "HWC" or "NHW". By default HW, CHW or NCHW.
+        The axes' names, such as "HWC" or "DHW". By default W, HW, CHW, NCHW or NCDHW.
 
     Returns
     -------
@@ -111,4 +146,60 @@ def ssim(
     options = Options(
         data_range, window, sigma, padding, k1, k2, sample_covariance, reduction, layout
     )
-    return call(SSIM, (x, y), options)
+    return call(*SSIM.on((x, y), mask), options)
+
+
+@implements(L1_SSIM_LOSS)
+def l1_ssim_loss(
+    x: Any,
+    y: Any,
+    *,
+    ssim_weight: float = 0.2,
+    data_range: float | None = None,
+    window: int = 11,
+    sigma: float | None = 1.5,
+    padding: str = "same",
+    k1: float = 0.01,
+    k2: float = 0.03,
+    sample_covariance: bool = False,
+    mask: Any = None,
+    reduction: str = "mean",
+    layout: str | None = None,
+) -> Any:
+    """The loss of Gaussian splatting. With w the `ssim_weight` and L the data range, it is::
+
+        (1 - w) mean(|x - y|) / L + w mean(1 - S)
+
+    Parameters
+    ----------
+    ssim_weight
+        From 0 to 1.
+    x, y, data_range, window, sigma, padding, k1, k2, sample_covariance, mask, reduction, layout
+        As for `ssim`. A mask weights both terms. The L1 term covers the whole image under every
+        padding, so "valid" has no map.
+
+    Returns
+    -------
+    array
+        A CuPy array for images on a GPU, and otherwise a NumPy array.
+
+    Examples
+    --------
+    >>> import numpy as np, cupyops as co
+    >>> render, photo = np.full((32, 32, 3), 0.5, np.float32), np.zeros((32, 32, 3), np.uint8)
+    >>> float(co.l1_ssim_loss(render, photo, ssim_weight=0, layout="HWC"))
+    0.5
+    """
+    options = LossOptions(
+        ssim_weight,
+        data_range,
+        window,
+        sigma,
+        padding,
+        k1,
+        k2,
+        sample_covariance,
+        reduction,
+        layout,
+    )
+    return call(*L1_SSIM_LOSS.on((x, y), mask), options)

@@ -10,40 +10,107 @@ and S = (1 - 2u)(1 - 2v). That is the usual formula, in a form that cannot excee
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from cupyops.ops.ssim.problem import Problem
+from cupyops.ops.ssim.problem import Problem, mask_shape
 from cupyops.runtime.operator import Wrt
+from cupyops.runtime.spec import dense
 
 _FAR = 2  # data beyond this many ranges from zero is moved to zero before it is squared
 
 
-def forward(problem: Problem, wrt: Wrt, x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
-    """The result and, unless it is the map, the gradients of the sum of S by the scaled images."""
+@np.errstate(invalid="ignore", over="ignore")
+def forward(problem: Problem, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]:
+    """The result. Unless that is the map, also its gradients by the scaled images times `pixels`,
+    and with a mask its norms."""
+    x, y = inputs[:2]
+    weights = _weights(problem, *inputs)
+    scored_weights = weights[_scored(problem)]
     if problem.reduction == "none":
-        return _evaluate(problem, (), x, y, 1)
-    scores, *saved = _evaluate(problem, wrt, x, y, 1)
-    axes = tuple(range(len(problem.result.shape), x.ndim))
-    return [scores.sum(axes, dtype=np.float64) / max(problem.count, 1), *saved]
+        (scores,) = evaluate(problem, (), x, y, 1)
+        if problem.has_l1:
+            distances = problem.l1_weight * abs(_differences(problem, x, y))
+            scores = problem.by_score * (scores - 1) + distances
+        return [scores * scored_weights]
+
+    def total(array: np.ndarray) -> np.ndarray:
+        return array.sum(tuple(range(len(problem.result.shape), x.ndim)), np.float64, keepdims=True)  # type: ignore[no-any-return]
+
+    def over(numerator: np.ndarray | int, sums: np.ndarray) -> np.ndarray:
+        return np.where(sums == 0, 0, numerator / np.where(sums == 0, 1, sums))
+
+    count = total(scored_weights)
+    pixels = total(weights) if problem.has_l1 else count
+    upstream = scored_weights * (problem.by_score * over(pixels, count)).astype(problem.real)
+    scores, *saved = evaluate(problem, wrt, x, y, upstream)
+    result = over(total(scored_weights * (1 - scores if problem.has_l1 else scores)), count)
+    if problem.has_l1:
+        distance = over(total(weights * abs(_differences(problem, x, y))), pixels)
+        result = problem.l1_weight * distance - problem.by_score * result
+        saved = _with_l1(problem, wrt, x, y, weights, saved)
+    norms = [over(1, np.stack([count, pixels], -1)).reshape(problem.norms.shape)]
+    return [result.reshape(problem.result.shape), *saved, *norms * bool(problem.mask)]
 
 
-def backward(
-    problem: Problem,
-    wrt: Wrt,
-    x: np.ndarray,
-    y: np.ndarray,
-    upstream: np.ndarray,
-    *saved: np.ndarray,
-) -> list[np.ndarray]:
+@np.errstate(invalid="ignore", over="ignore")
+def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
+    count = 3 if problem.mask else 2
+    (x, y, *_), (upstream, *saved) = arrays[:count], arrays[count:]
     upstream = upstream.astype(problem.real)
     if problem.reduction == "none":
-        _, *gradients = _evaluate(problem, wrt, x, y, upstream)
+        weights = upstream * _weights(problem, *arrays[:count])[_scored(problem)]
+        _, *gradients = evaluate(problem, wrt, x, y, problem.by_score * weights)
+        gradients = (
+            _with_l1(problem, wrt, x, y, weights, gradients) if problem.has_l1 else gradients
+        )
     else:
-        each = np.expand_dims(upstream / problem.count, tuple(range(upstream.ndim, x.ndim)))
+        each = upstream * saved.pop()[..., 1] if problem.mask else upstream / problem.pixels
+        each = np.expand_dims(each, tuple(range(upstream.ndim, x.ndim)))
         gradients = [gradient.astype(problem.real) * each for gradient in saved]
     return [gradient * problem.scales[i] for i, gradient in zip(wrt, gradients, strict=True)]
 
 
+def _weights(
+    problem: Problem, x: np.ndarray, y: np.ndarray, mask: np.ndarray | None = None
+) -> np.ndarray:
+    """The mask or ones, broadcast to the images' shape."""
+    if mask is None:
+        return np.broadcast_to(np.ones((), problem.real), x.shape)
+    shape = mask_shape(dense(mask.shape, mask.dtype.name), problem.images[0], problem.layout)
+    return np.broadcast_to(mask.astype(problem.real).reshape(shape), x.shape)
+
+
+def _scored(problem: Problem) -> tuple[slice, ...]:
+    """The pixels that have scores."""
+    margins = [
+        (n - m) // 2 for n, m in zip(problem.images[0].shape, problem.map_shape, strict=True)
+    ]
+    return tuple(slice(margin, -margin or None) for margin in margins)
+
+
+def _differences(problem: Problem, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """Of the scaled images."""
+    scale_x, scale_y = problem.scales
+    ratio = scale_y / scale_x
+    return np.asarray((x.astype(problem.real) - y.astype(problem.real) * ratio) * scale_x)
+
+
+def _with_l1(
+    problem: Problem,
+    wrt: Wrt,
+    x: np.ndarray,
+    y: np.ndarray,
+    weights: np.ndarray,
+    gradients: list[np.ndarray],
+) -> list[np.ndarray]:
+    """The gradients, plus those of the weighted sum of the L1 term."""
+    differences = _differences(problem, x, y)
+    sums = 2 * x.astype(problem.real) * problem.scales[0] - differences
+    signs = np.where(abs(differences) <= problem.tie * abs(sums), 0, np.sign(differences))
+    slopes = problem.l1_weight * weights * signs
+    return [g - slopes if i else g + slopes for i, g in zip(wrt, gradients, strict=True)]
+
+
 @np.errstate(invalid="ignore", over="ignore")
-def _evaluate(
+def evaluate(
     problem: Problem, wrt: Wrt, x: np.ndarray, y: np.ndarray, upstream: np.ndarray | int
 ) -> list[np.ndarray]:
     """The map of S, then the gradients of `sum(upstream * S)` by the scaled images."""

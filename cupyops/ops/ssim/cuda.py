@@ -1,116 +1,125 @@
-"""SSIM's launch plans."""
+"""The launch plans of SSIM, and of its loss with an L1 term."""
 
 from collections.abc import Sequence
+from math import prod
 
 import numpy as np
 
 from cupyops.ops import reduction
+from cupyops.ops.ssim import tiling
+from cupyops.ops.ssim.launches import SLOPE_UNIT, Array, score, volume_scratch
 from cupyops.ops.ssim.problem import Problem
-from cupyops.ops.ssim.tiling import choose_block, cover, groups, most_blocks
-from cupyops.runtime.kernel import Kernel, Launch, Limits, struct
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, struct
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
 
-_SLOPE_UNIT = 4  # of a saved gradient; see ssim_formula.cuh
+_MASK_THREADS = 256
+_MASK_PIECE = 1024  # of a row, for a warp
+_MOST_MASK_BLOCKS = 1024  # unless there are more results than this
 
-# An array of a pass: its index there, and its spec.
-_Array = tuple[int, Spec]
+
+def forward_scratch(problem: Problem, wrt: Wrt) -> dict[str, Spec]:
+    if problem.reduction == "none":
+        return volume_scratch(problem, 0)
+    specs = {"partials": dense((tiling.most_partials(problem),), "float64")}
+    if problem.mask:
+        specs["mask_partials"] = dense(
+            (2 * max(problem.result.size, _MOST_MASK_BLOCKS),), "float64"
+        )
+    return specs | volume_scratch(problem, len(wrt))
 
 
-def scratch(problem: Problem) -> tuple[Spec, ...]:
-    """The forward pass's partial sums."""
-    return () if problem.reduction == "none" else (dense((most_blocks(problem),), "float64"),)
+def backward_scratch(problem: Problem, wrt: Wrt) -> dict[str, Spec]:
+    return volume_scratch(problem, len(wrt)) if problem.reduction == "none" else {}
 
 
 def forward(problem: Problem, wrt: Wrt, outputs: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on (x, y, result, *saved, *scratch)."""
+    """The launches on (*inputs, result, *saved, *scratch). A mask's norms are saved last."""
     if problem.result.size == 0:
         return []
-    result, *saved = enumerate(outputs, 2)
+    scratch = forward_scratch(problem, wrt)
     if problem.reduction == "none":
-        return [_launch(problem, limits, {}, map=result)]
-    partials = 2 + len(outputs)
-    launch = _launch(problem, limits, dict(zip(wrt, saved, strict=True)), partials=partials)
-    count = launch.blocks // problem.result.size
-    # The kernel sums (1 - S) / 2.
-    factor = -2 / problem.count
-    return [
-        launch,
-        reduction.finish_sum(problem.result, count, factor, 1, partials=partials, out=2),
-    ]
+        return score(problem, _named(problem, ["map"], outputs, scratch), limits).launches
+    names = ["result", *_gradients(wrt), *["norms"] * bool(problem.mask)]
+    arrays = _named(problem, names, outputs, scratch)
+    launches, count = score(problem, arrays, limits)
+    partials, out = arrays["partials"].slot, arrays["result"].slot
+    finish = reduction.finish_sum(problem.result, count, 1, 0, partials=partials, out=out)
+    norms = _norms(problem, arrays) if problem.mask else []
+    return [*norms, *launches, finish]
 
 
-def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on `arrays`, which are (x, y, upstream, *saved, *gradients)."""
+def backward(problem: Problem, wrt: Wrt, specs: Sequence[Spec], limits: Limits) -> list[Launch]:
+    """The launches on (*inputs, upstream, *saved, *gradients, *scratch). `specs` is the middle."""
     if problem.result.size == 0:
         return []
-    gradients = dict(zip(wrt, list(enumerate(arrays))[-len(wrt) :], strict=True))
-    upstream = arrays[2]
     if problem.reduction == "none":
-        return [_launch(problem, limits, gradients, map=(2, upstream))]
-    factor = _SLOPE_UNIT / problem.count
+        arrays = _named(problem, ["map", *_gradients(wrt)], specs, backward_scratch(problem, wrt))
+        return score(problem, arrays, limits).launches
+    saved = [f"saved_{i}" for i in wrt]
+    names = ["upstream", *saved, *["norms"] * bool(problem.mask), *_gradients(wrt)]
+    arrays = _named(problem, names, specs, {})
+    upstream, norms = arrays["upstream"], arrays.get("norms")
+    factor = SLOPE_UNIT / (1 if norms else problem.pixels)
     return [
-        reduction.scale(arrays[saved], upstream, factor * problem.scales[i], (2, saved, out))
-        for saved, (i, (out, _)) in enumerate(gradients.items(), 3)
-    ]
-
-
-def _launch(
-    problem: Problem,
-    limits: Limits,
-    gradients: dict[int, _Array],
-    map: _Array | None = None,
-    partials: int | None = None,
-) -> Launch:
-    block = choose_block(problem, len(gradients), limits)
-    tiling = cover(problem, block, limits)
-    # SSIM is symmetric, so the kernel for x's gradient alone serves for y's too.
-    x, y = (1, 0) if list(gradients) == [1] else (0, 1)
-    arrays = {
-        "x": (x, problem.images[x]),
-        "y": (y, problem.images[y]),
-        "map": map,
-        "grad_x": gradients.get(x),
-        "grad_y": gradients.get(y),
-    }
-    strides = {
-        name: np.array(
-            problem.layout.pick(array[1].strides, "NCHW", 0) if array else (0,) * 4, "i8"
+        reduction.scale(
+            arrays[source].spec,
+            upstream.spec,
+            norms and norms.spec,
+            factor * problem.scales[i],
+            (upstream.slot, norms and norms.slot, arrays[source].slot, arrays[target].slot),
         )
-        for name, array in arrays.items()
-    }
-    real = np.dtype(problem.real).type
+        for i, source, target in zip(wrt, saved, _gradients(wrt), strict=True)
+    ]
+
+
+def _gradients(wrt: Wrt) -> list[str]:
+    return [f"grad_{'xy'[i]}" for i in wrt]
+
+
+def _named(
+    problem: Problem, names: Sequence[str], specs: Sequence[Spec], scratch: dict[str, Spec]
+) -> dict[str, Array]:
+    """A pass's arrays: the inputs, then `specs` under `names`, then the scratch."""
+    inputs = dict(zip("xy", problem.images, strict=True)) | (
+        {"mask": problem.mask} if problem.mask else {}
+    )
+    named = inputs | dict(zip(names, specs, strict=True)) | scratch
+    return {name: Array(slot, spec) for slot, (name, spec) in enumerate(named.items())}
+
+
+def _norms(problem: Problem, arrays: dict[str, Array]) -> list[Launch]:
+    """The launches that give 1 over each result's two sums of the mask."""
+    assert problem.mask
+    results = problem.result.size
+    sizes = np.array((problem.sizes[0] // results, *problem.sizes[1:]))
+    steps = np.array(problem.layout.pick(problem.mask.strides, "NCDHW", 0))
+    margins = np.array([problem.margin * (axis in problem.layout.letters) for axis in "DHW"])
+    margins, own = np.array((0, 0, *margins)), steps != 0
+    lengths = np.where(own, sizes, 1)
+    scored_repeats = prod((sizes - 2 * margins)[~own].tolist())
+    pieces = prod(lengths[:-1].tolist()) * ceil_div(int(lengths[-1]), _MASK_PIECE)
+    blocks = max(min(ceil_div(pieces, _MASK_THREADS // WARP), _MOST_MASK_BLOCKS // results), 1)
     parameters = struct(
-        **strides,
-        tiling=struct(counts=np.array(tiling[:6], "i8"), sizes=np.array(tiling[6:], "i4")),
-        margin=np.int32(problem.margin),
-        scale_x=real(problem.scales[x]),
-        scale_y=real(problem.scales[y]),
-        two_c1=real(2 * problem.c1),
-        two_c2=real(2 * problem.c2),
-        taps=problem.taps[: problem.radius + 1],
+        axes=np.array((lengths, steps, margins * own), "i8"),
+        results=np.array((steps[0] * (results > 1), blocks), "i8"),
+        repeats=np.array(
+            (scored_repeats, prod(sizes[~own].tolist()) if problem.has_l1 else scored_repeats), "f8"
+        ),
+        crops_both=np.int64(not problem.has_l1),
     )
-    kernel = Kernel.of(
-        "ssim",
-        X=problem.images[x].dtype,
-        Y=problem.images[y].dtype,
-        MapPixel=map[1].dtype if map else problem.real,
-        Real=problem.real,
-        RowStride="int32" if all(abs(s[2]) < 2**28 for s in strides.values()) else "int64",
-        RADIUS=problem.radius,
-        REFLECT=problem.padding == "reflect",
-        GRADIENTS=block.gradients,
-        MAP=map is not None,
-        REACH=block.reach,
-        LANES=block.lanes,
-        COLUMNS=block.columns,
-        ROWS=block.rows,
-        THREADS=block.threads,
-        BLOCKS=block.resident,
-        HISTORY=block.history,
-        TILE_PITCH=block.tile_pitch,
-        SHARED_BYTES=block.shared_bytes,
-    )
-    pointers = (*(array[0] if array else None for array in arrays.values()), partials)
-    blocks = groups(problem) * tiling.blocks_per_group
-    return Launch(kernel, blocks, block.threads, block.shared_bytes, parameters, pointers)
+    kernel = Kernel.of("mask_sums", Mask=problem.mask.dtype)
+    partials, norms = arrays["mask_partials"].slot, arrays["norms"]
+    return [
+        Launch(
+            kernel,
+            results * blocks,
+            _MASK_THREADS,
+            16 * WARP,
+            parameters,
+            (arrays["mask"].slot, partials),
+        ),
+        reduction.finish_sum(
+            norms.spec, blocks, 1, 0, partials=partials, out=norms.slot, inverts=True
+        ),
+    ]

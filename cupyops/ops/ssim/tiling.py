@@ -4,9 +4,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cupyops.ops.ssim.problem import Problem
-from cupyops.runtime.kernel import Limits, ceil_div
+from cupyops.runtime.kernel import WARP, Limits, ceil_div
 from cupyops.runtime.spec import item_size
 
+DEPTH_THREADS = 128
+
+_DEPTH_BLOCKS = 1024  # at least, if the volumes are deep enough
 _REGISTERS = 64 * 1024  # on each multiprocessor of every supported GPU
 _RESERVED_SHARED = 1024  # what the driver takes for each block
 _PLANAR_THREADS = 256
@@ -21,12 +24,13 @@ class Block:
 
     radius: int
     gradients: int
-    has_map: bool
+    stages_weights: bool  # whether a mask or an upstream gradient passes through shared memory
     real_bytes: int
     lanes: int
     threads: int
     rows: int
     resident: int  # how many share a multiprocessor
+    depth_rows: int  # the slices in a step of the passes along a volume's depth
     remembers: bool  # whether it keeps pixels in shared memory until their gradients are ready
 
     @property
@@ -58,10 +62,11 @@ class Block:
         """The size of the kernel's struct Shared, which the kernel asserts."""
         tile = self.tile_pitch * 4
         history = max(self.history * self.threads, 1) * 2
-        upstream = self.tile_pitch if self.has_map and self.gradients else 1
-        per_thread, warp_sums = 8 + 2 * 4 + 12, 32 * 8  # a total, two keys and a note
-        size = (tile + history + upstream) * self.rows * self.real_bytes
-        size += per_thread * self.threads + warp_sums
+        weights = self.tile_pitch if self.stages_weights else 1
+        per_thread = 8 + 2 * 4 + 12  # a total, two keys and a note
+        warp_sums, factors = self.lanes * WARP * 8, 32
+        size = (tile + history + weights) * self.rows * self.real_bytes
+        size += per_thread * self.threads + warp_sums + factors
         return ceil_div(size, 16) * 16
 
     def fits(self, limits: Limits) -> bool:
@@ -80,12 +85,23 @@ class Tiling(NamedTuple):
     strips_per_share: int
     blocks_per_group: int
     strip_length: int
+    slices: int
     height: int
     width: int
     pitch: int
     lead: int
     start: int
     border: int
+
+
+class Lines(NamedTuple):
+    """A count of blocks, and then the members of struct Depth in kernels_cu/ssim_depth.cuh."""
+
+    blocks: int
+    blocks_per_band: int
+    bands: int
+    blocks_per_result: int
+    band_length: int
 
 
 def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
@@ -100,13 +116,14 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
     block = Block(
         radius=problem.radius,
         gradients=gradients,
-        has_map=problem.reduction == "none",
+        stages_weights=bool(gradients if problem.reduction == "none" else problem.mask),
         real_bytes=real_bytes,
         lanes=1,
         threads=_PLANAR_THREADS,
         rows=rows,
         resident=threads // _PLANAR_THREADS,
-        remembers=True,
+        depth_rows=min(rows, 4 if gradients else 8),
+        remembers=problem.axes < 3,
     )
     # Lanes divide a block's columns among them, so the block grows to keep its halo a small part.
     for lanes in _lane_choices(problem):
@@ -114,7 +131,9 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
         if wide.output_columns >= _FEWEST_OUTPUT_COLUMNS:
             block = wide
             break
-    choices = (replace(block, rows=n, remembers=b) for n in (8, 4, 2) for b in (True, False))
+    choices = (
+        replace(block, rows=n, remembers=b) for n in (8, 4, 2) for b in (block.remembers, False)
+    )
     return next(choice for choice in choices if choice.rows <= rows and choice.fits(limits))
 
 
@@ -122,27 +141,51 @@ def _lane_choices(problem: Problem) -> list[int]:
     """How many channels might share a column, best first; none unless channels are innermost."""
     (channels,) = problem.layout.pick(problem.images[0].shape, "C", 1)
     strides = (problem.layout.pick(image.strides, "CW", 0) for image in problem.images)
-    if not any(0 < abs(channel) < abs(column) for channel, column in strides):
+    if problem.axes == 3 or not any(0 < abs(channel) < abs(column) for channel, column in strides):
         return []
     # Each pass over the pixels reads the others' channels too, and a spare lane is wasted work.
     choices = range(2, min(channels, _MOST_LANES) + 1)
     return sorted(choices, key=lambda lanes: ceil_div(channels, lanes) * (lanes + 1))
 
 
-def groups(problem: Problem) -> int:
+def groups(problem: Problem, lanes: int) -> int:
+    """The sets of planes whose blocks add to one result, or to one for each lane."""
+    if problem.reduction == "plane":
+        return problem.sizes[0] * ceil_div(problem.sizes[1], lanes)
     return 1 if problem.reduction == "none" else problem.result.size
 
 
-def most_blocks(problem: Problem) -> int:
-    """A bound on the number of blocks that holds for any device and strides."""
-    return max(groups(problem), _MOST_BLOCKS)
+def most_partials(problem: Problem) -> int:
+    """A bound on the number of partial sums that holds for any device and strides."""
+    results, lanes = problem.result.size, _MOST_LANES if problem.reduction == "plane" else 1
+    return max(results, lanes * _MOST_BLOCKS) + results * depth_partials(problem)
+
+
+def depth_partials(problem: Problem) -> int:
+    """Those of each result that come from a volume's L1 term."""
+    has_some = problem.axes == 3 and problem.has_l1 and problem.images[0].size
+    return cover_depth(problem).blocks_per_result if has_some else 0
+
+
+def cover_depth(problem: Problem) -> Lines:
+    images, channels, depth, height, width = problem.sizes
+    per_band = ceil_div(height * width, DEPTH_THREADS)
+    wanted = ceil_div(_DEPTH_BLOCKS, images * channels * per_band)
+    # A band also reads a window's worth of slices around it.
+    length = max(ceil_div(depth, wanted), 4 * problem.radius)
+    bands = ceil_div(depth, length)
+    blocks = images * channels * bands * per_band
+    return Lines(blocks, per_band, bands, blocks // groups(problem, 1), length)
 
 
 def cover(problem: Problem, block: Block, limits: Limits) -> Tiling:
-    images, channels, height, width = problem.layout.pick(problem.images[0].shape, "NCHW", 1)
-    slabs_per_image = ceil_div(channels, block.lanes)
-    slabs = images // groups(problem) * slabs_per_image
-    border = 0 if block.gradients else problem.margin
+    images, channels, _, height, width = problem.sizes
+    channels *= problem.slices
+    slabs_per_image, sets = ceil_div(channels, block.lanes), groups(problem, block.lanes)
+    slabs = images * slabs_per_image // sets
+    # Pixels with no score still have a gradient, an L1 term and a part in the next level.
+    every_pixel = block.gradients or problem.has_l1 or problem.reduction == "plane"
+    border = 0 if every_pixel or problem.axes == 1 else problem.margin
     lead = {"valid": 0, "same": problem.radius, "reflect": block.reach}[problem.padding]
     # The columns with no score between two slabs must keep a run from touching both.
     pitch = width + 2 * lead + max(block.rows - 1 - 2 * problem.radius, 0)
@@ -151,7 +194,7 @@ def cover(problem: Problem, block: Block, limits: Limits) -> Tiling:
     start_cost = 2 * block.reach + block.rows
     strip_length = height - 2 * border + start_cost
     rows = strips * strip_length - start_cost
-    share = _share(rows, start_cost, groups(problem), block, limits)
+    share = _share(rows, start_cost, sets, block, limits)
     return Tiling(
         channels=channels,
         slabs_per_image=slabs_per_image,
@@ -161,6 +204,7 @@ def cover(problem: Problem, block: Block, limits: Limits) -> Tiling:
         strips_per_share=(share << 16) // strip_length,
         blocks_per_group=ceil_div(rows, share),
         strip_length=strip_length,
+        slices=problem.slices,
         height=height,
         width=width,
         pitch=pitch,

@@ -15,13 +15,14 @@ def in_float64(image, data_range):
     return image.astype(np.float64) / top
 
 
-def assert_matches_definition(backend, x, y, wrt=(0,), **options):
-    """`x` and `y` are on the backend. The value is checked both with and without gradients."""
+def assert_matches_definition(backend, x, y, wrt=(0,), function=co.ssim, **options):
+    """The arrays are on the backend. The value is checked both with and without gradients."""
     exact = [in_float64(backend.get(image), options.get("data_range")) for image in (x, y)]
-    expected, expected_pullback = co.vjp(co.ssim, *exact, wrt=wrt or (0,), **options)
-    results = [co.ssim(x, y, **options)]
+    on_host = {"mask": backend.get(options["mask"])} if "mask" in options else {}
+    expected, expected_pullback = co.vjp(function, *exact, wrt=wrt or (0,), **options | on_host)
+    results = [function(x, y, **options)]
     if wrt:
-        result, pullback = co.vjp(co.ssim, x, y, wrt=wrt, **options)
+        result, pullback = co.vjp(function, x, y, wrt=wrt, **options)
         results.append(result)
         # Large enough to keep the gradients of a mean clear of float16's smallest numbers.
         size = 1 if options.get("reduction") == "none" else exact[0].size

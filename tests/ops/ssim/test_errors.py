@@ -25,7 +25,7 @@ BAD_OPTIONS = [
     ({"data_range": np.ones(())}, TypeError, r"data_range must be .* not ndarray.*float\(\)"),
     ({"layout": "HWCN"}, ValueError, "layout='HWCN' is not a layout"),
     ({"layout": "NCHW"}, ValueError, r"has 4 axes, but x has shape \(3, 20, 30\)"),
-    ({"layout": "DHW"}, ValueError, "ssim needs the two spatial axes H and W"),
+    ({"layout": "DHW", "padding": "valid"}, ValueError, "3 by 20 by 30 pixels, so no whole window"),
     ({"win_size": 7}, TypeError, "unexpected keyword argument 'win_size'"),
 ]
 

@@ -1,0 +1,79 @@
+"""MS-SSIM: its description and its function in the array API."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from cupyops.ops.ms_ssim import cpu, cuda
+from cupyops.ops.ms_ssim.problem import Options, check
+from cupyops.runtime.dispatch import call
+from cupyops.runtime.operator import Operator, Pass, Wrt, frozen, implements
+from cupyops.runtime.spec import Spec
+
+
+def _forward(images: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
+    problem = check(images, options)
+    outputs = (problem.result, *problem.saved(wrt))
+    return Pass(
+        outputs,
+        lambda: tuple(cuda.scratch(problem, wrt).values()),
+        partial(cpu.forward, problem, wrt),
+        partial(cuda.forward, problem, wrt, outputs),
+    )
+
+
+def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
+    problem = check(arrays[:2], options)
+    outputs = tuple(arrays[i].like() for i in wrt)
+    launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
+    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches)
+
+
+MS_SSIM = Operator("ms_ssim", ("x", "y"), Options, _forward, None, _backward)
+
+
+@implements(MS_SSIM)
+def ms_ssim(
+    x: Any,
+    y: Any,
+    *,
+    data_range: float | None = None,
+    weights: Sequence[float] | None = None,
+    window: int = 11,
+    sigma: float | None = 1.5,
+    k1: float = 0.01,
+    k2: float = 0.03,
+    reduction: str = "mean",
+    layout: str | None = None,
+) -> Any:
+    """Multi-scale SSIM of signals, images or volumes, as pytorch-msssim computes it.
+
+    Each level halves the one before by averaging, and scores whole windows only. With m the mean of
+    the second fraction of `ssim`'s S, or at the last level of all of S, a channel's score is::
+
+        the product over the levels of  max(m, 0) ** weight
+
+    Parameters
+    ----------
+    x, y, data_range, window, sigma, k1, k2, layout
+        As for `ssim`.
+    weights
+        One for each level. By default 0.0448, 0.2856, 0.3001, 0.2363 and 0.1333, which with the
+        default window need sides of over 160.
+    reduction
+        "mean" over all channels and images, or "image" for a mean over each image's channels.
+
+    Returns
+    -------
+    array
+        A CuPy array for images on a GPU, and otherwise a NumPy array.
+
+    Examples
+    --------
+    >>> import numpy as np, cupyops as co
+    >>> x = np.random.default_rng(0).random((3, 64, 64))
+    >>> float(co.ms_ssim(x, x, weights=(0.2, 0.3, 0.5)))
+    1.0
+    """
+    options = Options(data_range, frozen(weights), window, sigma, k1, k2, reduction, layout)
+    return call(MS_SSIM, (x, y), options)
