@@ -31,7 +31,6 @@ class _Tiles:
     """All that a worker needs, beside its tiles of the images."""
 
     function: Callable[..., Any]  # of the array API, which pickles by its name
-    has_mask: bool
     specs: list[Spec]
     parameters: list[np.ndarray]
     options: Any
@@ -39,7 +38,9 @@ class _Tiles:
     parts: list[list[range]]  # for each axis, the result's chunks
 
     def __call__(self, *tiles: Any, block_id: tuple[int, ...]) -> Any:
-        operator, _ = OPERATORS[self.function].on((), self.has_mask or None)
+        operator = OPERATORS[self.function]
+        if operator.masked and len(tiles) > operator.images:
+            operator = operator.masked.operator
         part = tuple(chunks[i] for chunks, i in zip(self.parts, block_id, strict=True))
         describe, options, origin = operator.on_tile(self.specs, self.options, part)
         if tiles[0].dtype != self.dtype and tiles[0].dtype.kind not in "iu":
@@ -101,7 +102,7 @@ def _tiled(
     assert operator.region
     parts, regions = _cut(images[0], shape, partial(operator.region, specs, options))
     return da.map_blocks(
-        _Tiles(function, mask is not None, specs, numbers, options, meta.dtype.name, parts),
+        _Tiles(function, specs, numbers, options, meta.dtype.name, parts),
         *[_with_halos(image, regions) for image in images],
         chunks=tuple(tuple(map(len, chunks)) for chunks in parts),
         meta=meta,

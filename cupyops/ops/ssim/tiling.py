@@ -120,9 +120,10 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
         real_bytes=real_bytes,
         lanes=1,
         threads=_PLANAR_THREADS,
-        rows=rows,
+        # A volume's next rows are moments, which take twice the registers of pixels.
+        rows=min(rows, 4) if problem.axes == 3 and gradients else rows,
         resident=threads // _PLANAR_THREADS,
-        depth_rows=min(rows, 4 if gradients else 8),
+        depth_rows=rows,
         remembers=problem.axes < 3,
     )
     # Lanes divide a block's columns among them, so the block grows to keep its halo a small part.
@@ -134,7 +135,7 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
     choices = (
         replace(block, rows=n, remembers=b) for n in (8, 4, 2) for b in (block.remembers, False)
     )
-    return next(choice for choice in choices if choice.rows <= rows and choice.fits(limits))
+    return next(choice for choice in choices if choice.rows <= block.rows and choice.fits(limits))
 
 
 def _lane_choices(problem: Problem) -> list[int]:
