@@ -57,6 +57,15 @@ def test_only_the_gradients_that_are_asked_for_are_computed(jax_device, emulator
     assert [dict(each.kernel.settings)["GRADIENTS"] for each in launches] == [0, 1, 2]
 
 
+def test_a_pass_with_arrays_of_no_elements(backend, jax_device):
+    """With one level, MS-SSIM has no coarser ones to save."""
+    gradient = jax.grad(cj.ms_ssim)(*jax.device_put((X, X * Y), jax_device), weights=[1])
+    images = backend.put(X), backend.put(X * Y)
+    assert np.array_equal(
+        gradient, backend.get(co.value_and_grad(co.ms_ssim, *images, weights=[1])[1][0])
+    )
+
+
 def test_an_empty_batch(jax_device):
     empty = jax.device_put(X[:0], jax_device)
     assert cj.resize(empty, (4, 5)).block_until_ready().shape == (0, 3, 4, 5)

@@ -25,7 +25,7 @@ def forward(problem: Problem, wrt: Wrt, x: np.ndarray, y: np.ndarray) -> list[np
     result = products.sum(1 if problem.result.shape else None) / max(problem.planes_per_result, 1)
     outputs = [result, np.where(stack <= 0, 0, weights * products / stack)]
     for first, *others in zip(*gradients, strict=True):
-        outputs += [first, np.concatenate([*map(np.ravel, others), [0]])]
+        outputs += [first, np.concatenate([*map(np.ravel, others), []])]
     return outputs[: 1 + len(problem.saved(wrt))]
 
 

@@ -39,8 +39,8 @@ class Problem:
 
     @property
     def coarser_size(self) -> int:
-        """The elements of one image at all levels but the first, and one so that it is never 0."""
-        return 1 + sum(level.images[0].size for level in self.levels[1:])
+        """The elements of one image at all levels but the first."""
+        return sum(level.images[0].size for level in self.levels[1:])
 
     @property
     def planes_per_result(self) -> int:

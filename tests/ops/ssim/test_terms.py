@@ -272,3 +272,30 @@ def test_full_size(backend, shape, layout):
         backend.put, (*noise_pair(shape), noise(shape[-len(layout) + 1 :])[None] > 0.3)
     )
     assert_matches_definition(backend, x, y, function=co.l1_ssim_loss, mask=mask, layout=layout)
+
+
+@pytest.mark.parametrize(
+    ("backend", "seed"),
+    [("emulated", seed) for seed in range(8)]
+    + [pytest.param("cuda", seed, marks=pytest.mark.gpu) for seed in range(8, 68)],
+    indirect=["backend"],
+)
+def test_random_calls(backend, seed):
+    random = np.random.default_rng(seed)
+
+    def pick(*options):
+        return options[random.integers(len(options))]
+
+    layout = pick("NCHW", "NHWC", "NCDHW", "NDHWC", "DHW", "NCW", "WC")
+    window, padding = pick(3, 5, 7, 11), pick(*PADDINGS)
+    least, most = window if padding == "valid" else 1, 30 if "D" in layout else 300
+    lengths = {axis: pick(least, least + 1, random.integers(least, most)) for axis in "DHW"}
+    shape = [lengths.get(axis) or pick(1, 2, 3, 6) for axis in layout]
+    function, wrt = pick(co.ssim, co.l1_ssim_loss), pick((), (0,), (1,), (0, 1))
+    has_map = function is co.ssim or padding != "valid"
+    options = {"window": window, "padding": padding, "layout": layout}
+    options["reduction"] = pick("mean", "image", *["none"] * has_map)
+    if pick(False, True):
+        options["mask"] = backend.put(0.1 + noise([pick(1, n, n) for n in shape], seed=5))
+    x, y = map(backend.put, noise_pair(shape, "float64"))
+    assert_matches_definition(backend, x, y, wrt, function, **options)
