@@ -92,7 +92,7 @@ def main() -> None:
 
     figure = Figure(figsize=(12, 4.4), layout="constrained")
     for panel, (title, picture) in zip(figure.subplots(1, 3), pictures.items(), strict=True):
-        panel.imshow(picture.clamp(0, 1))
+        panel.imshow(picture.clamp(0, 1).numpy())
         panel.set_title(title)
         panel.axis("off")
     figure.savefig(arguments.out)

@@ -2,6 +2,7 @@
 
 import ctypes
 import re
+from functools import cache
 from typing import NamedTuple
 
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Limits
@@ -32,6 +33,7 @@ def load():
     return ctypes.CDLL(load_nvidia_dynamic_lib("nvrtc").abs_path)
 
 
+@cache
 def compile_kernel(nvrtc, kernel, target):
     # CuPy adds -ftz=true. A cached result would come without the assembler's report.
     options = [*COMPILER_OPTIONS, "-ftz=true", f"-arch=sm_{target}", "--ptxas-options=-v"]
