@@ -2,7 +2,8 @@
 //
 // A block owns one group g. Bound by the launch.
 //
-// Compile-time: Out (the result's type), INVERTS (1 to store the reciprocal, or 0 for a sum of 0).
+// Compile-time: Partial and Out (the types read and stored), INVERTS (1 to store the reciprocal, or
+// 0 for a sum of 0).
 #include "pixel.cuh"
 #include "reduce.cuh"
 
@@ -12,8 +13,8 @@ struct FinishSum {
   double offset;
 };
 
-extern "C" __global__ void finish_sum(const FinishSum p, const double* partials, Out* out) {
-  const double* group = partials + blockIdx.x * p.count;
+extern "C" __global__ void finish_sum(const FinishSum p, const Partial* partials, Out* out) {
+  const Partial* group = partials + blockIdx.x * p.count;
   double sum = 0;
   for (int64 i = threadIdx.x; i < p.count; i += blockDim.x) {
     sum += group[i];

@@ -61,4 +61,36 @@ __device__ __forceinline__ Real unless_dropped(Real weight, Real moved, Real unm
   return weight == 0 ? unmoved : moved;
 }
 
+__device__ __forceinline__ Real quotient(Real a, Real b) {
+  return b == 0 ? 0 : a / b;
+}
+
+// An element's share of f(z), for a solver's objective.
+
+__device__ __forceinline__ Real value_sum_entries(Real z) {
+  return z;
+}
+
+__device__ __forceinline__ Real value_sum_squares(Real z) {
+  return z * z;
+}
+
+__device__ __forceinline__ Real value_norm1(Real z) {
+  return fabs(z);
+}
+
+// That of the whole group.
+__device__ __forceinline__ Real value_group_norm1(Real, Real squares) {
+  return sqrt(squares);
+}
+
+__device__ __forceinline__ Real value_huber(Real z, Real delta) {
+  const Real slope = fabs(z) < delta ? fabs(z) : delta;
+  return slope * (fabs(z) - slope / 2);
+}
+
+__device__ __forceinline__ Real value_poisson(Real z, Real counts) {
+  return counts > 0 ? z - counts * log(prox_nonneg(z)) : z;
+}
+
 #endif

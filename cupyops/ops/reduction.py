@@ -18,14 +18,15 @@ def finish_sum(
     partials: int,
     out: int,
     inverts: bool = False,
+    partial_type: str = "float64",
 ) -> Launch:
-    """`out[g] = offset + factor * sum(partials[g])`, for `count` float64 partial sums a group.
+    """`out[g] = offset + factor * sum(partials[g])`, for `count` partial sums a group.
 
     If it `inverts`, the result is 1 over that, or 0 where that is 0.
     """
     parameters = struct(count=np.int64(count), factor=np.float64(factor), offset=np.float64(offset))
     threads = min(ceil_div(max(count, 1), WARP) * WARP, 1024)
-    kernel = Kernel.of("finish_sum", Out=result.dtype, INVERTS=inverts)
+    kernel = Kernel.of("finish_sum", Partial=partial_type, Out=result.dtype, INVERTS=inverts)
     return Launch(kernel, result.size, threads, WARP * 8, parameters, (partials, out))
 
 

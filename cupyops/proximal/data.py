@@ -2,12 +2,14 @@
 
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime import checks
 from cupyops.runtime.gpu import Gpu
 
 Shape = tuple[int, ...]
@@ -39,6 +41,20 @@ class Data:
     @property
     def xp(self) -> ModuleType:
         return namespace(self.device)
+
+    @cached_property
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest number. Both are NaN if any is."""
+        with working_on(self.device):
+            array = abs(self.array) if self.array.dtype.kind == "c" else self.array
+            return float(array.min()), float(array.max())
+
+    @cached_property
+    def typical(self) -> float:
+        """The root mean square, with infinities as 0."""
+        with working_on(self.device):
+            array = self.xp.nan_to_num(self.array.astype("float64"), posinf=0, neginf=0)
+            return float((array * array).mean() ** 0.5)
 
     def derived(self, array: Any, name: str | None = None) -> "Data":
         return Data(name or self.name, array, self.device)
@@ -86,6 +102,12 @@ def working_on(device: Gpu | None) -> AbstractContextManager[None]:
 
 def first_gpu(devices: Iterable[Gpu | None]) -> Gpu | None:
     return next(filter(None, devices), None)
+
+
+def wants_gpu(device: str | None) -> bool:
+    if device is not None:
+        checks.choice("device", device, ("cpu", "cuda"))
+    return device == "cuda"
 
 
 def check_reaches(name: str, source: Gpu | None, target: Gpu | None) -> None:

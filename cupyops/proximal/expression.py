@@ -1,7 +1,7 @@
 """The expressions that users write, and their algebra."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import count
 from operator import attrgetter
 from typing import Any
@@ -125,14 +125,14 @@ class LinOp:
     def _parts(self) -> list["LinOp"]:
         return in_order(self, attrgetter("_operands"))
 
-    def _spelled(self, template: str = "{}") -> str:
-        """The expression as it was written. A part that occurs twice gets a name."""
+    def _spelled(self, template: str = "{}", known: Mapping["Variable", str] | None = None) -> str:
+        """The expression as it was written. A part that occurs twice gets a name, and so does each
+        variable unless their names are `known`."""
         parts = self._parts()
         uses = Counter(operand for part in parts for operand in part._operands)
-        texts: dict[LinOp, tuple[str, int]] = {
-            variable: (f"x{i}", ATOM) for i, variable in enumerate(self.variables())
-        }
-        definitions = [f"{texts[variable][0]} = {variable!r}" for variable in self.variables()]
+        variables = known or names_of(self.variables())
+        texts: dict[LinOp, tuple[str, int]] = {v: (name, ATOM) for v, name in variables.items()}
+        definitions = [] if known else [f"{name} = {v!r}" for v, name in variables.items()]
         names = (f"t{i}" for i in count())
 
         def spell(word: str | tuple[LinOp, int]) -> str:
@@ -174,6 +174,13 @@ class Variable(LinOp):
         return f"Variable({self.shape})"
 
 
+class Hidden(Variable):
+    """An unknown that a prior brings along, and that is not among a problem's own variables."""
+
+    def __repr__(self) -> str:
+        return f"hidden {super().__repr__()}"
+
+
 class Constant(LinOp):
     """A copy of an array, as an expression. Its `value` can be replaced by one of its shape."""
 
@@ -191,6 +198,10 @@ class Constant(LinOp):
 
     def __repr__(self) -> str:
         return f"Constant({summary(self._data)})"
+
+
+def names_of(variables: Sequence[Variable]) -> dict[Variable, str]:
+    return {variable: f"x{i}" for i, variable in enumerate(variables)}
 
 
 def as_expression(value: Any) -> LinOp:

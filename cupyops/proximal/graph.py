@@ -86,7 +86,7 @@ class CompGraph:
         """
         checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
         shape = self._output_size, self._input_size
-        if _wants_gpu(device):
+        if data.wants_gpu(device):
             gpu.import_cupy()
             from cupyx.scipy.sparse.linalg import LinearOperator
 
@@ -125,7 +125,7 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     """
     graph = CompGraph(expr)
     place = None if device == "cpu" else data.first_gpu(graph._forward.devices)
-    if _wants_gpu(device):
+    if data.wants_gpu(device):
         place = place or gpu.current_gpu()
     random = np.random.default_rng(0)
     sizes = graph.input_size, graph.output_size
@@ -135,12 +135,6 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
         error = abs(float((image * u).sum()) - float((x * back).sum()))
         usual = max(float((each * each).sum()) for each in (image, back)) ** 0.5
     return error / usual if usual else error
-
-
-def _wants_gpu(device: str | None) -> bool:
-    if device is not None:
-        checks.choice("device", device, ("cpu", "cuda"))
-    return device == "cuda"
 
 
 def _apply(

@@ -30,6 +30,19 @@ def linear_part(root: Node, variables: Mapping[Node, Node]) -> Node:
     return kept[root]
 
 
+def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
+    """The graph with other nodes in the place of some. What depends on none of them is shared."""
+    new = dict(replacements)
+    for node in in_order(root):
+        if node not in new and any(source in new for source in node.inputs):
+            inputs = tuple(new.get(source, source) for source in node.inputs)
+            if isinstance(node, Slice):
+                new[node] = sliced(inputs[0], node.shape, node.start)
+            else:
+                new[node] = replace(node, inputs=inputs)
+    return new.get(root, root)
+
+
 def transposed(root: Node, u: Node, variables: Sequence[Node]) -> list[Node]:
     """The transpose of a linear graph, applied to `u`: a node for each variable."""
     shares: dict[Node, list[Node]] = defaultdict(list, {root: [u]})

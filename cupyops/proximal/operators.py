@@ -1,7 +1,7 @@
 """The linear operators, under ProxImaL's names and in its order of arguments.
 
 Each takes an expression, or an array as a constant, and returns an expression. Arrays may be on
-the host or on a GPU, and are copied.
+the host or on a GPU, and are copied. ProxImaL's `implem` is accepted and ignored.
 """
 
 from collections.abc import Callable, Sequence
@@ -39,7 +39,7 @@ _COLOURS = {
 }
 
 
-def conv(kernel: Any, x: Any, dims: int | None = None) -> LinOp:
+def conv(kernel: Any, x: Any, dims: int | None = None, *, implem: Any = None) -> LinOp:
     """Periodic convolution: ``y[i] = Σ k[j] x[(i + K//2 − j) mod n]``.
 
     The adjoint is the periodic correlation. A kernel with too few axes gains trailing ones. With
@@ -66,7 +66,7 @@ def conv(kernel: Any, x: Any, dims: int | None = None) -> LinOp:
     return _call("conv", node, given, x, *[dims] * (dims is not None))
 
 
-def conv_nofft(kernel: Any, x: Any) -> LinOp:
+def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
     """Convolution with clamped indices: ``y[i] = Σ k[j] x[clamp(i + K//2 − j)]``.
 
     The adjoint correlates, and folds what falls outside back onto the edge.
@@ -80,7 +80,7 @@ def conv_nofft(kernel: Any, x: Any) -> LinOp:
     return _call("conv_nofft", node, given, x)
 
 
-def grad(x: Any, dims: int | None = None) -> LinOp:
+def grad(x: Any, dims: int | None = None, *, implem: Any = None) -> LinOp:
     """Forward differences along the first `dims` axes, or all, on a new last axis.
 
     The last difference on each axis is 0. The adjoint is the negative divergence.
@@ -93,7 +93,7 @@ def grad(x: Any, dims: int | None = None) -> LinOp:
     return _call("grad", Gradient((x._node,), (*x.shape, axes)), x, axes)
 
 
-def subsample(x: Any, steps: int | Sequence[int]) -> LinOp:
+def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinOp:
     """``x[::s]`` on each axis, with a step for each or one for all. The adjoint inserts zeros."""
     x, each = as_expression(x), data.whole_numbers("steps", steps, 1)
     each = each * len(x.shape) if isinstance(steps, Integral) else each
@@ -103,7 +103,7 @@ def subsample(x: Any, steps: int | Sequence[int]) -> LinOp:
     return _call("subsample", Subsample((x._node,), shape, tuple(map(min, each, x.shape))), x, each)
 
 
-def uneven_subsample(x: Any, indices: Any) -> LinOp:
+def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
     """``y[p] = x[indices[:, p]]``, and 0 where an index is negative or too large.
 
     `indices` has shape (axes of x, ...). The adjoint adds each value to the place it came from.
@@ -119,13 +119,13 @@ def uneven_subsample(x: Any, indices: Any) -> LinOp:
     return _call("uneven_subsample", sparse.gather(x._node, places), x, places)
 
 
-def pxwise_matrixmult(A: Any, x: Any) -> LinOp:
+def pxwise_matrixmult(A: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``y[..., i] = Σ A[..., i, j] x[..., j]``. A's leading axes broadcast. The adjoint has Aᵀ."""
     x, matrices = as_expression(x), coefficients("A", A)
     return _call("pxwise_matrixmult", _matrix_product(matrices, x), matrices, x)
 
 
-def mul_color(x: Any, mode: Any) -> LinOp:
+def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
     """A 3×3 matrix, or "opp" or "yuv", times the colours on the last axis."""
     if isinstance(mode, str):
         checks.choice("mode", mode, tuple(_COLOURS))
@@ -138,12 +138,12 @@ def mul_color(x: Any, mode: Any) -> LinOp:
     return _call("mul_color", node, x, mode if isinstance(mode, str) else matrix)
 
 
-def mul_elemwise(w: Any, x: Any) -> LinOp:
+def mul_elemwise(w: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``w * x``, where `w` broadcasts. It is its own adjoint."""
     return multiplied(coefficients("weight", w), as_expression(x))
 
 
-def scale(s: Any, x: Any) -> LinOp:
+def scale(s: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``s * x`` for a number `s`."""
     factor = coefficients("s", s)
     if factor.array.size != 1:
@@ -151,7 +151,7 @@ def scale(s: Any, x: Any) -> LinOp:
     return multiplied(factor.derived(factor.array.reshape(())), as_expression(x))
 
 
-def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None) -> LinOp:
+def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: Any = None) -> LinOp:
     """Bilinear samples of the first two axes at ``H @ (row, column, 1)``, over its last coordinate.
 
     Taps outside the image are 0. The adjoint spreads each value by the same weights.
@@ -171,7 +171,7 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None) -> LinOp:
     return _call("warp", node, x, matrix, size[:2])
 
 
-def resize(x: Any, size: Sequence[int], mode: str = "bilinear") -> LinOp:
+def resize(x: Any, size: Sequence[int], mode: str = "bilinear", *, implem: Any = None) -> LinOp:
     """`cupyops.resize` of the first one to three axes, with a new length for each in `size`.
 
     >>> resize(np.ones((8, 6, 3)), (4, 2), mode="bicubic").shape
@@ -191,7 +191,7 @@ def resize(x: Any, size: Sequence[int], mode: str = "bilinear") -> LinOp:
     return _call("resize", node, x, lengths, mode)
 
 
-def transpose(x: Any, axes: Sequence[int]) -> LinOp:
+def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
     """The axes in another order, as `numpy.transpose`. The adjoint puts them back."""
     x = as_expression(x)
     order = data.distinct_axes("axes", axes, x.shape)
@@ -201,7 +201,7 @@ def transpose(x: Any, axes: Sequence[int]) -> LinOp:
     return _call("transpose", node, x, order)
 
 
-def reshape(x: Any, shape: int | Sequence[int]) -> LinOp:
+def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
     """The same elements in C order. One length may be -1. The adjoint reshapes them back."""
     x, given = as_expression(x), data.whole_numbers("shape", shape, -1)
     lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
@@ -210,18 +210,18 @@ def reshape(x: Any, shape: int | Sequence[int]) -> LinOp:
     return _call("reshape", sliced(x._node, lengths), x, lengths)
 
 
-def sum(terms: Sequence[Any]) -> LinOp:
+def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
     """The sum of a list of expressions. The adjoint gives each the same array."""
     return added(_listed("sum", terms))
 
 
-def vstack(terms: Sequence[Any]) -> LinOp:
+def vstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
     """A list of expressions, flattened and joined into one vector. The adjoint splits it."""
     parts = _listed("vstack", terms)
     return _call("vstack", stacked([part._node for part in parts]), parts)
 
 
-def hstack(terms: Sequence[Any]) -> LinOp:
+def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
     """A list of expressions of one size, flattened into the columns of a matrix."""
     parts = _listed("hstack", terms)
     for part in parts:

@@ -50,13 +50,16 @@ class Program:
 
     def cpu(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
         """A new array, from one of that type and of its leaf's shape for each leaf."""
+        result = self.on_cpu(dtype)(arrays, (), None)
+        return np.array(result, order="C", copy=None if result.flags.owndata else True)
+
+    def on_cpu(self, dtype: str) -> Run:
+        """The same for many calls. Its result may be a view."""
 
         def step(node: Node) -> _Step:
             return _Step(node, node.inputs, lambda inputs, *_: np.asarray(node.cpu(dtype, *inputs)))
 
-        steps = [step(node) for node in self.nodes if not isinstance(node, Leaf)]
-        result = _in_sequence(self._leaves, steps)(arrays, (), None)
-        return np.array(result, order="C", copy=None if result.flags.owndata else True)
+        return _in_sequence(self._leaves, [step(n) for n in self.nodes if not isinstance(n, Leaf)])
 
     def on(self, device: Gpu, dtype: str) -> Run:
         """Compiled for a GPU. An array needs only its leaf's size, and none may overlap `into`."""

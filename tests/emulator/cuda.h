@@ -201,6 +201,11 @@ T fabs(T v) {
 }
 
 template <typename T>
+T log(T v) {
+  return __builtin_log(v);
+}
+
+template <typename T>
 T sqrt(T v) {
   return __builtin_sqrt(v);
 }

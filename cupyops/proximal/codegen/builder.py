@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 Point = tuple[Index, ...]
 
+MOST_INLINED_GROUP = 16  # elements, each of which sums the whole group again
+
 _MOST_UNNAMED_LOADS = 2
 
 
@@ -112,7 +114,7 @@ class Builder:
         self, name: str, lengths: Sequence[int], term: Callable[[Point], Value]
     ) -> Value:
         """The sum of `term` over the axes that the node wants `together`."""
-        if not self._shared:
+        if not self._shared or prod(lengths) <= MOST_INLINED_GROUP:
             return self.total(name, lengths, term)
         var = Var("member", 0, prod(lengths) - 1)
         loop = Loop(var, Index(), Index.of(var.high + 1), "shared")

@@ -1,8 +1,10 @@
 """Chooses the nodes that are written to memory. All others are recomputed by their consumers."""
 
 from collections import Counter, defaultdict
+from math import prod
 from typing import NamedTuple
 
+from cupyops.proximal.codegen.builder import MOST_INLINED_GROUP
 from cupyops.proximal.nodes.indexing import Slice, Stack, viewed
 from cupyops.proximal.nodes.node import Leaf, Node, in_order
 from cupyops.proximal.nodes.whole import Whole
@@ -63,6 +65,7 @@ def choose_stored(root: Node) -> tuple[list[Node], dict[Node, Cost]]:
             or depth >= _MOST_DEPTH
             or (uses[node] > 1 and costs[node].code > MOST_CODE)
             or (uses[node] > 1 and isinstance(node, Stack))
+            or prod(node.shape[axis] for axis in node.together) > MOST_INLINED_GROUP
         ):
             stored.add(node)
     return [node for node in order if node in stored or node is root], costs

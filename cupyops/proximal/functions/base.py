@@ -3,7 +3,7 @@
 import copy
 import sys
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from math import inf, isfinite, isnan
 from numbers import Real
 from typing import Any, Self
@@ -29,6 +29,7 @@ class ProxFn:
 
     `alpha` and `gamma` are numbers that are not negative, `beta` is a number other than 0, and `b`
     and `c` broadcast to the expression's shape. ``s * F`` scales all of F, and ``F + G`` is a sum.
+    `implem` is ignored.
 
     A subclass defines f by ``_prox(rho, v)`` and ``_eval(v)``. They get NumPy or CuPy arrays of the
     expression's shape, which they may overwrite, and `rho` is a number or broadcasts.
@@ -62,6 +63,7 @@ class ProxFn:
         c: Any = 0.0,
         gamma: float = 0.0,
         d: float = 0.0,
+        implem: Any = None,
     ) -> None:
         self._lin_op = as_expression(lin_op)
         self._set(alpha, beta, self._array("b", b), self._array("c", c), gamma, d)
@@ -193,10 +195,13 @@ class ProxFn:
         return self + other if isinstance(other, Real) else other + ProxSum([self])
 
     def __repr__(self) -> str:
+        return f"<{self._spelled()}>"
+
+    def _spelled(self, names: Mapping[Variable, str] | None = None) -> str:
         usual = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}
         changed = [f", {k}={getattr(self, k):g}" for k in usual if getattr(self, k) != usual[k]]
         call = type(self).__name__ + "({}" + "".join(changed) + ")"
-        return f"<{self._lin_op._spelled(call)}>"
+        return self._lin_op._spelled(call, names)
 
     def _set(self, alpha: float, beta: float, b: Data, c: Data, gamma: float, d: float) -> None:
         if not checks.number("beta", beta, -_LARGEST, _LARGEST):
@@ -224,9 +229,12 @@ class ProxFn:
             raise ValueError(f"{name} varies inside a group, along the axes {self._groups}.")
 
     @property
+    def _own_data(self) -> list[Data]:
+        return [each for each in (*self._terms, *vars(self).values()) if isinstance(each, Data)]
+
+    @property
     def _devices(self) -> list[Gpu | None]:
-        arrays = [*self._terms, *vars(self).values()]
-        return [array.device for array in arrays if isinstance(array, Data)]
+        return [array.device for array in self._own_data]
 
     @property
     def _is_generated(self) -> bool:

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from cupyops.proximal import data
-from cupyops.proximal.data import Data
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.functions.kernel import Formula
 
@@ -33,7 +32,7 @@ class zero_prox(ProxFn):
 class sum_entries(ProxFn):
     """``f(z) = Σ z``. It is linear, so its weight may be negative."""
 
-    _formula = Formula("prox_sum_entries")
+    _formula = Formula("prox_sum_entries", value="value_sum_entries")
     _lowest_alpha = -sys.float_info.max
 
     def _prox(self, rho: Any, v: Any) -> Any:
@@ -46,7 +45,7 @@ class sum_entries(ProxFn):
 class sum_squares(ProxFn):
     """``f(z) = Σ z²``, with no ½."""
 
-    _formula = Formula("prox_sum_squares")
+    _formula = Formula("prox_sum_squares", value="value_sum_squares")
 
     def _prox(self, rho: Any, v: Any) -> Any:
         return v / (1 + 2 / rho)
@@ -63,7 +62,7 @@ class norm1(ProxFn):
     array([2.5, 0. ])
     """
 
-    _formula = Formula("prox_norm1")
+    _formula = Formula("prox_norm1", value="value_norm1")
 
     def _prox(self, rho: Any, v: Any) -> Any:
         return v - v.clip(-1 / rho, 1 / rho)
@@ -81,7 +80,7 @@ class group_norm1(ProxFn):
 
     @property
     def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_group_norm1", group=self._groups)
+        return Formula("prox_group_norm1", group=self._groups, value="value_group_norm1")
 
     def _norms(self, v: Any) -> Any:
         return np.sqrt((v * v).sum(self._groups, keepdims=True))
@@ -103,12 +102,12 @@ class huber(ProxFn):
     def __init__(self, lin_op: Any, delta: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
         self._delta = self._array("delta", delta)
-        if not (lowest := _lowest(self._delta)) > 0:
+        if not (lowest := self._delta.extremes[0]) > 0:
             raise ValueError(f"delta must be positive, but it holds {lowest:g}.")
 
     @property
     def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_huber", arrays=(self._delta,))
+        return Formula("prox_huber", arrays=(self._delta,), value="value_huber")
 
     def _prox(self, rho: Any, v: Any) -> Any:
         delta, step = self._delta.like(v), 1 / rho
@@ -126,14 +125,14 @@ class poisson_norm(ProxFn):
     def __init__(self, lin_op: Any, bp: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
         self._counts = self._array("bp", bp)
-        if not (lowest := _lowest(self._counts)) >= 0:
+        if not (lowest := self._counts.extremes[0]) >= 0:
             raise ValueError(
                 f"bp must hold counts, which are not negative, but it holds {lowest:g}."
             )
 
     @property
     def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_poisson", arrays=(self._counts,))
+        return Formula("prox_poisson", arrays=(self._counts,), value="value_poisson")
 
     def _prox(self, rho: Any, v: Any) -> Any:
         half, product = (v - 1 / rho) / 2, self._counts.like(v) / rho
@@ -247,8 +246,3 @@ class weighted_poisson_norm(poisson_norm):
     def __init__(self, lin_op: Any, bp: Any, weight: Any, **terms: Any) -> None:
         super().__init__(lin_op, bp, **terms)
         self._weight = self._array("weight", weight)
-
-
-def _lowest(array: Data) -> float:
-    with data.working_on(array.device):
-        return float(array.array.min())

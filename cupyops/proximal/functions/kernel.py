@@ -25,13 +25,15 @@ class Formula(NamedTuple):
     """The proximal step of f, as a device function of kernels_cu/prox.cuh.
 
     It takes an element, the step if `takes_step`, the elements of `arrays`, and the sum of squares
-    over the axes in `group` if that is not None.
+    over the axes in `group` if that is not None. `value` gives f from the same, less the step, and
+    is None where f is 0.
     """
 
     function: str
     takes_step: bool = True
     arrays: tuple[Data, ...] = ()
     group: Shape | None = None
+    value: str | None = None
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -82,8 +82,7 @@ class Multiply(Node):
         return [Multiply((u,), u.shape, self.weight)]
 
     def gain(self) -> float:
-        with working_on(self.weight.device):
-            return max(float(self.weight.array.max()), -float(self.weight.array.min()))
+        return max(map(abs, self.weight.extremes))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -111,6 +111,18 @@ class Callback(Whole):
         return inf if self.norm_bound is None else self.norm_bound
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class Call(Whole):
+    """A part of a solver's iteration that runs in Python. It does not write to its argument."""
+
+    function: Callable[[Any], Any]
+
+    name = "returned"
+
+    def apply(self, array: Any, device: Gpu | None) -> Any:
+        return self.function(array)
+
+
 def spectrum(kernel: Data, lengths: Shape) -> Any:
     """The response of a periodic convolution on leading axes of these lengths, in complex128."""
     xp, folded = kernel.xp, kernel.array.astype("float64")
