@@ -1,4 +1,4 @@
-"""Linear operators and proximal functions for inverse problems, compiled into fused kernels."""
+"""Inverse problems: linear operators, proximal functions and solvers, as fused kernels."""
 
 from cupyops.proximal.expression import Constant, LinOp, Variable
 from cupyops.proximal.functions.base import ProxFn
@@ -19,6 +19,8 @@ from cupyops.proximal.functions.builtin import (
     weighted_sum_squares,
     zero_prox,
 )
+from cupyops.proximal.functions.priors import denoiser, tgv, tv
+from cupyops.proximal.functions.smooth import diff_fn
 from cupyops.proximal.graph import CompGraph, dot_test
 from cupyops.proximal.operators import (
     LinOpFactory,
@@ -39,17 +41,21 @@ from cupyops.proximal.operators import (
     vstack,
     warp,
 )
+from cupyops.proximal.problem import Problem
 
 __all__ = [
     "CompGraph",
     "Constant",
     "LinOp",
     "LinOpFactory",
+    "Problem",
     "ProxFn",
     "Variable",
     "box",
     "conv",
     "conv_nofft",
+    "denoiser",
+    "diff_fn",
     "dot_test",
     "grad",
     "group_norm1",
@@ -69,7 +75,9 @@ __all__ = [
     "sum",
     "sum_entries",
     "sum_squares",
+    "tgv",
     "transpose",
+    "tv",
     "uneven_subsample",
     "vstack",
     "warp",

@@ -1,0 +1,79 @@
+"""A smooth function of the user's, whose proximal step is found by descent."""
+
+from collections.abc import Callable
+from math import isfinite
+from typing import Any
+
+import numpy as np
+
+from cupyops.proximal import data
+from cupyops.proximal.functions.base import ProxFn
+from cupyops.runtime import arrays as interchange
+
+_MOST_TRIALS = 1000
+_ROUNDINGS = 4  # a move of this many units in the last place is the last
+
+
+class diff_fn(ProxFn):
+    """A smooth convex f, given by its value ``func(z)`` and its gradient ``fprime(z)``.
+
+    Both get a NumPy or CuPy array of the expression's shape, and must leave it as it is. The
+    proximal step descends from its argument, where they must be finite. It calls them several
+    times, and on a GPU it waits for each call.
+
+    >>> from cupyops.proximal import Variable
+    >>> f = diff_fn(Variable(1), lambda z: (z**4).sum(), lambda z: 4 * z**3)
+    >>> f.prox(4, [2.0]).round(6)
+    array([1.])
+    """
+
+    def __init__(
+        self, lin_op: Any, func: Callable[[Any], Any], fprime: Callable[[Any], Any], **terms: Any
+    ) -> None:
+        super().__init__(lin_op, **terms)
+        for name, function in (("func", func), ("fprime", fprime)):
+            if not callable(function):
+                raise TypeError(f"{name} must be a function of one array, not {function!r}.")
+        self._func, self._fprime = func, fprime
+
+    def _eval(self, v: Any) -> Any:
+        return self._func(v)
+
+    def _prox(self, rho: Any, v: Any) -> Any:
+        """Gradient descent with Barzilai and Borwein's steps, halved while they overshoot.
+
+        It compares slopes, since near the minimum the values differ by less than their rounding.
+        """
+        if not np.isfinite(v).all():
+            return v
+        start, slope, length = v.copy(), self._gradient(v), 1.0
+        if not isfinite(float(self._func(v)) + _dot(slope, slope)):
+            raise ValueError("func or fprime is not finite where diff_fn's proximal step starts.")
+        slope = slope / rho
+        rounding = _ROUNDINGS * float(np.finfo(v.dtype).eps)
+        for _ in range(_MOST_TRIALS):
+            descent = _dot(slope, rho * slope)
+            if length**2 * _dot(slope, slope) <= rounding**2 * _dot(v, v):
+                break
+            trial = v - length * slope
+            with np.errstate(all="ignore"):
+                following = self._gradient(trial) / rho + (trial - start)
+                remaining = _dot(following, rho * slope)
+                usable = isfinite(float(self._func(trial)) + remaining) and remaining > -descent
+            if not usable:
+                length /= 2
+                continue
+            # The curvature is at least rho's, which bounds the step.
+            length = length * descent / max(descent - remaining, length * descent)
+            v[...], slope = trial, following
+        return v
+
+    def _gradient(self, z: Any) -> Any:
+        gradient = data.real_array("The result of fprime", self._fprime(z))
+        if gradient.size != z.size:
+            raise ValueError(f"fprime returned shape {gradient.shape} for shape {z.shape}.")
+        return data.dense(gradient, interchange.device_of(z), z.dtype.name).reshape(z.shape)
+
+
+def _dot(a: Any, b: Any) -> float:
+    return float((a * b).sum(dtype="float64"))

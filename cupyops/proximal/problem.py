@@ -1,0 +1,283 @@
+"""An inverse problem, and the loop that runs a solver on it."""
+
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from tqdm.auto import tqdm
+
+from cupyops.proximal import data
+from cupyops.proximal.expression import Variable
+from cupyops.proximal.functions.base import ProxFn
+from cupyops.proximal.solvers import options
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.model import Model
+from cupyops.proximal.solvers.progress import Progress, Result, Status
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime import checks, gpu
+from cupyops.runtime.gpu import Gpu
+
+
+class _Place(NamedTuple):
+    device: Gpu | None
+    dtype: str
+    gives_numpy: bool
+
+
+class Problem:
+    """The minimisation of a sum of proximal functions, given as a sum or a list.
+
+    `solver` is the default of `solve`. The keywords that only pick ProxImaL's implementation are
+    accepted and ignored.
+
+    Examples
+    --------
+    >>> from cupyops.proximal import Variable, nonneg, sum_squares, tv
+    >>> x = Variable(4)
+    >>> problem = Problem(sum_squares(x - [-1, -1, 3, 3]) + 2 * tv(x) + nonneg(x))
+    >>> round(problem.solve(), 2), problem.result.status
+    (7.5, 'converged')
+    >>> x.value.round(2)
+    array([0. , 0. , 2.5, 2.5])
+    """
+
+    def __init__(
+        self, prox_fns: ProxFn | Sequence[Any], *, solver: str = "pc", **ignored: Any
+    ) -> None:
+        if unknown := options.unignored(ignored):
+            raise TypeError(
+                f"Problem has no option {', '.join(unknown)}. Steps and tolerances belong in solve."
+            )
+        options.method_named(solver)
+        self._solver = solver
+        self._model = Model(_flattened(prox_fns))
+        self._machines: dict[tuple[Gpu | None, str], Machine] = {}
+        self._methods: dict[tuple[type[Method], Machine], Method] = {}
+        self._last: Method | None = None
+        self._result: Result | None = None
+
+    @property
+    def result(self) -> Result | None:
+        """How the last solve ended: its `status`, `iterations`, `infeasibility` and `history`."""
+        return self._result
+
+    def solve(
+        self,
+        solver: str | None = None,
+        *,
+        max_iters: int = 5000,
+        eps_abs: float = 0.0,
+        eps_rel: float | None = None,
+        x0: Any = None,
+        callback: Callable[[Any], Any] | None = None,
+        verbose: int = 0,
+        device: str | None = None,
+        dtype: Any = None,
+        conv_check: int | None = None,
+        warm_start: bool = False,
+        **steps: Any,
+    ) -> float:
+        """Set each variable's `value` to the minimum, and return the objective there.
+
+        Parameters
+        ----------
+        solver
+            "pc", "admm", "ladmm" or "hqs", or ProxImaL's longer name for one of them.
+        max_iters
+            With both tolerances 0, exactly this many iterations run.
+        eps_abs, eps_rel
+            The residuals that count as converged: for each element, and relative to their terms.
+            `eps_rel` is 1e-4 by default, or 1e-3 for "hqs".
+        x0
+            The start, which is otherwise 0. With several variables, a list in order of creation.
+        callback
+            Called at each check with a copy of the iterate, in the form of `x0`. Returning True
+            stops the solve.
+        verbose
+            1 shows a progress bar.
+        device
+            By default, where the data is. "cuda" solves NumPy data on the GPU and gives NumPy back.
+        dtype
+            float32 or float64. By default, the first on a GPU and the second on the CPU.
+        conv_check
+            The iterations between checks: by default 50, or 10 for "admm" and 1 for "hqs".
+        warm_start
+            Start from the variables' values, and from the last solve's multipliers.
+        **steps
+            The solver's steps, if they are not to be chosen: `tau`, `sigma` and `theta` for "pc";
+            `rho` for "admm"; `lmb` and `mu` for "ladmm"; and `rho_0`, `rho_scale`, `rho_max` and
+            `max_inner_iters` for "hqs".
+        """
+        solver = self._solver if solver is None else solver
+        kind = options.method_named(solver)
+        steps = options.steps_by_hand(solver, steps)
+        max_iters = options.count("max_iters", max_iters, 0)
+        conv_check = options.count("conv_check", _or(conv_check, kind.conv_check), 1)
+        eps_abs = checks.number("eps_abs", eps_abs, 0, options.LARGEST)
+        eps_rel = checks.number("eps_rel", _or(eps_rel, kind.eps_rel), 0, options.LARGEST)
+        if callback is not None and not callable(callback):
+            raise TypeError(f"callback must be a function of the iterate, not {callback!r}.")
+        first = self._first_values(x0, checks.flag("warm_start", warm_start))
+        place = self._place(device, dtype, first)
+        progress = Progress(eps_abs, eps_rel, place.dtype)
+
+        with data.working_on(place.device):
+            multipliers = self._multipliers(place.device) if warm_start else {}
+            method = self._started(kind, place, {**multipliers, **first}, steps)
+            self._last = method
+            for fault in method.faults_of(steps):
+                warnings.warn(f"{fault}, so the result may be wrong. Leave it out.", stacklevel=2)
+            status: Status | None = None
+            latest = None  # the result and its objective, while no iteration has followed them
+            try:
+                with tqdm(total=max_iters, desc=solver, disable=not verbose) as bar:
+                    while not status and method.iterations < max_iters:
+                        count, latest = min(conv_check, max_iters - method.iterations), None
+                        with np.errstate(all="ignore"):  # a check reports what is not finite
+                            method.advance(count - 1)
+                            check = method.advance_and_check()
+                            latest = check.x, check.objective
+                            status = progress.judge(method.iterations, check)
+                        bar.set_postfix_str(f"objective {check.objective:.6g}", refresh=False)
+                        bar.update(count)
+                        if callback and self._is_stopped_by(callback, method, check.x, place):
+                            status = "diverged" if status == "diverged" else "stopped"
+                        if method.is_exhausted and progress.can_converge:
+                            break
+            except KeyboardInterrupt:
+                self._finish(method, place, latest, "stopped", progress)
+                raise
+            objective = self._finish(method, place, latest, status or "max_iters", progress)
+        if status == "diverged":
+            warnings.warn(
+                f"The solver {solver!r} diverged after {method.iterations} iterations. The cause "
+                "may be steps given by hand, an objective with no minimum, or a wrong adjoint, "
+                "norm_bound or proximal step in a part of your own.",
+                stacklevel=2,
+            )
+        return objective
+
+    def explain(self) -> str:
+        """The splitting and the steps: those that the last solve ended with, or else those that
+        the default one would start with."""
+        if not (method := self._last):
+            place = self._place(None, None, {})
+            with data.working_on(place.device):
+                method = self._started(options.SOLVERS[self._solver], place, {}, {})
+        machine, names = method.machine, self._model.names
+        lines = [
+            f"Solver: {method.title}, on {machine.device or 'the CPU'} in {machine.dtype}.",
+            *[f"{name} = {variable!r}" for variable, name in names.items()],
+        ]
+        for part, terms in method.describe():
+            lines += [f"{part}{':' if terms else '.'}"]
+            lines += [f"    {term.fn._spelled(names)}" for term in terms]
+        if method.balance and method.split:
+            lines.append("The steps are rebalanced at checks.")
+        return "\n".join(lines)
+
+    def _first_values(self, x0: Any, warm_start: bool) -> dict[Variable, Any]:
+        variables = self._model.visible
+        named = {
+            v: (f"The value of {v!r}", v.value)
+            for v in self._model.variables
+            if warm_start and v.value is not None
+        }
+        if x0 is not None and len(variables) == 1:
+            named[variables[0]] = "x0", x0
+        elif x0 is not None:
+            if not isinstance(x0, list | tuple) or len(x0) != len(variables):
+                shapes = [v.shape for v in variables]
+                raise ValueError(f"x0 must be a list of arrays of the variables' shapes {shapes}.")
+            named |= {v: (f"x0[{i}]", x0[i]) for i, v in enumerate(variables)}
+        return {v: _start_for(v, *pair) for v, pair in named.items()}
+
+    def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> _Place:
+        homes = [(each.name, each.device) for term in self._model.terms for each in term.data]
+        homes += [("The start", interchange.device_of(array)) for array in first.values()]
+        home = data.first_gpu(place for _, place in homes)
+        chosen = (home or gpu.current_gpu()) if data.wants_gpu(device) else None if device else home
+        for name, place in homes:
+            if place not in (None, chosen):
+                raise interchange.mixed_devices((name, "the solve"), (place, chosen))
+        name = np.dtype(_or(dtype, "float32" if chosen else "float64")).name
+        checks.choice("dtype", name, ("float32", "float64"))
+        return _Place(chosen, name, gives_numpy=not home)
+
+    def _multipliers(self, device: Gpu | None) -> dict[Any, Any]:
+        last = self._last
+        if not last or last.machine.device is not device:
+            return {}
+        if self._result and self._result.status == "diverged":
+            return {}
+        return {key: array for key, array in last.parts().items() if key in last.split}
+
+    def _started(
+        self, kind: type[Method], place: _Place, first: Mapping[Any, Any], steps: dict[str, float]
+    ) -> Method:
+        self._model.check_finite()
+        if place[:2] not in self._machines:
+            self._machines[place[:2]] = Machine(self._model.constants, *place[:2])
+        machine = self._machines[place[:2]]
+        with np.errstate(all="ignore"):
+            if (kind, machine) not in self._methods:
+                self._methods[kind, machine] = kind(self._model, machine)
+            self._methods[kind, machine].start(first, steps)
+        return self._methods[kind, machine]
+
+    def _is_stopped_by(
+        self, callback: Callable[[Any], Any], method: Method, x: Any, place: _Place
+    ) -> bool:
+        arrays = [_handed_out(method.unknowns.view(x, v), place) for v in self._model.visible]
+        answer = callback(arrays if arrays[1:] else arrays[0])
+        # Only a truth value stops, since a lambda returns whatever its last call does.
+        return answer is True or ("bool" in str(getattr(answer, "dtype", "")) and bool(answer))
+
+    def _finish(
+        self,
+        method: Method,
+        place: _Place,
+        latest: tuple[Any, float] | None,
+        status: Status,
+        progress: Progress,
+    ) -> float:
+        with np.errstate(all="ignore"):
+            x, objective = latest or method.assess()
+            for v in self._model.variables:
+                v.value = _handed_out(method.unknowns.view(x, v), place)
+            infeasibility = method.infeasibility(method.machine.put(x))
+        self._result = Result(status, method.iterations, infeasibility, progress.history)
+        return float(objective)
+
+
+def _or(value: Any, default: Any) -> Any:
+    return default if value is None else value
+
+
+def _flattened(functions: Any) -> list[ProxFn]:
+    if isinstance(functions, list | tuple):
+        return [term for each in functions for term in _flattened(each)]
+    if not isinstance(functions, ProxFn):
+        raise TypeError(
+            f"A problem is a sum or a list of proximal functions, such as sum_squares(x - b), but "
+            f"it holds a {type(functions).__name__}."
+        )
+    return [functions]
+
+
+def _start_for(variable: Variable, name: str, value: Any) -> Any:
+    array = data.real_array(name, value)
+    if array.shape != variable.shape:
+        raise ValueError(f"{name} has shape {array.shape}, but the variable has {variable.shape}.")
+    with data.working_on(interchange.device_of(array)):
+        if not np.isfinite(array).all():
+            raise ValueError(f"{name} holds NaN or infinity, so a solve cannot start from it.")
+    return array
+
+
+def _handed_out(array: Any, place: _Place) -> Any:
+    if not place.device:
+        return array.copy()
+    return place.device.to_host(array) if place.gives_numpy else place.device.copy(array)

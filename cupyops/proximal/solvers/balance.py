@@ -1,0 +1,37 @@
+"""Learns, from check to check, how far each unknown and each multiplier has to go."""
+
+from collections.abc import Hashable, Mapping
+
+_WEIGHT = 0.6  # of the latest moves, against all that came before
+_WIDEST = 100  # the most by which one set of moves can tell two blocks apart
+_RANGE = 1e6  # the same for all of them together
+
+# Updates become rare, so that the steps stand still for ever longer and the method converges.
+_FEWEST_ITERATIONS = 10
+_LEAST_SHARE = 0.15  # of the iterations so far
+
+
+class Balance:
+    """The error bounds of these methods are least if each block's step is in proportion to its
+    distance from the optimum. That is not known, so its latest move stands in for it. Only the
+    ratios between the `distances` count."""
+
+    def __init__(self, distances: Mapping[Hashable, float]) -> None:
+        self.distances = dict(distances)
+        self._first = dict(distances)
+        self._updated = 0
+
+    def is_due(self, iterations: int) -> bool:
+        return iterations - self._updated >= max(_FEWEST_ITERATIONS, _LEAST_SHARE * iterations)
+
+    def update(self, iterations: int, moves: Mapping[Hashable, float]) -> None:
+        """`moves` has how far each block went since the last update."""
+        self._updated = iterations
+        ratios = {key: moves[key] / distance for key, distance in self.distances.items()}
+        if not (largest := max(ratios.values(), default=0)):
+            return
+        for key, ratio in ratios.items():
+            self.distances[key] *= max(ratio / largest, 1 / _WIDEST) ** _WEIGHT
+        top = max(self.distances[key] / first for key, first in self._first.items())
+        for key, first in self._first.items():
+            self.distances[key] = max(self.distances[key] / top, first / _RANGE)

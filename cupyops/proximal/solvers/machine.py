@@ -1,0 +1,138 @@
+"""Runs a solver's graphs on one device and in one type."""
+
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from itertools import accumulate
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from cupyops.proximal import data, linear
+from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.expression import Constant
+from cupyops.proximal.nodes.indexing import Slice, sliced, stacked
+from cupyops.proximal.nodes.node import Leaf, Node, in_order
+from cupyops.proximal.nodes.pointwise import Broadcast, Negate
+from cupyops.proximal.program import Program, Run
+from cupyops.runtime.gpu import Gpu
+
+
+class Pack:
+    """Arrays that lie one after another in a flat one, so that one kernel can write them all."""
+
+    def __init__(self, name: str, shapes: Mapping[Any, Shape]) -> None:
+        *starts, self.size = 0, *accumulate(map(prod, shapes.values()))
+        self.shapes = dict(shapes)
+        self._starts = dict(zip(shapes, starts, strict=True))
+        self.leaf = Leaf((), (self.size,), name)
+        self.nodes = self.parts(self.leaf)
+
+    def parts(self, flat: Node) -> dict[Any, Node]:
+        return {key: sliced(flat, self.shapes[key], start) for key, start in self._starts.items()}
+
+    def joined(self, parts: Mapping[Any, Node]) -> Node:
+        return stacked([parts[key] for key in self.shapes])
+
+    def view(self, flat: Any, key: Hashable) -> Any:
+        start, shape = self._starts[key], self.shapes[key]
+        return flat[start : start + prod(shape)].reshape(shape)
+
+
+class Machine:
+    """What a graph computes from a problem's arrays alone is computed once, and kept until a
+    `Constant` changes. Use it with its device current."""
+
+    def __init__(self, constants: Sequence[Constant], device: Gpu | None, dtype: str) -> None:
+        self.device, self.dtype = device, dtype
+        self._constants = {constant._node: constant for constant in constants}
+        self._seen: list[Data] = []
+        self._recipes: dict[Node, Run] = {}
+        self._kept: dict[Node, Any] = {}
+
+    def refresh(self) -> list[Data]:
+        """Take up the constants' present values, and return them."""
+        present = [constant._data for constant in self._constants.values()]
+        if present != self._seen:
+            self._kept = {
+                node: each.on(self.device, self.dtype)
+                for node, each in zip(self._constants, present, strict=True)
+            }
+            self._seen = present
+        return present
+
+    def compile(self, name: str, root: Node, *leaves: Node) -> Callable[..., Any]:
+        """A function from an array for each leaf to the flat root. Do not write to its result."""
+        fixed = self._fixed_parts(root, leaves)
+        stand_ins: dict[Node, Node] = {node: Leaf((), node.shape, node.name) for node in fixed}
+        root = linear.substituted(root, stand_ins)
+        run = self._load(Program(name, root, [*leaves, *stand_ins.values()]))
+        return lambda *arrays: run([*arrays, *map(self.value_of, fixed)], (), None).reshape(-1)
+
+    def value_of(self, node: Node) -> Any:
+        """Of a node that depends on no variable."""
+        if node not in self._kept:
+            if node not in self._recipes:
+                self._recipes[node] = self._load(Program("prepare", node, [*self._constants]))
+            arrays = [self._kept[constant] for constant in self._constants]
+            self._kept[node] = self._recipes[node](arrays, (), None).reshape(node.shape)
+        return self._kept[node]
+
+    def put(self, array: Any) -> Any:
+        """Dense and here. It is copied only if it must be."""
+        return data.dense(array, self.device, self.dtype)
+
+    def zeros(self, size: int) -> Any:
+        return self.put(data.namespace(self.device).zeros(size, self.dtype))
+
+    def noise(self, size: int, random: np.random.Generator) -> Any:
+        return self.put(random.standard_normal(size, "float32"))
+
+    def read(self, array: Any) -> list[float]:
+        """This waits for the device."""
+        on_host: np.ndarray = self.device.to_host(array) if self.device else array
+        return on_host.tolist()  # type: ignore[no-any-return]
+
+    def _load(self, program: Program) -> Run:
+        return program.on(self.device, self.dtype) if self.device else program.on_cpu(self.dtype)
+
+    def _fixed_parts(self, root: Node, leaves: Sequence[Node]) -> list[Node]:
+        """The constants, and the largest parts that depend on no leaf and are worth keeping."""
+        varying = set(leaves)
+        for node in in_order(root):
+            if varying.intersection(node.inputs):
+                varying.add(node)
+
+        def is_inlined(node: Node) -> bool:
+            costs_nothing = isinstance(node, Broadcast | Slice) or (
+                self.device is not None and (isinstance(node, Negate) or not node.shape)
+            )
+            return node in varying or costs_nothing
+
+        reached = in_order(root, lambda node: node.inputs if is_inlined(node) else ())
+        return [n for n in reached if n in self._constants or (n.inputs and not is_inlined(n))]
+
+
+class Numbers:
+    """Numbers that the host sets and that graphs read, as one small array on the device."""
+
+    def __init__(self, machine: Machine, keys: Sequence[Hashable]) -> None:
+        self._machine = machine
+        self._values = dict.fromkeys(keys, 1.0)
+        self._layout = Pack("steps", dict.fromkeys(keys, ()))
+        self._array = None
+        self.leaf = self._layout.leaf
+
+    def __getitem__(self, key: Hashable) -> float:
+        return self._values[key]
+
+    def __setitem__(self, key: Hashable, value: float) -> None:
+        self._values[key], self._array = value, None
+
+    def node(self, key: Hashable) -> Node:
+        return self._layout.nodes[key]
+
+    @property
+    def array(self) -> Any:
+        if self._array is None:
+            self._array = self._machine.put(np.array([*self._values.values()]))
+        return self._array

@@ -1,0 +1,238 @@
+"""What the solvers share: a state, an iteration as a graph on it, and a check of that iteration."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property
+from math import isfinite, sqrt
+from typing import Any, ClassVar, NamedTuple
+
+from cupyops.proximal.data import Shape
+from cupyops.proximal.functions import graphs
+from cupyops.proximal.functions.priors import denoiser
+from cupyops.proximal.nodes.arithmetic import difference, mapped
+from cupyops.proximal.nodes.indexing import stacked
+from cupyops.proximal.nodes.node import Leaf, Node
+from cupyops.proximal.nodes.sums import squared, sums
+from cupyops.proximal.nodes.whole import Call
+from cupyops.proximal.solvers import norms, objective, residuals, scales
+from cupyops.proximal.solvers.balance import Balance
+from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
+from cupyops.proximal.solvers.model import Model, Term, Unknowns
+from cupyops.proximal.solvers.residuals import Iterate, Residual
+
+
+class Check(NamedTuple):
+    x: Any  # the result so far, flat
+    objective: float
+    primal: list[Residual]
+    dual: list[Residual]
+    growth: float  # the size of the unknowns over that which was expected
+
+
+class Method:
+    """The state is one flat array, with the variables and a multiplier for each term in `split`.
+
+    Steps are numbers on the device, so a change of them compiles nothing. Each variable and each
+    split term has a "step", and each such term has its inverse, "rho".
+    """
+
+    title: ClassVar[str]
+    options: ClassVar[tuple[str, ...]]  # the steps that can be given by hand
+    conv_check: ClassVar[int]
+    eps_rel: ClassVar[float] = 1e-4
+
+    def __init__(self, model: Model, machine: Machine) -> None:
+        self.model, self.machine = model, machine
+        bounds = {term: norms.bounds_of(term, machine) for term in model.terms}
+        self.bounds = {term: each for term, each in bounds.items() if each}
+        self.absorbed = self._absorbed_terms()
+        self.split = [term for term in self.bounds if term not in self.absorbed]
+        self.layout = Pack("state", self._state_shapes())
+        self.unknowns = Pack("x", {v: v.shape for v in model.variables})
+        keys = [("step", each) for each in (*model.variables, *self.split)]
+        keys += [("rho", term) for term in self.split]
+        self.numbers = Numbers(machine, ["theta", "relaxation", *keys])
+        self._scales: tuple[object, scales.Scales] | None = None
+
+    def _absorbed_terms(self) -> list[Term]:
+        """Those that the variables' own step takes."""
+        raise NotImplementedError
+
+    def _state_shapes(self) -> dict[Any, Shape]:
+        return {v: v.shape for v in self.model.variables} | {t: t.shape for t in self.split}
+
+    def _iterate(self) -> Iterate:
+        raise NotImplementedError
+
+    def _begin(self, steps: Mapping[str, float]) -> None:
+        """Set the numbers, and `balance` if they are to adapt."""
+        raise NotImplementedError
+
+    def _take_steps_from(self, distances: Mapping[Hashable, float]) -> None:
+        raise NotImplementedError
+
+    def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
+        """The arrays that `balance` has distances for, from the change of the state."""
+        return moves
+
+    def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
+        """Each part of the iteration, with its present steps, and the terms that it takes."""
+        raise NotImplementedError
+
+    def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
+        """The ways in which steps by hand void the proof that the method converges."""
+        return iter(())
+
+    @property
+    def is_exhausted(self) -> bool:
+        """Whether the method has a schedule, and has reached its end."""
+        return False
+
+    def start(self, first: Mapping[Any, Any], steps: Mapping[str, float]) -> None:
+        """`first` has arrays for parts of the state. The rest are 0."""
+        constants = self.machine.refresh()
+        if not self._scales or self._scales[0] != constants:
+            self._scales = constants, scales.estimate(self.model, self.machine, self.bounds)
+        self.scales = self._scales[1]
+        state = self.machine.zeros(self.layout.size)
+        for key in first.keys() & self.layout.shapes.keys():
+            self.layout.view(state, key)[...] = self.machine.put(first[key])
+        # One attribute, so that an interrupt cannot come between the two.
+        self._progress = state, 0
+        self._anchor = state
+        # What a denoiser converges to depends on its step, and it need not bear any acceleration.
+        self.is_plain = bool(steps) or any(isinstance(t.fn, denoiser) for t in self.split)
+        self.balance: Balance | None = None
+        self._begin(steps)
+
+    @property
+    def iterations(self) -> int:
+        return self._progress[1]
+
+    def parts(self) -> dict[Any, Any]:
+        """Views of the state."""
+        return {key: self.layout.view(self._progress[0], key) for key in self.layout.shapes}
+
+    def advance(self, count: int) -> None:
+        for _ in range(count):
+            state, iterations = self._progress
+            self._progress = self._step(self._lead_in(state), self.numbers.array), iterations + 1
+
+    def advance_and_check(self) -> Check:
+        """One more iteration. This waits for the device, and may change the steps."""
+        (run, keys), (state, iterations) = self._checked_step, self._progress
+        out = run(self._lead_in(state), self.numbers.array, self._anchor)
+        self._progress = out[: self.layout.size], iterations + 1
+        totals = dict(zip(keys, self.machine.read(out[-len(keys) :]), strict=True))
+        value = sum(totals.pop(("value", term), 0) + term.fn.d for term in self.model.terms)
+        sizes = {key: sqrt(total) for key, total in totals.items()}
+        if all(map(isfinite, sizes.values())):
+            self._adapt(sizes)
+        return Check(
+            out[self.layout.size : -len(keys)],
+            value,
+            residuals.primal(sizes, self.scales, self.split),
+            residuals.dual(sizes, self.scales, self.bounds),
+            max(sizes["x", v] / usual for v, usual in self.scales.unknowns.items()),
+        )
+
+    def assess(self) -> tuple[Any, float]:
+        """The result and its objective between two checks."""
+        out = self._assessment(self._progress[0])
+        totals = self.machine.read(out[self.unknowns.size :])
+        return out[: self.unknowns.size], sum(totals) + sum(t.fn.d for t in self.model.terms)
+
+    @cached_property
+    def infeasibility(self) -> objective.Infeasibility:
+        return objective.Infeasibility(self.model, self.machine, self.unknowns)
+
+    def _lead_in(self, state: Any) -> Any:
+        """What an iteration does before its last step."""
+        return state
+
+    def _adapt(self, sizes: Mapping[Hashable, float]) -> None:
+        if self.balance and self.balance.is_due(self.iterations):
+            moves = {key: sizes["move", key] for key in self.balance.distances}
+            self.balance.update(self.iterations, moves)
+            self._anchor = self._progress[0]
+            self._take_steps_from(self.balance.distances)
+
+    def _set_rho(self, term: Term, rho: float) -> None:
+        self.numbers["rho", term], self.numbers["step", term] = rho, 1 / rho
+
+    # The pieces of an iteration's graph.
+
+    def _old(self) -> tuple[Unknowns, Mapping[Term, Node]]:
+        """The variables and the multipliers before the iteration."""
+        nodes = self.layout.nodes
+        return {v: nodes[v] for v in self.model.variables}, {t: nodes[t] for t in self.split}
+
+    def _ascend(
+        self, x: Unknowns, y: Mapping[Term, Node]
+    ) -> tuple[dict[Term, Node], dict[Term, Node]]:
+        """z = prox(K x + k + y/rho), and the new multiplier y + rho (K x + k − z), for each split
+        term. A multiplier that `y` lacks is 0."""
+        points, multipliers = {}, {}
+        for term in self.split:
+            step, rho = (self.numbers.node((name, term)) for name in ("step", "rho"))
+            w = graphs.plus(term.at(x), y.get(term) and graphs.times(step, y[term]))
+            points[term] = self._prox(term, step, w)
+            multipliers[term] = graphs.times(rho, difference(w, points[term]))
+        return points, multipliers
+
+    def _prox(self, term: Term, step: Node, v: Node) -> Node:
+        if graphs.is_builtin(term.fn):
+            return graphs.prox(term.fn, step, v)
+        numbers = self.numbers
+        return Call((v,), v.shape, lambda array: term.fn.prox(numbers["rho", term], array))
+
+    def _beyond(self, old: Mapping[Any, Node], new: Mapping[Any, Node]) -> dict[Any, Node]:
+        theta = self.numbers.node("theta")
+        return {
+            key: mapped("beyond", lambda a, b, theta: b + theta * (b - a), old[key], node, theta)
+            for key, node in new.items()
+        }
+
+    def _relaxed(self, new: Mapping[Any, Node]) -> dict[Any, Node]:
+        """The next state. Going past the new point saves about a fifth of the iterations."""
+        old, factor = self.layout.nodes, self.numbers.node("relaxation")
+        return {
+            key: mapped(
+                "relaxed", lambda a, b, factor: a + factor * (b - a), old[key], node, factor
+            )
+            for key, node in new.items()
+        }
+
+    @cached_property
+    def _graph(self) -> Iterate:
+        return self._iterate()
+
+    @cached_property
+    def _step(self) -> Callable[..., Any]:
+        root = self.layout.joined(self._graph.state)
+        return self.machine.compile("iterate", root, self.layout.leaf, self.numbers.leaf)
+
+    @cached_property
+    def _checked_step(self) -> tuple[Callable[..., Any], list[Hashable]]:
+        """It gives the next state, the result, and a sum for each key."""
+        iterate, anchor = self._graph, Leaf((), (self.layout.size,), "anchor")
+        before = self.layout.parts(anchor)
+        moves = self._moves({k: difference(iterate.state[k], node) for k, node in before.items()})
+        arrays = residuals.arrays_of(iterate)
+        arrays |= {("x", v): node for v, node in iterate.x.items()}
+        arrays |= {("move", key): node for key, node in moves.items()}
+        summands = {key: squared(node) for key, node in arrays.items()}
+        result = objective.projected(self.model, iterate.x, self.absorbed)
+        summands |= {("value", t): n for t, n in objective.values(self.model, result).items()}
+        parts = self.layout.joined(iterate.state), self.unknowns.joined(result)
+        root = stacked([*parts, sums([*summands.values()])])
+        leaves = self.layout.leaf, self.numbers.leaf, anchor
+        return self.machine.compile("check", root, *leaves), [*summands]
+
+    @cached_property
+    def _assessment(self) -> Callable[..., Any]:
+        result = objective.projected(
+            self.model, {v: self.layout.nodes[v] for v in self.model.variables}
+        )
+        values = [*objective.values(self.model, result).values()]
+        root = stacked([self.unknowns.joined(result), *([sums(values)] if values else [])])
+        return self.machine.compile("assess", root, self.layout.leaf)

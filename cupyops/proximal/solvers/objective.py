@@ -1,0 +1,79 @@
+"""From an iterate to a result: its projection, its objective, and how far it is from feasible."""
+
+from collections.abc import Callable, Container
+from functools import partial
+from math import inf
+from typing import Any
+
+import numpy as np
+
+from cupyops.proximal.expression import Variable
+from cupyops.proximal.functions import builtin, graphs
+from cupyops.proximal.functions.base import ProxFn
+from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.nodes.whole import Call
+from cupyops.proximal.solvers.machine import Machine, Pack
+from cupyops.proximal.solvers.model import Model, Term, Unknowns
+
+_PROJECTING_RHO = 1e20  # at which a proximal step only moves a point into the function's domain
+
+
+def projected(model: Model, x: Unknowns, satisfied: Container[Term] = ()) -> dict[Variable, Node]:
+    """Onto the constraints that are directly on a variable. The built-in ones are intervals, so
+    one after another they reach their intersection."""
+    result = dict(x)
+    for term in model.terms:
+        if term.direct and term not in satisfied and (projection := _projection(term.fn)):
+            (v,) = term.variables
+            result[v] = term.direct.before(projection)(graphs.ONE, result[v])
+    return result
+
+
+def values(model: Model, x: Unknowns) -> dict[Term, Node]:
+    """Arrays whose sum, with each term's `d`, is the objective. Constraints count 0."""
+    found = {
+        term: graphs.value(term.fn, term.at(x))
+        if graphs.is_builtin(term.fn)
+        else Call((term.at(x),), (1,), partial(_value, term.fn))
+        for term in model.terms
+    }
+    return {term: node for term, node in found.items() if node}
+
+
+class Infeasibility:
+    """The most by which an element lies outside its function's domain."""
+
+    def __init__(self, model: Model, machine: Machine, layout: Pack) -> None:
+        self._parts: list[tuple[Term, Callable[[Any], Any], Callable[[Any, Any], Any]]] = []
+        for term in model.terms:
+            fn, u = term.fn, term.at(layout.nodes)
+            if not graphs.is_builtin(fn):
+                self._parts.append((term, machine.compile("argument", u, layout.leaf), _distance))
+            elif fn.alpha and isinstance(fn, builtin._Constraint | builtin.poisson_norm):
+                z = machine.compile("argument", graphs.argument(fn)(u), layout.leaf)
+                self._parts.append((term, z, type(fn)._violation))
+
+    def __call__(self, x: Any) -> float:
+        each = [float(how(t.fn, argument(x).reshape(t.shape))) for t, argument, how in self._parts]
+        return float(np.max([0.0, *each]))
+
+
+def _projection(fn: ProxFn) -> graphs.Prox | None:
+    if not graphs.is_builtin(fn):
+        return lambda _, u: Call((u,), u.shape, partial(_nearest, fn))
+    return graphs.inner_prox(fn) if graphs.is_constraint(fn) else None
+
+
+def _nearest(fn: ProxFn, u: Any) -> Any:
+    """A function of the user's shows that it is a constraint by being infinite."""
+    return fn.prox(_PROJECTING_RHO, u) if fn.eval(u) == inf else u
+
+
+def _value(fn: ProxFn, u: Any) -> np.ndarray:
+    if (value := fn.eval(u)) == inf:
+        value = fn.eval(fn.prox(_PROJECTING_RHO, u))
+    return np.array([value - fn.d])
+
+
+def _distance(fn: ProxFn, u: Any) -> Any:
+    return abs(u - _nearest(fn, u)).max()

@@ -1,0 +1,90 @@
+"""The solvers' names, and the checks of what `Problem` and `solve` are given."""
+
+import sys
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.penalty import Admm, HalfQuadraticSplitting
+from cupyops.proximal.solvers.primal_dual import LinearizedAdmm, PockChambolle
+from cupyops.runtime import checks
+
+SOLVERS: dict[str, type[Method]] = {
+    "pc": PockChambolle,
+    "pock_chambolle": PockChambolle,
+    "admm": Admm,
+    "ladmm": LinearizedAdmm,
+    "linearized_admm": LinearizedAdmm,
+    "hqs": HalfQuadraticSplitting,
+    "half_quadratic_splitting": HalfQuadraticSplitting,
+}
+
+# These only pick ProxImaL's implementation. The last two do more unless they are None.
+IGNORED = (
+    "implem",
+    "try_diagonalize",
+    "absorb",
+    "merge",
+    "try_split",
+    "try_fast_norm",
+    "scale",
+    "scaled",
+    "psi_fns",
+    "omega_fns",
+    "lin_solver",
+    "lin_solver_options",
+    "metric",
+    "convlog",
+)
+
+LARGEST = sys.float_info.max
+
+
+def method_named(solver: Any) -> type[Method]:
+    checks.choice("solver", solver, tuple(SOLVERS))
+    return SOLVERS[solver]
+
+
+def unignored(options: Mapping[str, Any]) -> dict[str, Any]:
+    for name in IGNORED[-2:]:
+        if options.get(name) is not None:
+            raise ValueError(
+                f"{name} must be None. Use solve's callback, or problem.result.history."
+            )
+    return {name: value for name, value in options.items() if name not in IGNORED}
+
+
+def steps_by_hand(solver: str, options: Mapping[str, Any]) -> dict[str, float]:
+    """The step options that are not None."""
+    allowed, steps = SOLVERS[solver].options, {}
+    for name, value in unignored(options).items():
+        if name not in allowed:
+            owner = next((key for key, each in SOLVERS.items() if name in each.options), None)
+            raise TypeError(
+                f"{name} is not an option of the solver {solver!r}, whose steps are "
+                f"{', '.join(allowed)}.{f' It belongs to {owner!r}.' if owner else ''}"
+            )
+        if value is not None:
+            steps[name] = _step(name, value)
+    if steps.get("rho_0", 0) > steps.get("rho_max", LARGEST):
+        raise ValueError(f"rho_0={steps['rho_0']:g} exceeds rho_max={steps['rho_max']:g}.")
+    return steps
+
+
+def count(name: str, value: Any, lowest: int) -> int:
+    """A whole number, which may be written as 1e4."""
+    if not (isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())):
+        raise TypeError(f"{name}={value!r} must be a whole number.")
+    if value < lowest:
+        raise ValueError(f"{name}={value!r} must be at least {lowest}.")
+    return int(value)
+
+
+def _step(name: str, value: Any) -> float:
+    if name == "max_inner_iters":
+        return count(name, value, 1)
+    step = checks.number(name, value, 1 if name == "rho_scale" else 0, LARGEST)
+    if not step and name != "theta":
+        raise ValueError(f"{name}=0 must be positive. Leave it out to have it chosen.")
+    return step

@@ -1,0 +1,168 @@
+"""The solvers that need only K, Kᵀ and proximal steps: Chambolle-Pock and linearized ADMM."""
+
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
+from math import prod
+from typing import ClassVar
+
+import numpy as np
+
+from cupyops.proximal.expression import Variable
+from cupyops.proximal.functions import graphs
+from cupyops.proximal.functions.graphs import Quadratic
+from cupyops.proximal.nodes.arithmetic import mapped
+from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.solvers import norms
+from cupyops.proximal.solvers.balance import Balance
+from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
+from cupyops.proximal.solvers.residuals import Iterate
+from cupyops.proximal.solvers.scales import MISFIT
+
+_RELAXATION = 1.7
+_FREE_STEP = 1e6  # times the usual one, for a variable whose step no operator limits
+_SLACK = 1e-3  # in the condition on steps by hand, for their rounding
+
+
+class PockChambolle(Method):
+    """x ← prox(x − tau Kᵀ y), and then y ← prox*(y + sigma K (x + theta Δx)).
+
+    A variable's own step takes the terms that are directly on it: all that are quadratic, and one
+    other.
+    """
+
+    title = "Chambolle and Pock's primal-dual method"
+    options: ClassVar[tuple[str, ...]] = ("tau", "sigma", "theta")
+    conv_check = 50
+    _condition = "tau sigma |K|² ≤ 1"
+
+    def _absorbed_terms(self) -> list[Term]:
+        direct = [t for t in self.bounds if t.direct and graphs.is_builtin(t.fn)]
+        # A group needs one step for all its elements, which a quadratic term may not leave it.
+        others = [t for t in direct if not t.quadratic and not t.fn._groups]
+        others.sort(key=lambda term: graphs.is_constraint(term.fn))  # the last one is taken
+        self._own = {term.variables[0]: term for term in others}
+        return [term for term in direct if term.quadratic or term in self._own.values()]
+
+    def _iterate(self) -> Iterate:
+        x, y = self._old()
+        new_x, slopes = self._descend(x, y)
+        z, new_y = self._ascend(self._beyond(x, new_x), y)
+        return Iterate(self._relaxed({**new_x, **new_y}), new_x, z, new_y, slopes)
+
+    def _descend(self, x: Unknowns, y: Mapping[Term, Node]) -> tuple[Unknowns, Unknowns]:
+        """The new variables, and a subgradient there of the terms that their steps take."""
+        new, slopes = {}, {}
+        for v, pull in adjoint(y.items(), x).items():
+            tau, quadratic = self.numbers.node(("step", v)), self._quadratic(v)
+            descended = mapped("descended", lambda x, tau, g: x - tau * g, x[v], tau, pull)
+            step, centre = quadratic.minimum(tau, descended)
+            new[v], reaction = centre, None
+            if (term := self._own.get(v)) and term.direct:
+                new[v] = term.direct.before(graphs.inner_prox(term.fn))(step, centre)
+                reaction = mapped("reaction", lambda t, c, x: (c - x) / t, step, centre, new[v])
+            slopes[v] = graphs.plus(quadratic.gradient(new[v]), reaction)
+        return new, slopes
+
+    def _quadratic(self, v: Variable) -> Quadratic:
+        parts = [
+            (term.quadratic or graphs.outer_quadratic(term.fn)).after(term.direct)
+            for term in self.absorbed
+            if term.variables == [v] and term.direct
+        ]
+        return reduce(Quadratic.added, parts, Quadratic())
+
+    def _begin(self, steps: Mapping[str, float]) -> None:
+        self.numbers["theta"] = steps.get("theta", 1.0)
+        self.numbers["relaxation"] = 1.0 if self.is_plain else _RELAXATION
+        tau, sigma = self._by_hand(steps)
+        if tau or sigma:
+            return self._take_steps(tau, sigma)
+        distances: dict[Hashable, float] = {t: self.scales.slopes[t] for t in self.split}
+        distances |= {v: MISFIT * size for v, size in self.scales.unknowns.items()}
+        self.balance = None if self.is_plain else Balance(distances)
+        self._take_steps_from(distances)
+
+    def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
+        if (theta := steps.get("theta", 1)) > 1:
+            yield f"theta={theta:g} breaks the method's condition theta ≤ 1"
+        product = prod(self._by_hand(steps))
+        # The bound may be too high, but only steps beyond it need the norm's slow estimate.
+        if product * self._bound**2 > 1 + _SLACK and product * self._norm**2 > 1 + _SLACK:
+            yield (
+                f"The choice of steps breaks the method's condition {self._condition}, by a factor "
+                f"of {product * self._norm**2:.3g} with |K| = {self._norm:.3g}"
+            )
+
+    def _by_hand(self, steps: Mapping[str, float]) -> tuple[float, float]:
+        """tau and sigma, or 0 for one that is not given."""
+        return steps.get("tau", 0), steps.get("sigma", 0)
+
+    def _take_steps_from(self, distances: Mapping[Hashable, float]) -> None:
+        """By Schur's test, these steps meet the method's condition for any distances."""
+        for term in self.split:
+            reach = sum(bound * distances[v] for v, bound in self.bounds[term].items())
+            self._set_rho(term, distances[term] / reach)
+        for v in self.model.variables:
+            if pull := sum(self.bounds[t].get(v, 0) * distances[t] for t in self.split):
+                self.numbers["step", v] = distances[v] / pull
+            else:
+                pull = sum(self.bounds[t].get(v, 0) * self.scales.slopes[t] for t in self.absorbed)
+                self.numbers["step", v] = _FREE_STEP * self.scales.unknowns[v] / (pull or 1)
+
+    def _take_steps(self, tau: float, sigma: float) -> None:
+        most = 1 / (self._bound**2 or 1)
+        for term in self.split:
+            self._set_rho(term, sigma or most / tau)
+        for v in self.model.variables:
+            self.numbers["step", v] = tau or most / sigma
+
+    @cached_property
+    def _bound(self) -> float:
+        """On the norm of K, which stacks the split terms."""
+        blocks = [[self.bounds[t].get(v, 0) for v in self.model.variables] for t in self.split]
+        return float(np.linalg.norm(blocks, 2)) if blocks else 0.0
+
+    @cached_property
+    def _norm(self) -> float:
+        return norms.estimate(self.split, self.model.variables, self.machine)
+
+    def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
+        for v in self.model.variables:
+            terms = [term for term in self.absorbed if term.variables == [v]]
+            step = self._primal_name(self.numbers["step", v])
+            yield f"Proximal step on {self.model.names[v]}, with {step}", terms
+        for term in self.split:
+            yield f"Split off, with {self._dual_name(self.numbers['rho', term])}", [term]
+
+    def _primal_name(self, tau: float) -> str:
+        return f"tau = {tau:.3g}"
+
+    def _dual_name(self, sigma: float) -> str:
+        return f"sigma = {sigma:.3g}"
+
+
+class LinearizedAdmm(PockChambolle):
+    """z ← prox(K x + lmb y) and y ← y + (K x − z)/lmb, then x ← prox(x − mu Kᵀ (y + Δy)).
+
+    That is the method above with the multipliers first, at tau = mu and sigma = 1/lmb.
+    """
+
+    title = "linearized ADMM"
+    options = ("lmb", "mu")
+    _condition = "mu |K|² ≤ lmb"
+
+    def _iterate(self) -> Iterate:
+        x, y = self._old()
+        z, new_y = self._ascend(x, y)
+        new_x, slopes = self._descend(x, self._beyond(y, new_y))
+        return Iterate(self._relaxed({**new_x, **new_y}), new_x, z, new_y, slopes)
+
+    def _by_hand(self, steps: Mapping[str, float]) -> tuple[float, float]:
+        return steps.get("mu", 0), 1 / steps["lmb"] if "lmb" in steps else 0
+
+    def _primal_name(self, tau: float) -> str:
+        return f"mu = {tau:.3g}"
+
+    def _dual_name(self, sigma: float) -> str:
+        return f"lmb = {1 / sigma:.3g}"

@@ -1,0 +1,79 @@
+"""How far an iterate is from the optimum's conditions, and when that is near enough.
+
+The optimum has K x + k = z for each term that is split off, and slopes y whose Σ Kᵀ y is 0 for each
+variable. Each of these blocks is held to the tolerances on its own, so none can hide behind
+another's units.
+"""
+
+from collections.abc import Hashable, Iterable, Mapping
+from math import sqrt
+from typing import Any, NamedTuple
+
+from cupyops.proximal.functions import graphs
+from cupyops.proximal.nodes.arithmetic import difference
+from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
+from cupyops.proximal.solvers.scales import MISFIT, Bounds, Scales
+
+# Where z or y is 0 at the optimum, this share of its estimated size stands in for it.
+_FLOOR = 1e-4
+
+
+class Iterate(NamedTuple):
+    """One iteration, as nodes on the state before it."""
+
+    state: Mapping[Any, Node]
+    x: Unknowns
+    z: Mapping[Term, Node]  # the proximal point of each term that is split off
+    slopes: Mapping[Term, Node]  # a subgradient at that z, or at K x + k if the term has none
+    own_slopes: Unknowns  # a subgradient of the terms that a variable's own proximal step takes
+
+
+class Residual(NamedTuple):
+    """Of one block. The first three are Euclidean norms."""
+
+    norm: float
+    scale: float  # of the things that it is the difference of
+    operands: float  # the same before any cancellation, which sets its rounding
+    elements: int
+
+    def excess(self, eps_abs: float, eps_rel: float, rounding: float = 0) -> float:
+        """Its norm over what the tolerances allow."""
+        allowed = eps_abs * sqrt(self.elements) + eps_rel * self.scale + rounding * self.operands
+        return self.norm / allowed if self.norm else 0.0
+
+
+def arrays_of(iterate: Iterate) -> dict[Hashable, Node]:
+    """Those whose norms `primal` and `dual` need."""
+    _, x, z, slopes, own_slopes = iterate
+    pulls = adjoint(slopes.items(), x)
+    return {
+        **{("misfit", term): difference(term.at(x), z[term]) for term in z},
+        **{("z", term): z[term] for term in z},
+        **{("imbalance", v): graphs.plus(pulls[v], own_slopes.get(v)) for v in x},
+        **{("slope", term): node for term, node in slopes.items()},
+        **{("slope", v): node for v, node in own_slopes.items()},
+    }
+
+
+def primal(
+    norms: Mapping[Hashable, float], scales: Scales, split: Iterable[Term]
+) -> list[Residual]:
+    def of(term: Term) -> Residual:
+        # A constraint such as K x = b has z = 0, but only its misfit relative to b matters.
+        offset = scales.offsets[term] * graphs.is_constraint(term.fn)
+        scale = norms["z", term] + offset + _FLOOR * scales.arguments[term]
+        return Residual(norms["misfit", term], scale, scales.arguments[term], term.size)
+
+    return list(map(of, split))
+
+
+def dual(norms: Mapping[Hashable, float], scales: Scales, bounds: Bounds) -> list[Residual]:
+    residuals = []
+    for v in scales.unknowns:
+        gains = {term: each[v] for term, each in bounds.items() if v in each}
+        pulls = sum(gain * norms.get(("slope", term), 0) for term, gain in gains.items())
+        usual = sum(gain * scales.slopes[term] for term, gain in gains.items())
+        scale = pulls + norms.get(("slope", v), 0) + _FLOOR * usual
+        residuals.append(Residual(norms["imbalance", v], scale, usual / MISFIT, v.size))
+    return residuals
