@@ -36,8 +36,9 @@ def poisson(side: int) -> Case:
     kernel = 100 * gaussian(1.2)
     counts = np.random.default_rng(0).poisson(px.conv(kernel, clean).value + 1)
     x = px.Variable(counts.shape)
-    likelihood = px.poisson_norm(px.conv(kernel, x) + 1, counts)
-    return Case(clean, counts / 100, x, [likelihood, 2 * px.tv(x), px.nonneg(x)])
+    perfect = px.poisson_norm(counts, counts).eval(counts)  # less this, a perfect fit counts 0
+    likelihood = px.poisson_norm(px.conv(kernel, x) + 1, counts, d=-perfect)
+    return Case(clean, counts / 100, x, [likelihood, 3 * px.tv(x), px.nonneg(x)])
 
 
 def inpainting(side: int) -> Case:

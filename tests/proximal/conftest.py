@@ -17,3 +17,9 @@ def eager_patches(monkeypatch):
     """Small arrays get the patches and borders that only large ones would."""
     monkeypatch.setattr(regions, "FEWEST_THREADS", 2)
     monkeypatch.setattr(regions, "FLAT_ROW", 8)
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def place(request):
+    """The `device` of a whole solve, which would take the emulator too long."""
+    return request.param

@@ -1,10 +1,13 @@
 """Learns, from check to check, how far each unknown and each multiplier has to go."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
+
+from cupyops.proximal.solvers.residuals import Residual
 
 _WEIGHT = 0.6  # of the latest moves, against all that came before
 _WIDEST = 100  # the most by which one set of moves can tell two blocks apart
 _RANGE = 1e6  # the same for all of them together
+_LEAN = 10  # the most by which one kind of residual can exceed the other and not count
 
 # Updates become rare, so that the steps stand still for ever longer and the method converges.
 _FEWEST_ITERATIONS = 10
@@ -35,3 +38,14 @@ class Balance:
         top = max(self.distances[key] / first for key, first in self._first.items())
         for key, first in self._first.items():
             self.distances[key] = max(self.distances[key] / top, first / _RANGE)
+
+
+def lean(primal: Sequence[Residual], dual: Sequence[Residual]) -> float:
+    """A factor for the multipliers' moves, which is 1 unless one kind of residual is far ahead.
+
+    Where the iterates circle, as in a linear programme, a longer step makes a longer move. By the
+    moves alone, the steps would then run apart.
+    """
+    first, second = (max((r.norm / r.operands for r in each), default=0) for each in (primal, dual))
+    ratio = first / second if first and second else 1
+    return ratio / min(max(ratio, 1 / _LEAN), _LEAN)

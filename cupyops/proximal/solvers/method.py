@@ -14,7 +14,7 @@ from cupyops.proximal.nodes.node import Leaf, Node
 from cupyops.proximal.nodes.sums import squared, sums
 from cupyops.proximal.nodes.whole import Call
 from cupyops.proximal.solvers import norms, objective, residuals, scales
-from cupyops.proximal.solvers.balance import Balance
+from cupyops.proximal.solvers.balance import Balance, lean
 from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
 from cupyops.proximal.solvers.residuals import Iterate, Residual
@@ -125,15 +125,16 @@ class Method:
         totals = dict(zip(keys, self.machine.read(out[-len(keys) :]), strict=True))
         value = sum(totals.pop(("value", term), 0) + term.fn.d for term in self.model.terms)
         sizes = {key: sqrt(total) for key, total in totals.items()}
-        if all(map(isfinite, sizes.values())):
-            self._adapt(sizes)
-        return Check(
+        check = Check(
             out[self.layout.size : -len(keys)],
             value,
             residuals.primal(sizes, self.scales, self.split),
             residuals.dual(sizes, self.scales, self.bounds),
             max(sizes["x", v] / usual for v, usual in self.scales.unknowns.items()),
         )
+        if all(map(isfinite, sizes.values())):
+            self._adapt(sizes, check)
+        return check
 
     def assess(self) -> tuple[Any, float]:
         """The result and its objective between two checks."""
@@ -149,9 +150,11 @@ class Method:
         """What an iteration does before its last step."""
         return state
 
-    def _adapt(self, sizes: Mapping[Hashable, float]) -> None:
+    def _adapt(self, sizes: Mapping[Hashable, float], check: Check) -> None:
         if self.balance and self.balance.is_due(self.iterations):
             moves = {key: sizes["move", key] for key in self.balance.distances}
+            factor = lean(check.primal, check.dual)
+            moves |= {term: factor * moves[term] for term in self.split}
             self.balance.update(self.iterations, moves)
             self._anchor = self._progress[0]
             self._take_steps_from(self.balance.distances)

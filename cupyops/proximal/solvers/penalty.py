@@ -10,7 +10,7 @@ from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.whole import Call
 from cupyops.proximal.solvers import least_squares
 from cupyops.proximal.solvers.balance import Balance
-from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
@@ -72,9 +72,9 @@ class _WithLeastSquares(Method):
         super().start(first, steps)
         self._solver.restart()
 
-    def _adapt(self, sizes: Mapping[Hashable, float]) -> None:
+    def _adapt(self, sizes: Mapping[Hashable, float], check: Check) -> None:
         self._solver.review()
-        super()._adapt(sizes)
+        super()._adapt(sizes, check)
 
     def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
         yield f"Least squares, {self._solver.describe(self.model.names)}", self.absorbed
