@@ -3,7 +3,6 @@
 import argparse
 import importlib
 import time
-import tracemalloc
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ import dask.array as da
 import numpy as np
 
 import cupyops.dask
+from benchmarks.peak import peak_bytes
 
 JOBS: dict[str, Callable[[Any], Any]] = {
     "bilateral": lambda x: cupyops.dask.bilateral(x, 1, 0.2, radius=1, layout="DHW").sum(),
@@ -43,22 +43,12 @@ def main() -> None:
         )
         return time.perf_counter() - start
 
-    def peak_bytes(call: Callable[[], float]) -> int:
-        if gpu:
-            xp.cuda.set_allocator((pool := xp.cuda.MemoryPool()).malloc)
-            call()
-            return int(pool.total_bytes())
-        tracemalloc.start()
-        call()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-
     for name, job in JOBS.items():
         run(job, 1)
         for slabs in (5, 50):
             volume, call = slabs * 4 * side**3 * 4 / 1e6, partial(run, job, slabs)
-            print(f"{name}, {volume:.0f} MB: {call():.2f} s, peak {peak_bytes(call) / 1e6:.0f} MB")
+            seconds, peak = call(), peak_bytes(xp, call) / 1e6
+            print(f"{name}, {volume:.0f} MB: {seconds:.2f} s, peak {peak:.0f} MB")
 
 
 if __name__ == "__main__":
