@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from cupyops import proximal as px
+from cupyops.proximal.solvers.machine import Machine
 from tests.kernels import nvrtc
 from tests.proximal.graphs import RandomGraph, graph_p, launches_of
 
@@ -44,3 +45,14 @@ def test_the_compiler_widens_loads_and_stores(compiler, expression):
         assert re.search(r"ld.global\S*.v[24]", used.ptx)
         assert re.search(r"st.global\S*.v[24]", used.ptx)
         assert used.spilled_bytes == 0
+
+
+@pytest.mark.parametrize(("solver", "target"), [("pc", 90), ("admm", 75)])
+def test_a_solver(compiler, monkeypatch, solver, target):
+    programs, load = [], Machine._load
+    monkeypatch.setattr(Machine, "_load", lambda self, p: programs.append(p) or load(self, p))
+    x = px.Variable((300, 400))
+    fit = px.poisson_norm(x, np.ones(x.shape)) + px.huber(px.subsample(x, 2), 1)
+    px.Problem(fit + px.tv(x) + px.norm1(x)).solve(solver, max_iters=2)
+    assert {"iterate", "check"} <= {program.name for program in programs}
+    assert {used.spilled_bytes for used in compiled(compiler, programs, target)} == {0}
