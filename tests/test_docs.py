@@ -86,6 +86,17 @@ def test_the_aliasing_example(tmp_path, monkeypatch):
     assert np.std(filtered) < 0.02 < 0.2 < np.std(plain)
 
 
+def test_the_inverse_problems_example(tmp_path, monkeypatch, capsys):
+    size = ["--device", "cuda"] if has_gpu() else ["--side", "64"]
+    monkeypatch.setattr(sys, "argv", ["inverse_problems.py", "--out", str(tmp_path), *size])
+    runpy.run_path(str(ROOT / "examples/inverse_problems.py"), run_name="__main__")
+    lines = re.findall(r"(\w+): converged .* (\S+) dB to (\S+) dB", capsys.readouterr().out)
+    assert len(lines) == 5
+    for name, before, after in lines:
+        assert float(after) > float(before) + 1
+        assert Image.open(tmp_path / f"{name}.png").width > 1000
+
+
 def test_the_zarr_example(tmp_path):
     small = ["--shape", "40", "48", "48", "--chunk", "16", "--memory", "4000"]
     command = [sys.executable, ROOT / "examples/filter_zarr.py", "--out", tmp_path, *small]
@@ -97,7 +108,7 @@ def test_the_zarr_example(tmp_path):
     np.testing.assert_allclose(smooth, expected, rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "pictures"), [("tour", 4), ("one_array", 0)])
+@pytest.mark.parametrize(("name", "pictures"), [("tour", 4), ("one_array", 0), ("solvers", 4)])
 def test_a_notebook(name, pictures):
     import nbformat
     from nbclient import NotebookClient
