@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks
+from cupyops.runtime import checks, gpu
 from cupyops.runtime.gpu import Gpu
 
 Shape = tuple[int, ...]
@@ -110,10 +110,19 @@ def wants_gpu(device: str | None) -> bool:
     return device == "cuda"
 
 
-def check_reaches(name: str, source: Gpu | None, target: Gpu | None) -> None:
+def chosen_device(device: str | None, home: Gpu | None) -> Gpu | None:
+    """The place that a `device` argument names, for data whose GPU is `home`."""
+    if wants_gpu(device):
+        return home or gpu.current_gpu()
+    return None if device == "cpu" else home
+
+
+def check_reaches(
+    name: str, source: Gpu | None, target: Gpu | None, user: str = "the array that it is used with"
+) -> None:
     """Host data may go to any GPU, but GPU data stays where it is."""
     if source not in (None, target):
-        raise interchange.mixed_devices((name, "the array that it is used with"), (source, target))
+        raise interchange.mixed_devices((name, user), (source, target))
 
 
 def is_dense(array: Any, device: Gpu, dtype: str) -> bool:

@@ -124,9 +124,7 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     True
     """
     graph = CompGraph(expr)
-    place = None if device == "cpu" else data.first_gpu(graph._forward.devices)
-    if data.wants_gpu(device):
-        place = place or gpu.current_gpu()
+    place = data.chosen_device(device, data.first_gpu(graph._forward.devices))
     random = np.random.default_rng(0)
     sizes = graph.input_size, graph.output_size
     x, u = (data.dense(random.standard_normal(n), place, "float64") for n in sizes)

@@ -2,10 +2,10 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from importlib import import_module
 from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from cupyops.proximal import data
 from cupyops.proximal.expression import Variable
@@ -16,7 +16,7 @@ from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.progress import Progress, Result, Status
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks, gpu
+from cupyops.runtime import checks
 from cupyops.runtime.gpu import Gpu
 
 
@@ -122,6 +122,8 @@ class Problem:
         first = self._first_values(x0, checks.flag("warm_start", warm_start))
         place = self._place(device, dtype, first)
         progress = Progress(eps_abs, eps_rel, place.dtype)
+        # Importing tqdm.auto is slow, and warns in a notebook that has no ipywidgets.
+        tqdm = import_module("tqdm.auto" if verbose else "tqdm").tqdm
 
         with data.working_on(place.device):
             multipliers = self._multipliers(place.device) if warm_start else {}
@@ -198,10 +200,9 @@ class Problem:
         homes = [(each.name, each.device) for term in self._model.terms for each in term.data]
         homes += [("The start", interchange.device_of(array)) for array in first.values()]
         home = data.first_gpu(place for _, place in homes)
-        chosen = (home or gpu.current_gpu()) if data.wants_gpu(device) else None if device else home
+        chosen = data.chosen_device(device, home)
         for name, place in homes:
-            if place not in (None, chosen):
-                raise interchange.mixed_devices((name, "the solve"), (place, chosen))
+            data.check_reaches(name, place, chosen, "the solve")
         name = np.dtype(_or(dtype, "float32" if chosen else "float64")).name
         checks.choice("dtype", name, ("float32", "float64"))
         return _Place(chosen, name, gives_numpy=not home)
