@@ -22,11 +22,9 @@ def linear_part(root: Node, variables: Mapping[Node, Node]) -> Node:
             continue
         if isinstance(node, Add):
             kept[node] = total(inputs)
-        elif isinstance(node, Slice):
-            kept[node] = sliced(inputs[0], node.shape, node.start)
         else:
             zeros = (kept.get(source) or Zero((), source.shape) for source in node.inputs)
-            kept[node] = replace(node, inputs=tuple(zeros))
+            kept[node] = _with_inputs(node, tuple(zeros))
     return kept[root]
 
 
@@ -35,12 +33,14 @@ def substituted(root: Node, replacements: Mapping[Node, Node]) -> Node:
     new = dict(replacements)
     for node in in_order(root):
         if node not in new and any(source in new for source in node.inputs):
-            inputs = tuple(new.get(source, source) for source in node.inputs)
-            if isinstance(node, Slice):
-                new[node] = sliced(inputs[0], node.shape, node.start)
-            else:
-                new[node] = replace(node, inputs=inputs)
+            new[node] = _with_inputs(node, tuple(new.get(each, each) for each in node.inputs))
     return new.get(root, root)
+
+
+def _with_inputs(node: Node, inputs: tuple[Node, ...]) -> Node:
+    if isinstance(node, Slice):
+        return sliced(inputs[0], node.shape, node.start)
+    return replace(node, inputs=inputs)
 
 
 def transposed(root: Node, u: Node, variables: Sequence[Node]) -> list[Node]:

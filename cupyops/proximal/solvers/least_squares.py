@@ -108,8 +108,9 @@ class ConjugateGradients(Solver):
         self._search = search = Pack("search", {**vectors, "energy": (), "first": ()})
 
         g = layout.nodes
-        energy = _dot(g, self._scaled(g))
-        first = self._step({}, g, self._scaled(g), energy, energy)
+        scaled = self._scaled(g)
+        energy = _dot(g, scaled)
+        first = self._step({}, g, scaled, energy, energy)
         self._first = machine.compile("search", first, layout.leaf, numbers.leaf)
         d, r, p = ({v: search.nodes[name, v] for v in variables} for name in "drp")
         following = self._step(d, r, p, search.nodes["energy"], search.nodes["first"])

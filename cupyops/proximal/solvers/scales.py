@@ -74,9 +74,7 @@ def _unknowns(
             for term, gains in bounds.items():
                 if with_constraints or not isinstance(term.fn, builtin._Constraint):
                     size = max(targets[term], *[b * sizes.get(v, 0) for v, b in gains.items()])
-                    found |= {
-                        v: max(found.get(v, 0), size / b) for v, b in gains.items() if b and size
-                    }
+                    found |= {v: max(found.get(v, 0), size / b) for v, b in gains.items() if size}
             sizes = found | sizes
     return {v: sizes.get(v, sqrt(v.size)) for v in variables}
 
@@ -108,7 +106,6 @@ def _with_reactions(
                 known[other] * bounds[other].get(v, 0) / b
                 for v, b in bounds[term].items()
                 for other in known
-                if b
             ]
             if any(pushes):
                 found[term] = min(filter(None, pushes))
