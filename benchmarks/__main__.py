@@ -9,7 +9,16 @@ from pathlib import Path
 
 from benchmarks.report import table
 
-NAMES = ("ssim", "ssim_losses", "resize", "bilateral", "mode_seeking", "proximal", "adapters")
+NAMES = (
+    "ssim",
+    "ssim_losses",
+    "resize",
+    "bilateral",
+    "mode_seeking",
+    "proximal",
+    "iterations",
+    "adapters",
+)
 
 
 def main() -> None:

@@ -32,6 +32,17 @@ __device__ __forceinline__ T* aligned(T* address) {
   return static_cast<T*>(__builtin_assume_aligned(address, 16));
 }
 
+// The same number, of which the compiler knows nothing more.
+__device__ __forceinline__ int unknown(int v) {
+  asm volatile("" : "+r"(v));
+  return v;
+}
+
+__device__ __forceinline__ long long unknown(long long v) {
+  asm volatile("" : "+l"(v));
+  return v;
+}
+
 // Asks for an address to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
@@ -41,6 +52,13 @@ __device__ __forceinline__ void prefetch(const void* address) {
 __device__ __forceinline__ float reciprocal(float v) {
   float result;
   asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(v));
+  return result;
+}
+
+// 1 / sqrt(v) to two units in the last place, in one instruction.
+__device__ __forceinline__ float reciprocal_root(float v) {
+  float result;
+  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(v));
   return result;
 }
 

@@ -40,13 +40,12 @@ __device__ __forceinline__ Real prox_norm1(Real v, Real step) {
 }
 
 __device__ __forceinline__ Real prox_huber(Real v, Real step, Real delta) {
-  return fabs(v) <= delta * (1 + step) ? v / (1 + step) : prox_norm1(v, step * delta);
+  return fabs(v) <= delta * (1 + step) ? v * reciprocal(1 + step) : prox_norm1(v, step * delta);
 }
 
 // `squares` is the sum over v's group.
 __device__ __forceinline__ Real prox_group_norm1(Real v, Real step, Real squares) {
-  const Real norm = sqrt(squares);
-  return norm <= step ? 0 : v * (1 - step / norm);
+  return v * (squares <= step * step ? 0 : 1 - step * reciprocal_root(squares));
 }
 
 // The positive root of z^2 - (v - step) z - step counts, in the form that does not cancel.

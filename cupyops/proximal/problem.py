@@ -162,8 +162,8 @@ class Problem:
         return objective
 
     def explain(self) -> str:
-        """The splitting and the steps: those that the last solve ended with, or else those that
-        the default one would start with."""
+        """The splitting, the steps, the kernels and their tiling: those that the last solve ended
+        with, or else those that the default one would start with."""
         if not (method := self._last):
             place = self._place(None, None, {})
             with data.working_on(place.device):
@@ -178,7 +178,7 @@ class Problem:
             lines += [f"    {term.fn._spelled(names)}" for term in terms]
         if method.balance and method.split:
             lines.append("The steps are rebalanced at checks.")
-        return "\n".join(lines)
+        return "\n".join([*lines, *(method.describe_kernels() if machine.device else ())])
 
     def _first_values(self, x0: Any, warm_start: bool) -> dict[Variable, Any]:
         variables = self._model.visible

@@ -48,6 +48,22 @@ class Program:
         """Where the graph's own arrays are."""
         return [each.device for node in self.nodes for each in node.data]
 
+    @property
+    def is_generated(self) -> bool:
+        """Whether it is nothing but generated kernels."""
+        return not any(isinstance(node, Whole) for node in self.nodes)
+
+    def outline(self, dtype: str) -> list[str]:
+        """A line for each launch of a generated kernel, and for each other step."""
+        lines = []
+        for node in self._plan[0]:
+            if isinstance(node, Whole):
+                lines.append(f"{node.title} of {node.inputs[0].size:,} numbers")
+            else:
+                launches = self.fused(dtype)[node].launches
+                lines += [f"a generated kernel of {each.blocks:,} blocks" for each in launches]
+        return lines
+
     def cpu(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
         """A new array, from one of that type and of its leaf's shape for each leaf."""
         result = self.on_cpu(dtype)(arrays, (), None)
@@ -113,7 +129,7 @@ class Program:
         steps = [
             _whole_step(node, order, device, dtype)
             if isinstance(node, Whole)
-            else _fused_step(node, fused[node], device, dtype)
+            else fused_step(node, fused[node], device, dtype)
             for node in order
         ]
         if len(steps) == 1 and steps[0].sources == list(self._leaves):
@@ -121,7 +137,7 @@ class Program:
         return _in_sequence(self._leaves, steps)
 
 
-def _fused_step(node: Node, fused: kernels.Fused, device: Gpu, dtype: str) -> _Step:
+def fused_step(node: Node, fused: kernels.Fused, device: Gpu, dtype: str) -> _Step:
     sources = [source for source in fused.sources if isinstance(source, Node)]
     fixed = [s.on(device, kind) for s, kind in fused.sources.items() if isinstance(s, Data)]
     outputs = (spec.dense((node.size,), dtype),)

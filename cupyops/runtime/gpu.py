@@ -77,8 +77,27 @@ class Gpu:
         with self.current():
             return self.xp.array(array, dtype, order="C")
 
+    def write(self, array: Any, host: Any) -> None:
+        """Fill an array from one of its shape and type on the host."""
+        array.set(host)
+
     def address(self, array: Any) -> int:
         return array.data.ptr  # type: ignore[no-any-return]
+
+    def stream(self) -> int:
+        """The handle of CuPy's current stream."""
+        return self.xp.cuda.get_current_stream(self.index).ptr  # type: ignore[no-any-return]
+
+    def record(self, queue: Callable[[int], None]) -> Callable[[], None]:
+        """Capture what `queue` launches on the stream that it is given, and return a function that
+        replays that on CuPy's current stream. Call both with this device current."""
+        stream = self.xp.cuda.Stream(non_blocking=True)
+        stream.begin_capture()
+        try:
+            queue(stream.ptr)
+        finally:
+            graph = stream.end_capture()
+        return graph.launch  # type: ignore[no-any-return]
 
     def wait(self) -> None:
         """Until CuPy's current stream is done."""

@@ -252,12 +252,21 @@ T* aligned(T* address) {
   return address;
 }
 
+template <typename T>
+T unknown(T v) {
+  return v;
+}
+
 static void prefetch(const void* address) {
   *static_cast<const volatile char*>(address);
 }
 
 static float reciprocal(float v) {
   return 1 / v;
+}
+
+static float reciprocal_root(float v) {
+  return 1 / __builtin_sqrtf(v);
 }
 
 static float power_of_two(float v) {

@@ -5,6 +5,7 @@ import hashlib
 import os
 import subprocess
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -31,9 +32,12 @@ class Emulator:
     def __init__(self, cache, limits=SMALL_H100, edit=lambda source: source):
         self.limits = limits
         self.launched = []
+        self.graphs = []
+        self._recorded = None
         self._cache = cache
         self._edit = edit
         self._fresh = []
+        self._put = {}
 
     def __str__(self):
         return "emulator"
@@ -54,12 +58,29 @@ class Emulator:
         """A C-ordered copy of `array` on this device. Given a type, it is aligned as CuPy's are."""
         array = np.asarray(array, dtype)
         alignment = 16 if dtype else array.itemsize
-        copy = Allocation(array.nbytes, alignment).array(array.shape, array.dtype)
+        allocation = Allocation(array.nbytes, alignment)
+        copy = allocation.array(array.shape, array.dtype)
+        if dtype:
+            self._put[self.address(copy)] = allocation
         copy[...] = array
         return copy
 
     def address(self, array):
         return array.ctypes.data
+
+    def write(self, array, host):
+        array[...] = host
+
+    def stream(self):
+        return 0
+
+    def record(self, queue):
+        """As a CUDA graph does, it keeps each launch's arguments and runs nothing yet."""
+        self._recorded = calls = []
+        queue(0)
+        self._recorded = None
+        self.graphs.append(calls)
+        return lambda: [call() for call in calls]
 
     def wait(self):
         pass
@@ -84,7 +105,12 @@ class Emulator:
         built = [(self._build(launch.kernel), launch) for launch in launches]
 
         def launcher(addresses, stream, numbers):
+            if self._recorded is not None:
+                return self._recorded.append(partial(launcher, [*addresses], stream, numbers))
             written, self._fresh = self._fresh, []
+            if launches and launches[0].kernel.text and addresses[-1] not in addresses[:-1]:
+                # A generated kernel may be given its output, which it must fill as any other.
+                written += filter(None, [self._put.get(addresses[-1])])
             self.launched += launches
             outcomes = []
             for backwards in (False, True):

@@ -24,9 +24,9 @@ class RandomProblem:
     def _uniform(self, low, high, shape=None):
         return self._random.uniform(low, high, shape)
 
-    def _fit(self, x):
-        unit, kernel = self._unit, self._uniform(0, 1, self._pick([2, 3, 5]))
-        seen = self._pick(
+    def _seen(self, x):
+        kernel = self._uniform(0, 1, self._pick([2, 3, 5]))
+        return self._pick(
             [
                 lambda: x,
                 lambda: self._uniform(0.5, 2, x.shape) * x,
@@ -35,6 +35,9 @@ class RandomProblem:
                 lambda: px.subsample(px.conv_nofft(kernel / kernel.sum(), x), 2),
             ]
         )()
+
+    def _fit(self, x):
+        unit, seen = self._unit, self._seen(x)
         b = unit * self._uniform(0, 1, seen.shape)
         weight = self._uniform(0, 2, seen.shape).round()
         return self._pick(
@@ -59,10 +62,13 @@ class RandomProblem:
                 lambda: [weight * px.huber(px.grad(x, dims), 0.05 * unit) / unit],
                 lambda: [weight * px.sum_squares(px.grad(x, dims)) / unit],
                 lambda: [weight * px.norm1(x)],
-                lambda: [weight * px.group_norm1(x, 0)],
+                lambda: [weight * px.group_norm1(x, self._group(x))],
                 lambda: px.tgv(x, weight, 2 * weight, dims),
             ]
         )()
+
+    def _group(self, x):
+        return 0
 
     def _constraint(self, x):
         unit, mask = self._unit, self._uniform(0, 1, x.shape) < 0.8
@@ -77,3 +83,26 @@ class RandomProblem:
                 [px.box(px.grad(x), -0.1 * unit, 0.1 * unit)],
             ]
         )
+
+
+class LocalProblem(RandomProblem):
+    """Every operator is a small stencil. A last axis of 3 holds colours."""
+
+    def _seen(self, x):
+        kernel = self._uniform(0, 1, [self._pick([1, 2, 3, 3, 4]) for _ in x.shape[:2]])
+        kernel /= kernel.sum()
+        weights = self._uniform(0, 2, x.shape[self._pick([0, -1]) :]).round()
+        mixed = self._uniform(0, 1, (3, 3))
+        return self._pick(
+            [
+                lambda: weights * x,
+                lambda: px.conv(kernel, x),
+                lambda: px.conv_nofft(kernel, x),
+                lambda: weights * px.conv_nofft(kernel, x) + x,
+                lambda: px.conv([1, 2], px.conv_nofft(kernel, weights * x)),
+                lambda: px.pxwise_matrixmult(mixed, x) if x.shape[-1] == 3 else x,
+            ]
+        )()
+
+    def _group(self, x):
+        return [-1] if x.shape[-1] <= 3 else []

@@ -72,10 +72,20 @@ def choose_stored(root: Node) -> tuple[list[Node], dict[Node, Cost]]:
 
 
 def _demand(order: list[Node]) -> dict[Node, float]:
-    """How many elements of each node are read, if no consumer is computed more than once."""
-    demand: dict[Node, float] = defaultdict(float, {order[-1]: order[-1].size})
+    """How many elements of each node are computed, if no consumer is computed more than once.
+
+    Elementwise paths from a node to one `end` meet at the same index, so they count once.
+    """
+    reads: dict[Node, dict[Node, float]] = defaultdict(dict, {order[-1]: {}})
+    demand: dict[Node, float] = {}
     for node in reversed(order):
+        demand[node] = sum(reads[node].values()) if node is not order[-1] else node.size
         computed = node.size if isinstance(node, Whole) else min(demand[node], node.size)
+        (end, *others) = reads[node] or [node]
         for source in node.inputs:
-            demand[source] += computed * node.reads(source)
+            if node.is_elementwise and source.shape == node.shape:
+                is_alone = not others and end.is_elementwise
+                reads[source][end if is_alone else node] = computed
+            else:
+                reads[source][node] = reads[source].get(node, 0) + computed * node.reads(source)
     return demand

@@ -1,12 +1,13 @@
 """The launches that compute one stored node."""
 
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping, Sequence
 from math import prod
 from typing import NamedTuple
 
 from cupyops.proximal.codegen.fusion import MOST_CODE, Cost
 from cupyops.proximal.codegen.ir import Source
-from cupyops.proximal.codegen.printer import Printed, print_kernel
+from cupyops.proximal.codegen.printer import Printed
+from cupyops.proximal.codegen.region_printer import print_kernel
 from cupyops.proximal.codegen.regions import plan_regions
 from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.indexing import Slice, Stack
@@ -37,6 +38,10 @@ def generate(
         regions = [r for part, start in segments for r in plan_regions(part, start, in_memory)]
         # Borders have few threads and long loops, so they start first.
         printed.append(print_kernel(name, sorted(regions, key=lambda r: r.hole is None)))
+    return bound(name, printed, dtype, index_type)
+
+
+def bound(name: str, printed: Sequence[Printed], dtype: str, index_type: str) -> Fused:
     pairs = [
         (s, index_type if s in each.signature.tables else dtype)
         for each in printed

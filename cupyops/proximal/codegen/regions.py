@@ -65,7 +65,7 @@ class _Piece:
         self, box: Sequence[range], patch: Sequence[int], unroll: int, shared: bool = False
     ) -> _Built:
         """The region in which the thread at `box`'s point t has the patch at t * `patch`."""
-        coordinates = [Var(_name("ijk", i), r.start, r.stop - 1) for i, r in enumerate(box)]
+        coordinates = [Var(letter("ijk", i), r.start, r.stop - 1) for i, r in enumerate(box)]
         steps = [Var(f"d{t.name}", 0, n - 1) for t, n in zip(coordinates, patch, strict=True)]
         position = [
             Index.of(t) * n + Index.of(step)
@@ -73,7 +73,8 @@ class _Piece:
         ]
         sides = [self.shape[axis] for axis in self.owned]
         members = [
-            Var(_name("cde", i), 0, n - 1) for i, n in enumerate([prod(sides)] if shared else sides)
+            Var(letter("cde", i), 0, n - 1)
+            for i, n in enumerate([prod(sides)] if shared else sides)
         ]
         within = unflatten(Index.of(members[0]), sides) if shared else map(Index.of, members)
         origin = (Index(),) * len(self.shape)
@@ -104,7 +105,7 @@ class _Piece:
 
 def plan_regions(node: Node, start: int, in_memory: Container[Node]) -> list[Region]:
     """The regions that store `node`, in C order from the offset `start`."""
-    owned = node.together or _short_axes(node.shape)
+    owned = node.together or short_axes(node.shape)
     piece = _Piece(node, in_memory, start, node.shape, lambda index: index, owned)
     if _needs_blocks(piece):
         return [piece.whole(shared=True).region]
@@ -123,7 +124,7 @@ def plan_regions(node: Node, start: int, in_memory: Container[Node]) -> list[Reg
     return regions
 
 
-def _name(letters: str, number: int) -> str:
+def letter(letters: str, number: int) -> str:
     return letters[number] if number < len(letters) else f"{letters[-1]}_{number}"
 
 
@@ -140,7 +141,7 @@ def _flat(piece: _Piece, first: int, shape: Shape) -> _Piece:
     return replace(piece, start=piece.start + first, shape=shape, locate=locate, owned=())
 
 
-def _short_axes(shape: Shape) -> Shape:
+def short_axes(shape: Shape) -> Shape:
     first = len(shape)
     while first > 1 and shape[first - 1] <= _SHORT_AXIS and prod(shape[first - 1 :]) <= _MOST_OWNED:
         first -= 1

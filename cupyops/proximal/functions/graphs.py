@@ -173,6 +173,7 @@ class _OfFormula(Node):
     formula: Formula
 
     work = 8
+    is_elementwise = True
 
     @property
     def data(self) -> list[Data]:

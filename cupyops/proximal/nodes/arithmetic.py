@@ -33,6 +33,8 @@ class Mapped(Node):
     label: str
     formula: Callable[..., Any]
 
+    is_elementwise = True
+
     @property
     def name(self) -> str:
         return self.label

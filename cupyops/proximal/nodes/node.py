@@ -74,6 +74,11 @@ class Node:
         return self.calls
 
     @property
+    def is_elementwise(self) -> bool:
+        """Whether an element reads an input of its own shape at its own index, or in its group."""
+        return False
+
+    @property
     def together(self) -> Shape:
         """The axes along which elements share work, and so need one thread or one block."""
         return ()

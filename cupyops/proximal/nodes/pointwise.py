@@ -41,6 +41,7 @@ class Broadcast(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class Add(Node):
     name = "sum"
+    is_elementwise = True
 
     def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
         return reduce(add, inputs)
@@ -55,6 +56,7 @@ class Add(Node):
 @dataclass(frozen=True, eq=False, repr=False)
 class Negate(Node):
     name = "negated"
+    is_elementwise = True
 
     def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
         return -inputs[0]
@@ -71,6 +73,7 @@ class Multiply(Node):
     weight: Data  # which broadcasts
 
     name = "product"
+    is_elementwise = True
 
     def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
         return self.weight.on(None, dtype) * inputs[0]  # type: ignore[no-any-return]

@@ -53,6 +53,7 @@ class Totals(Whole):
     """The sums of equally long runs of the input."""
 
     name = "totals"
+    title = "a sum"
 
     def apply(self, array: Any, device: Gpu | None) -> Any:
         if device is None:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -19,6 +19,8 @@ from cupyops.runtime.spec import dense
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Whole(Node):
+    title: ClassVar[str]  # what `Problem.explain` calls it
+
     def apply(self, array: Any, device: Gpu | None) -> Any:
         """A new array. `device` holds the input, and is current."""
         raise NotImplementedError
@@ -35,6 +37,7 @@ class FourierFilter(Whole):
     dims: int
 
     name = "filtered"
+    title = "a Fourier filter"
 
     @staticmethod
     def of(source: Node, kernel: Data, dims: int) -> "FourierFilter":
@@ -67,6 +70,7 @@ class Resize(Whole):
     options: problem.Options
 
     name = "resized"
+    title = "a resize"
 
     def apply(self, array: Any, device: Gpu | None) -> Any:
         return dispatch.run(RESIZE.forward, [array], self.options, (), (device, ()))[0]
@@ -91,6 +95,7 @@ class Callback(Whole):
     norm_bound: float | None
 
     name = "applied"
+    title = "an operator of your own"
 
     def apply(self, array: Any, device: Gpu | None) -> Any:
         output = namespace(device).zeros(self.shape, array.dtype)
@@ -118,6 +123,7 @@ class Call(Whole):
     function: Callable[[Any], Any]
 
     name = "returned"
+    title = "a proximal or least-squares step"
 
     def apply(self, array: Any, device: Gpu | None) -> Any:
         return self.function(array)

@@ -10,7 +10,7 @@ import numpy as np
 from cupyops.proximal import data, linear
 from cupyops.proximal.data import Data, Shape
 from cupyops.proximal.expression import Constant
-from cupyops.proximal.nodes.indexing import Slice, sliced, stacked
+from cupyops.proximal.nodes.indexing import Slice, Transpose, sliced, stacked
 from cupyops.proximal.nodes.node import Leaf, Node, in_order
 from cupyops.proximal.nodes.pointwise import Broadcast, Negate
 from cupyops.proximal.program import Program, Run
@@ -18,24 +18,40 @@ from cupyops.runtime.gpu import Gpu
 
 
 class Pack:
-    """Arrays that lie one after another in a flat one, so that one kernel can write them all."""
+    """Arrays that lie one after another in a flat one, so that one kernel can write them all.
 
-    def __init__(self, name: str, shapes: Mapping[Any, Shape]) -> None:
+    Given a `grid`, which is the first axes of each, they are planar: their other axes lie first.
+    """
+
+    def __init__(self, name: str, shapes: Mapping[Any, Shape], grid: Shape = ()) -> None:
         *starts, self.size = 0, *accumulate(map(prod, shapes.values()))
-        self.shapes = dict(shapes)
+        self.shapes, self.grid = dict(shapes), grid
         self._starts = dict(zip(shapes, starts, strict=True))
         self.leaf = Leaf((), (self.size,), name)
         self.nodes = self.parts(self.leaf)
 
     def parts(self, flat: Node) -> dict[Any, Node]:
-        return {key: sliced(flat, self.shapes[key], start) for key, start in self._starts.items()}
+        def part(key: Hashable) -> Node:
+            stored, axes = self._stored(key)
+            node = sliced(flat, stored, self._starts[key])
+            return Transpose((node,), self.shapes[key], axes) if self.grid else node
+
+        return {key: part(key) for key in self.shapes}
 
     def joined(self, parts: Mapping[Any, Node]) -> Node:
+        assert not self.grid
         return stacked([parts[key] for key in self.shapes])
 
     def view(self, flat: Any, key: Hashable) -> Any:
-        start, shape = self._starts[key], self.shapes[key]
-        return flat[start : start + prod(shape)].reshape(shape)
+        start, (stored, axes) = self._starts[key], self._stored(key)
+        array = flat[start : start + prod(stored)].reshape(stored)
+        return array.transpose(axes) if self.grid else array
+
+    def _stored(self, key: Hashable) -> tuple[Shape, Shape]:
+        """An array's shape in memory, and the transpose that gives it its own."""
+        channels = self.shapes[key][len(self.grid) :]
+        axes = (*range(len(channels), len(self.shapes[key])), *range(len(channels)))
+        return (*channels, *self.grid), axes
 
 
 class Machine:
@@ -62,11 +78,21 @@ class Machine:
 
     def compile(self, name: str, root: Node, *leaves: Node) -> Callable[..., Any]:
         """A function from an array for each leaf to the flat root. Do not write to its result."""
-        fixed = self._fixed_parts(root, leaves)
-        stand_ins: dict[Node, Node] = {node: Leaf((), node.shape, node.name) for node in fixed}
-        root = linear.substituted(root, stand_ins)
-        run = self._load(Program(name, root, [*leaves, *stand_ins.values()]))
+        return self.load(*self.program(name, root, *leaves))
+
+    def program(self, name: str, root: Node, *leaves: Node) -> tuple[Program, dict[Node, Node]]:
+        root, fixed = self.separated(root, leaves)
+        return Program(name, root, [*leaves, *fixed.values()]), fixed
+
+    def load(self, program: Program, fixed: Mapping[Node, Node]) -> Callable[..., Any]:
+        run = self._load(program)
         return lambda *arrays: run([*arrays, *map(self.value_of, fixed)], (), None).reshape(-1)
+
+    def separated(self, root: Node, leaves: Sequence[Node]) -> tuple[Node, dict[Node, Node]]:
+        """The graph with a new leaf for each part that `value_of` keeps, and those leaves."""
+        parts = self._fixed_parts(root, leaves)
+        fixed: dict[Node, Node] = {node: Leaf((), node.shape, node.name) for node in parts}
+        return linear.substituted(root, fixed), fixed
 
     def value_of(self, node: Node) -> Any:
         """Of a node that depends on no variable."""
@@ -86,6 +112,12 @@ class Machine:
 
     def noise(self, size: int, random: np.random.Generator) -> Any:
         return self.put(random.standard_normal(size, "float32"))
+
+    def write(self, array: Any, numbers: Sequence[float]) -> None:
+        if self.device:
+            self.device.write(array, np.array(numbers, self.dtype))
+        else:
+            array[:] = numbers
 
     def read(self, array: Any) -> list[float]:
         """This waits for the device."""
@@ -113,26 +145,27 @@ class Machine:
 
 
 class Numbers:
-    """Numbers that the host sets and that graphs read, as one small array on the device."""
+    """Numbers that the host sets and that graphs read, as an array that stays in its place."""
 
     def __init__(self, machine: Machine, keys: Sequence[Hashable]) -> None:
         self._machine = machine
         self._values = dict.fromkeys(keys, 1.0)
         self._layout = Pack("steps", dict.fromkeys(keys, ()))
-        self._array = None
+        self._array, self._is_stale = machine.zeros(len(keys)), True
         self.leaf = self._layout.leaf
 
     def __getitem__(self, key: Hashable) -> float:
         return self._values[key]
 
     def __setitem__(self, key: Hashable, value: float) -> None:
-        self._values[key], self._array = value, None
+        self._values[key], self._is_stale = value, True
 
     def node(self, key: Hashable) -> Node:
         return self._layout.nodes[key]
 
     @property
     def array(self) -> Any:
-        if self._array is None:
-            self._array = self._machine.put(np.array([*self._values.values()]))
+        if self._is_stale:
+            self._machine.write(self._array, [*self._values.values()])
+            self._is_stale = False
         return self._array

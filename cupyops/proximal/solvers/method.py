@@ -15,6 +15,7 @@ from cupyops.proximal.nodes.sums import squared, sums
 from cupyops.proximal.nodes.whole import Call
 from cupyops.proximal.solvers import norms, objective, residuals, scales
 from cupyops.proximal.solvers.balance import Balance, lean
+from cupyops.proximal.solvers.engines import Engine, Graphs, Untiled
 from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
 from cupyops.proximal.solvers.residuals import Iterate, Residual
@@ -60,7 +61,7 @@ class Method:
     def _state_shapes(self) -> dict[Any, Shape]:
         return {v: v.shape for v in self.model.variables} | {t: t.shape for t in self.split}
 
-    def _iterate(self) -> Iterate:
+    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
         raise NotImplementedError
 
     def _begin(self, steps: Mapping[str, float]) -> None:
@@ -77,6 +78,9 @@ class Method:
     def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
         """Each part of the iteration, with its present steps, and the terms that it takes."""
         raise NotImplementedError
+
+    def describe_kernels(self) -> Iterator[str]:
+        return self._engine.describe()
 
     def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
         """The ways in which steps by hand void the proof that the method converges."""
@@ -113,20 +117,18 @@ class Method:
         return {key: self.layout.view(self._progress[0], key) for key in self.layout.shapes}
 
     def advance(self, count: int) -> None:
-        for _ in range(count):
-            state, iterations = self._progress
-            self._progress = self._step(self._lead_in(state), self.numbers.array), iterations + 1
+        if count:
+            for state, done in self._engine.advance(self._progress[0], count):
+                self._progress = state, self.iterations + done
 
     def advance_and_check(self) -> Check:
         """One more iteration. This waits for the device, and may change the steps."""
-        (run, keys), (state, iterations) = self._checked_step, self._progress
-        out = run(self._lead_in(state), self.numbers.array, self._anchor)
-        self._progress = out[: self.layout.size], iterations + 1
-        totals = dict(zip(keys, self.machine.read(out[-len(keys) :]), strict=True))
+        state, result, totals = self._engine.check(self._lead_in(self._progress[0]), self._anchor)
+        self._progress = state, self.iterations + 1
         value = sum(totals.pop(("value", term), 0) + term.fn.d for term in self.model.terms)
         sizes = {key: sqrt(total) for key, total in totals.items()}
         check = Check(
-            out[self.layout.size : -len(keys)],
+            result,
             value,
             residuals.primal(sizes, self.scales, self.split),
             residuals.dual(sizes, self.scales, self.bounds),
@@ -164,10 +166,9 @@ class Method:
 
     # The pieces of an iteration's graph.
 
-    def _old(self) -> tuple[Unknowns, Mapping[Term, Node]]:
-        """The variables and the multipliers before the iteration."""
-        nodes = self.layout.nodes
-        return {v: nodes[v] for v in self.model.variables}, {t: nodes[t] for t in self.split}
+    def _unpacked(self, state: Mapping[Any, Node]) -> tuple[Unknowns, Mapping[Term, Node]]:
+        """The variables and the multipliers."""
+        return {v: state[v] for v in self.model.variables}, {t: state[t] for t in self.split}
 
     def _ascend(
         self, x: Unknowns, y: Mapping[Term, Node]
@@ -195,30 +196,26 @@ class Method:
             for key, node in new.items()
         }
 
-    def _relaxed(self, new: Mapping[Any, Node]) -> dict[Any, Node]:
-        """The next state. Going past the new point saves about a fifth of the iterations."""
-        old, factor = self.layout.nodes, self.numbers.node("relaxation")
+    def _relaxed(
+        self, old: Mapping[Any, Node], beyond: Mapping[Any, Node], new: Mapping[Any, Node]
+    ) -> dict[Any, Node]:
+        """The next state. Going past the new point saves about a fifth of the iterations.
+
+        A part that has been extrapolated is found from that, so its new point need not be stored.
+        """
+        factor, theta = self.numbers.node("relaxation"), self.numbers.node("theta")
+        lesser = mapped(
+            "factor", lambda f, one, theta: f / (one + theta), factor, graphs.ONE, theta
+        )
         return {
-            key: mapped(
-                "relaxed", lambda a, b, factor: a + factor * (b - a), old[key], node, factor
-            )
-            for key, node in new.items()
+            key: mapped("relaxed", lambda a, b, f: a + f * (b - a), old[key], node, share)
+            for part, share in ((beyond, lesser), (new, factor))
+            for key, node in part.items()
         }
 
-    @cached_property
-    def _graph(self) -> Iterate:
-        return self._iterate()
-
-    @cached_property
-    def _step(self) -> Callable[..., Any]:
-        root = self.layout.joined(self._graph.state)
-        return self.machine.compile("iterate", root, self.layout.leaf, self.numbers.leaf)
-
-    @cached_property
-    def _checked_step(self) -> tuple[Callable[..., Any], list[Hashable]]:
-        """It gives the next state, the result, and a sum for each key."""
-        iterate, anchor = self._graph, Leaf((), (self.layout.size,), "anchor")
-        before = self.layout.parts(anchor)
+    def _graphs(self, layout: Pack) -> Graphs:
+        iterate, anchor = self._iterate(layout.nodes), Leaf((), (layout.size,), "anchor")
+        before = layout.parts(anchor)
         moves = self._moves({k: difference(iterate.state[k], node) for k, node in before.items()})
         arrays = residuals.arrays_of(iterate)
         arrays |= {("x", v): node for v, node in iterate.x.items()}
@@ -226,10 +223,12 @@ class Method:
         summands = {key: squared(node) for key, node in arrays.items()}
         result = objective.projected(self.model, iterate.x, self.absorbed)
         summands |= {("value", t): n for t, n in objective.values(self.model, result).items()}
-        parts = self.layout.joined(iterate.state), self.unknowns.joined(result)
-        root = stacked([*parts, sums([*summands.values()])])
-        leaves = self.layout.leaf, self.numbers.leaf, anchor
-        return self.machine.compile("check", root, *leaves), [*summands]
+        results = [result[v] for v in self.model.variables]
+        return Graphs(layout, anchor, iterate.state, iterate.halfway, results, summands)
+
+    @cached_property
+    def _engine(self) -> Engine:
+        return Untiled(self._graphs(self.layout), self.machine, self.numbers)
 
     @cached_property
     def _assessment(self) -> Callable[..., Any]:

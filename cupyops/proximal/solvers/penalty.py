@@ -89,11 +89,13 @@ class Admm(_WithLeastSquares):
     options = ("rho",)
     conv_check = 10
 
-    def _iterate(self) -> Iterate:
-        x, y = self._old()
+    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+        x, y = self._unpacked(state)
         z, new_y = self._ascend(x, y)
-        new_x = self._fit(x, self._beyond(y, new_y))
-        return Iterate(self._relaxed({**new_x, **new_y}), new_x, z, new_y | self._slopes(new_x), {})
+        beyond = self._beyond(y, new_y)
+        new_x = self._fit(x, beyond)
+        following, slopes = self._relaxed(state, beyond, new_x), new_y | self._slopes(new_x)
+        return Iterate(following, new_x, z, slopes, {})
 
     def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
         x = {v: moves[v] for v in self.model.variables}
@@ -130,10 +132,9 @@ class HalfQuadraticSplitting(_WithLeastSquares):
         present = {v: first[v] for v in self.model.variables if v in first}
         super().start(present | {("before", v): array for v, array in present.items()}, steps)
 
-    def _iterate(self) -> Iterate:
-        nodes = self.layout.nodes
-        old = {v: nodes[v] for v in self.model.variables}
-        x = self._beyond({v: nodes["before", v] for v in old}, old)
+    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+        old = {v: state[v] for v in self.model.variables}
+        x = self._beyond({v: state["before", v] for v in old}, old)
         z, y = self._ascend(x, {})
         new_x = self._fit(x, y)
         before: dict[Any, Node] = {("before", v): node for v, node in old.items()}
@@ -155,10 +156,15 @@ class HalfQuadraticSplitting(_WithLeastSquares):
     def is_exhausted(self) -> bool:
         return self._rhos == self._caps
 
+    def advance(self, count: int) -> None:
+        for _ in range(count):
+            ((state, _),) = self._engine.advance(self._lead_in(self._progress[0]), 1)
+            self._progress = state, self.iterations + 1
+
     def _lead_in(self, state: Any) -> Any:
         if self.iterations and not self.is_exhausted:
             self._rhos = {t: min(self._factor * r, self._caps[t]) for t, r in self._rhos.items()}
             self._take_rhos(self._rhos)
-        for _ in range(self._rounds - 1):
-            state = self._step(state, self.numbers.array)
+        for later, _ in self._engine.advance(state, self._rounds - 1):
+            state = later
         return state

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from math import prod
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,10 +14,13 @@ from cupyops.proximal.nodes.arithmetic import mapped
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.solvers import norms
 from cupyops.proximal.solvers.balance import Balance
+from cupyops.proximal.solvers.engines import Tiled
+from cupyops.proximal.solvers.machine import Machine, Pack
 from cupyops.proximal.solvers.method import Method
-from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
+from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
+from cupyops.proximal.tiles.pixels import CannotTile, grid_of
 
 _RELAXATION = 1.7
 _FREE_STEP = 1e6  # times the usual one, for a variable whose step no operator limits
@@ -36,6 +39,20 @@ class PockChambolle(Method):
     conv_check = 50
     _condition = "tau sigma |K|² ≤ 1"
 
+    def __init__(self, model: Model, machine: Machine) -> None:
+        super().__init__(model, machine)
+        self._why_untiled = ""
+        if machine.device:
+            try:
+                planar = Pack("state", self.layout.shapes, grid_of(self.layout.shapes.values()))
+                engine = Tiled(self._graphs(planar), machine, self.numbers, self.conv_check - 1)
+                self.layout, self._engine = planar, engine
+            except CannotTile as reason:
+                self._why_untiled = f"It is not tiled, since {reason}."
+
+    def describe_kernels(self) -> Iterator[str]:
+        yield from filter(None, [*super().describe_kernels(), self._why_untiled])
+
     def _absorbed_terms(self) -> list[Term]:
         direct = [t for t in self.bounds if t.direct and graphs.is_builtin(t.fn)]
         # A group needs one step for all its elements, which a quadratic term may not leave it.
@@ -44,11 +61,13 @@ class PockChambolle(Method):
         self._own = {term.variables[0]: term for term in others}
         return [term for term in direct if term.quadratic or term in self._own.values()]
 
-    def _iterate(self) -> Iterate:
-        x, y = self._old()
+    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+        x, y = self._unpacked(state)
         new_x, slopes = self._descend(x, y)
-        z, new_y = self._ascend(self._beyond(x, new_x), y)
-        return Iterate(self._relaxed({**new_x, **new_y}), new_x, z, new_y, slopes)
+        beyond = self._beyond(x, new_x)
+        z, new_y = self._ascend(beyond, y)
+        following = self._relaxed(state, beyond, new_y)
+        return Iterate(following, new_x, z, new_y, slopes, [*beyond.values()])
 
     def _descend(self, x: Unknowns, y: Mapping[Term, Node]) -> tuple[Unknowns, Unknowns]:
         """The new variables, and a subgradient there of the terms that their steps take."""
@@ -152,11 +171,13 @@ class LinearizedAdmm(PockChambolle):
     options = ("lmb", "mu")
     _condition = "mu |K|² ≤ lmb"
 
-    def _iterate(self) -> Iterate:
-        x, y = self._old()
+    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+        x, y = self._unpacked(state)
         z, new_y = self._ascend(x, y)
-        new_x, slopes = self._descend(x, self._beyond(y, new_y))
-        return Iterate(self._relaxed({**new_x, **new_y}), new_x, z, new_y, slopes)
+        beyond = self._beyond(y, new_y)
+        new_x, slopes = self._descend(x, beyond)
+        following = self._relaxed(state, beyond, new_x)
+        return Iterate(following, new_x, z, new_y, slopes, [*beyond.values()])
 
     def _by_hand(self, steps: Mapping[str, float]) -> tuple[float, float]:
         return steps.get("mu", 0), 1 / steps["lmb"] if "lmb" in steps else 0

@@ -5,7 +5,7 @@ variable. Each of these blocks is held to the tolerances on its own, so none can
 another's units.
 """
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import sqrt
 from typing import Any, NamedTuple
 
@@ -27,6 +27,7 @@ class Iterate(NamedTuple):
     z: Mapping[Term, Node]  # the proximal point of each term that is split off
     slopes: Mapping[Term, Node]  # a subgradient at that z, or at K x + k if the term has none
     own_slopes: Unknowns  # a subgradient of the terms that a variable's own proximal step takes
+    halfway: Sequence[Node] = ()  # all that the iteration's second half needs of its first
 
 
 class Residual(NamedTuple):
@@ -45,7 +46,7 @@ class Residual(NamedTuple):
 
 def arrays_of(iterate: Iterate) -> dict[Hashable, Node]:
     """Those whose norms `primal` and `dual` need."""
-    _, x, z, slopes, own_slopes = iterate
+    _, x, z, slopes, own_slopes, _ = iterate
     pulls = adjoint(slopes.items(), x)
     return {
         **{("misfit", term): difference(term.at(x), z[term]) for term in z},

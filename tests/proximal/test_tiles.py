@@ -1,0 +1,228 @@
+"""Tiled iterations, untiled ones and the NumPy definition agree, whatever the tile."""
+
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+
+from cupyops import proximal as px
+from cupyops.proximal.solvers import primal_dual, replay
+from cupyops.proximal.tiles import tiling
+from cupyops.proximal.tiles.pixels import CannotTile
+from tests import backends
+from tests.emulator.device import Emulator
+from tests.emulator.test_mutations import without_barrier
+from tests.proximal.graphs import assert_close
+from tests.proximal.problems import LocalProblem
+
+IMAGE = np.random.default_rng(0).random((45, 101))
+
+
+def solved(variables, terms, solver="pc", **options):
+    """The unknowns, the numbers that the checks found, and the explanation."""
+    problem = px.Problem(terms)
+    objective = problem.solve(solver, eps_rel=0, **options)
+    numbers = np.concatenate([[objective], *problem.result.history.values()])
+    return np.concatenate([x.value.ravel() for x in variables]), numbers, problem.explain()
+
+
+def assert_agrees(actual, expected, dtype="float64"):
+    tolerance = 1e-4 if dtype == "float32" else 1e-10
+    assert_close(actual[0], expected[0], tolerance)
+    np.testing.assert_allclose(actual[1], expected[1], rtol=100 * tolerance, atol=tolerance)
+
+
+def never_tile(monkeypatch):
+    def refuse(shapes):
+        raise CannotTile("a test forbids it")
+
+    monkeypatch.setattr(primal_dual, "grid_of", refuse)
+
+
+def set_depth(monkeypatch, depth):
+    candidates = tiling._Model.candidates
+
+    def of_that_depth(self, run):
+        return (each for each in candidates(self, run) if each.depth == min(depth, run))
+
+    monkeypatch.setattr(tiling._Model, "candidates", of_that_depth)
+
+
+def pick_tiles_at_random(monkeypatch, seed, largest):
+    """Any that fits and has at most `largest` pixels, unless it is mostly halo."""
+
+    def choose(usual, anywhere, item_size, limits, run):
+        def merit(each):
+            small = each.threads * each.patch <= largest
+            useful = np.prod([axis.owned / axis.side for axis in each.axes]) > 0.2
+            return small and useful, each.depth > 1, useful, small, random.random()
+
+        random = np.random.default_rng(seed)
+        if not (candidates := [*tiling._Model(usual, anywhere, item_size, limits).candidates(run)]):
+            raise CannotTile("no tile fits")
+        return max(candidates, key=merit)
+
+    monkeypatch.setattr(tiling, "choose", choose)
+
+
+def assert_all_agree(monkeypatch, seed, shapes, largest):
+    """On the first problem for the seed that fits a tile."""
+    dtype, solver = ["float64", "float32"][seed % 3 == 2], ["pc", "ladmm"][seed % 4 == 3]
+    options = {"max_iters": 19 + seed % 5, "conv_check": 12, "dtype": dtype}
+    pick_tiles_at_random(monkeypatch, seed, largest)
+    for attempt in range(seed, 20_000, 1000):
+        problem = LocalProblem(attempt, shapes[seed % len(shapes)])
+        parts = problem.variables, problem.terms, solver
+        if "no tile fits" not in (tiled := solved(*parts, device="cuda", **options))[2]:
+            break
+    expected = solved(*parts, device="cpu", **options)
+    assert "one kernel on tiles" in tiled[2]
+    assert_agrees(tiled, expected, dtype)
+    if seed % 4 == 0:
+        never_tile(monkeypatch)
+        untiled = solved(*parts, device="cuda", **options)
+        assert "replayed in a CUDA graph" in untiled[2]
+        assert_agrees(untiled, expected, dtype)
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_local_problem(kernels, monkeypatch, seed):
+    shapes = [(1201,), (5, 7), (1, 40), (37, 83), (48, 96), (29, 70, 3), (9, 13, 37), (6, 2)]
+    assert_all_agree(monkeypatch, seed, shapes, 768)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seed", range(100, 180))
+def test_a_larger_random_local_problem(monkeypatch, seed):
+    shapes = [(20011,), (3, 5), (257, 391), (256, 256), (131, 203, 3), (33, 41, 77), (300, 9)]
+    assert_all_agree(monkeypatch, seed, shapes, 2**14)
+
+
+def denoising(b):
+    x = px.Variable(b.shape)
+    return [x], px.sum_squares(x - b) + 0.2 * px.tv(x)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 8, 24])
+def test_any_count_of_iterations(kernels, monkeypatch, count):
+    monkeypatch.setattr(replay, "MOST_PASSES", 2)
+    set_depth(monkeypatch, 3)
+    options = {"max_iters": count, "dtype": "float64"}
+    tiled = solved(*denoising(IMAGE), device="cuda", **options)
+    assert "A launch runs up to 3," in tiled[2]
+    assert_agrees(tiled, solved(*denoising(IMAGE), **options))
+
+
+@pytest.mark.parametrize("tiles", [True, False])
+def test_a_graph_is_replayed_with_new_steps_and_new_data(kernels, monkeypatch, tiles):
+    set_depth(monkeypatch, 2)
+    tiles or never_tile(monkeypatch)
+    b = px.Constant(IMAGE[:20, :30])
+    (x,), terms = denoising(b)
+    options = {"max_iters": 14, "conv_check": 7, "dtype": "float64"}
+    problem, held = px.Problem(terms), []
+    for tau, value in ((0.1, b.value), (0.3, b.value), (0.3, IMAGE[20:40, :30])):
+        b.value = value
+        problem.solve(device="cuda", tau=tau, **options)
+        held.append(x.value)
+        px.Problem(terms).solve(tau=tau, **options)
+        assert_close(held[-1], x.value, 1e-12)
+
+
+def test_runs_of_one_length_share_one_graph(emulator, monkeypatch):
+    backends.on_emulator(emulator, monkeypatch)
+    set_depth(monkeypatch, 2)
+    problem = px.Problem(denoising(IMAGE[:9, :9])[1])
+    for _ in range(2):
+        problem.solve(device="cuda", max_iters=24, conv_check=8, eps_rel=0)
+    assert [len(graph) for graph in emulator.graphs] == [3]
+
+
+def test_a_tiled_solve_goes_on_from_another_solver(kernels):
+    x = px.Variable((11, 13, 3))
+    terms = px.sum_squares(x - IMAGE[:11, :39].reshape(x.shape)) + 0.2 * px.tv(x, 2)
+    results = []
+    for device in ("cpu", "cuda"):
+        problem, options = px.Problem(terms), {"device": device, "dtype": "float64"}
+        problem.solve("admm", max_iters=2, **options)
+        objectives = [problem.solve(max_iters=n, warm_start=True, **options) for n in (4, 0, 3)]
+        results.append(np.append(x.value, objectives))
+    assert_close(*results, 1e-10)
+
+
+@pytest.mark.parametrize("barrier", [None, -1, -2])
+def test_a_missing_barrier_is_noticed(emulator_cache, monkeypatch, barrier):
+    def edit(source):
+        return without_barrier(source, barrier) if barrier and "int turns" in source else source
+
+    backends.on_emulator(Emulator(emulator_cache, edit=edit), monkeypatch)
+    parts, options = denoising(IMAGE[:30, :30]), {"max_iters": 6, "dtype": "float64"}
+    with pytest.raises(AssertionError) if barrier else nullcontext():
+        assert_agrees(solved(*parts, device="cuda", **options), solved(*parts, **options))
+
+
+def plan_of(terms, solver="pc"):
+    """The kernels' part of `explain`, on an emulator with an H100's limits."""
+    return px.Problem(terms, solver=solver).explain().split("rebalanced at checks.\n")[1]
+
+
+@pytest.fixture
+def on_h100(emulator, monkeypatch):
+    emulator.limits = emulator.limits._replace(multiprocessors=132)
+    return backends.on_emulator(emulator, monkeypatch).put
+
+
+def blur(side):
+    return np.ones((side, side)) / side**2
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        lambda x, b: px.sum_squares(x - b) + px.tv(x, 2),
+        lambda x, b: px.norm1(x - b) + px.huber(px.grad(x, 2), 0.1) + px.box(x, 0, 1),
+        lambda x, b: px.sum_squares(x - b) + px.tgv(x, 0.1, 0.2, 2),
+        lambda x, b: px.sum_squares((b > 0) * (x - b)) + px.tv(x, 2),
+        lambda x, b: px.sum_squares(px.conv(blur(3), x) - b) + px.tv(x, 2) + px.nonneg(x),
+        lambda x, b: px.poisson_norm(px.conv_nofft(blur(3), x), b) + px.tv(x, 2),
+    ],
+    ids=["TV", "Huber", "TGV", "inpainting", "blur", "Poisson"],
+)
+@pytest.mark.parametrize("shape", [(500, 500), (300, 300, 3)], ids=["grey", "colour"])
+def test_local_problems_run_several_iterations_at_once(on_h100, terms, shape):
+    plan = plan_of(terms(px.Variable(shape), on_h100(np.ones(shape))))
+    assert "one kernel on tiles" in plan
+    assert "runs up to 1," not in plan
+
+
+def own_operator(x):
+    def double(source, target):
+        target[...] = 2 * source
+
+    return px.LinOpFactory(x.shape, x.shape, double, double, 2)(x)
+
+
+KERNEL = "a generated kernel"
+
+
+@pytest.mark.parametrize(
+    ("operator", "steps", "reason"),
+    [
+        (lambda x: px.conv(blur(9), x), [KERNEL] * 2, "too wide"),
+        (lambda x: px.conv_nofft(blur(15), x), [KERNEL] * 2, "a sum of 225 terms"),
+        (lambda x: px.subsample(px.conv(blur(5), x), 2), [KERNEL] * 2, "one grid"),
+        (lambda x: px.transpose(x, (1, 0)), [KERNEL], "not a stencil"),
+        (lambda x: px.conv(blur(31), x), ["a Fourier filter", KERNEL] * 2, "whole arrays"),
+        (own_operator, ["an operator of your own", KERNEL] * 2, "whole arrays"),
+    ],
+    ids=["wide", "wider", "subsample", "transpose", "Fourier", "own"],
+)
+def test_other_problems_split_only_where_they_must(on_h100, operator, steps, reason):
+    x = px.Variable((1000, 1000))
+    seen = operator(x)
+    fit = px.sum_squares(seen - on_h100(np.ones(seen.shape)))
+    head, *lines, last = plan_of(fit + px.tv(x) + px.nonneg(x)).splitlines()
+    assert [line.strip().rsplit(" of ", 1)[0] for line in lines] == steps
+    assert ("CUDA graph" in head) == (set(steps) == {KERNEL})
+    assert last.startswith("It is not tiled")
+    assert reason in last
