@@ -1,4 +1,4 @@
-"""What generating and compiling a graph costs, with empty caches. Run it as a module."""
+"""What generating and compiling a solver or a graph costs, with empty caches. Run it as a module."""
 
 import os
 import time
@@ -21,6 +21,12 @@ def main() -> None:
             apply(vector)
         cupy.cuda.runtime.deviceSynchronize()
         return time.perf_counter() - start
+
+    from benchmarks import iterations
+
+    for title, (name, shape) in iterations.ROWS.items():
+        solve = iterations.solver(name, iterations.arrays_of(name, shape))
+        print(f"{title}, the first solve: {seconds(lambda job: job(), solve, 1):.2f} s")
 
     random = np.random.default_rng(0)
     chain = doubled = +px.Variable((2000, 2000))

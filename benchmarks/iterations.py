@@ -9,7 +9,7 @@ import numpy as np
 from skimage import data
 
 import cupyops as co
-from benchmarks.case import Case, Contender, fastest, import_peer
+from benchmarks.case import Case, fastest, import_peer
 from benchmarks.report import JAX, OURS
 from cupyops import proximal as px
 
@@ -84,6 +84,6 @@ def _listed(form: Callable[..., Any], arrays: list[Any]) -> list[Any]:
     return [form(*arrays)]
 
 
-def _case(title: str, solve: Contender, image_bytes: int) -> Case:
+def _case(title: str, solve: Callable[..., list[Any]], image_bytes: int) -> Case:
     reference = partial(solve, dtype="float64")
     return Case(title, {OURS: solve}, reference, 1e-4, image_bytes, 0, queued=False)

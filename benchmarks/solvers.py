@@ -100,10 +100,12 @@ def main() -> None:
     terms = px.sum_squares(x - image) + TV_WEIGHT * px.tv(x)
     report_peer(xp, image, report("tv_denoising", terms, device))
 
-    problem = px.Problem(terms)
+    def solve_anew(solver: str, count: int) -> None:
+        px.Problem(terms).solve(solver, max_iters=count, eps_rel=0)
+
     for solver in SOLVERS:
         counts = (2, 20) if solver == "hqs" else (500, 5000)
-        jobs = [partial(problem.solve, solver, max_iters=n, eps_rel=0) for n in counts]
+        jobs = [partial(solve_anew, solver, n) for n in counts]
         jobs[0]()
         peaks = tuple(round(peak_bytes(xp, job) / image.nbytes, 1) for job in jobs)
         print(f"{solver} on TV denoising: peaks of {peaks} images in {counts} iterations.")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Mapping, Sequence
-from importlib import import_module
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -122,8 +122,6 @@ class Problem:
         first = self._first_values(x0, checks.flag("warm_start", warm_start))
         place = self._place(device, dtype, first)
         progress = Progress(eps_abs, eps_rel, place.dtype)
-        # Importing tqdm.auto is slow, and warns in a notebook that has no ipywidgets.
-        tqdm = import_module("tqdm.auto" if verbose else "tqdm").tqdm
 
         with data.working_on(place.device):
             multipliers = self._multipliers(place.device) if warm_start else {}
@@ -134,7 +132,7 @@ class Problem:
             status: Status | None = None
             latest = None  # the result and its objective, while no iteration has followed them
             try:
-                with tqdm(total=max_iters, desc=solver, disable=not verbose) as bar:
+                with _bar(solver, max_iters) if verbose else nullcontext() as bar:
                     while not status and method.iterations < max_iters:
                         count, latest = min(conv_check, max_iters - method.iterations), None
                         with np.errstate(all="ignore"):  # a check reports what is not finite
@@ -142,8 +140,9 @@ class Problem:
                             check = method.advance_and_check()
                             latest = check.x, check.objective
                             status = progress.judge(method.iterations, check)
-                        bar.set_postfix_str(f"objective {check.objective:.6g}", refresh=False)
-                        bar.update(count)
+                        if bar is not None:
+                            bar.set_postfix_str(f"objective {check.objective:.6g}", refresh=False)
+                            bar.update(count)
                         if callback and self._is_stopped_by(callback, method, check.x, place):
                             status = "diverged" if status == "diverged" else "stopped"
                         if method.is_exhausted and progress.can_converge:
@@ -203,7 +202,8 @@ class Problem:
         chosen = data.chosen_device(device, home)
         for name, place in homes:
             data.check_reaches(name, place, chosen, "the solve")
-        name = np.dtype(_or(dtype, "float32" if chosen else "float64")).name
+        usual = "float32" if chosen else "float64"
+        name = usual if dtype is None else np.dtype(dtype).name
         checks.choice("dtype", name, ("float32", "float64"))
         return _Place(chosen, name, gives_numpy=not home)
 
@@ -248,13 +248,20 @@ class Problem:
             x, objective = latest or method.assess()
             for v in self._model.variables:
                 v.value = _handed_out(method.unknowns.view(x, v), place)
-            infeasibility = method.infeasibility(method.machine.put(x))
+            infeasibility = method.infeasibility(x)
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
 
 
 def _or(value: Any, default: Any) -> Any:
     return default if value is None else value
+
+
+def _bar(solver: str, max_iters: int) -> Any:
+    # Importing it is slow, and warns in a notebook that has no ipywidgets.
+    from tqdm.auto import tqdm
+
+    return tqdm(total=max_iters, desc=solver)
 
 
 def _flattened(functions: Any) -> list[ProxFn]:

@@ -70,7 +70,12 @@ class Gpu:
 
     def copy(self, array: Any) -> Any:
         with self.current():
-            return array.copy(order="K")
+            if not array.flags.c_contiguous:
+                return array.copy(order="K")
+            # That would launch a kernel, which takes the host three times as long.
+            copy = self.xp.empty(array.shape, array.dtype)
+            copy.data.copy_from_device_async(array.data, array.nbytes)
+            return copy
 
     def put(self, array: Any, dtype: str) -> Any:
         """A C-ordered copy, here, of an array that is here or on the host."""

@@ -7,6 +7,9 @@ import pytest
 
 from cupyops import proximal as px
 from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.model import Model
+from cupyops.proximal.solvers.primal_dual import PockChambolle
+from tests.emulator.device import Emulator
 from tests.kernels import nvrtc
 from tests.proximal.graphs import RandomGraph, graph_p, launches_of
 
@@ -56,3 +59,18 @@ def test_a_solver(compiler, monkeypatch, solver, target):
     px.Problem(fit + px.tv(x) + px.norm1(x)).solve(solver, max_iters=2)
     assert {"iterate", "check"} <= {program.name for program in programs}
     assert {used.spilled_bytes for used in compiled(compiler, programs, target)} == {0}
+
+
+@pytest.mark.parametrize("target", nvrtc.TARGETS)
+def test_tiles_fit_every_target(compiler, target):
+    x, limits = px.Variable((1000, 1200, 3)), nvrtc.TARGETS[target]
+    priors = px.tgv(x, 1, 2, 2) if target in (75, 90) else [px.tv(x, 2)]
+    model = Model([px.sum_squares(x - 1), *priors])
+    machine = Machine(model.constants, Emulator(None, limits), "float32")
+    engine = PockChambolle(model, machine)._engine
+    for tiled in (engine._iterate, engine._check):
+        (launch,) = tiled.fused.launches
+        used = nvrtc.compile_kernel(compiler, launch.kernel, target)
+        assert launch.shared_bytes + used.static_shared_bytes <= limits.shared_per_block
+        assert used.registers * launch.threads * tiled.tiling.resident <= 2**16
+        assert tiled is engine._check or used.spilled_bytes <= 64

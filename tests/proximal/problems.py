@@ -58,7 +58,7 @@ class RandomProblem:
             [
                 lambda: [weight * px.tv(x, dims)],
                 lambda: [weight * px.tv(x, dims, isotropic=False)],
-                lambda: [weight * px.group_norm1(px.grad(x, dims), range(dims, len(x.shape) + 1))],
+                lambda: [weight * px.group_norm1(px.grad(x, dims), self._coupled(x, dims))],
                 lambda: [weight * px.huber(px.grad(x, dims), 0.05 * unit) / unit],
                 lambda: [weight * px.sum_squares(px.grad(x, dims)) / unit],
                 lambda: [weight * px.norm1(x)],
@@ -69,6 +69,9 @@ class RandomProblem:
 
     def _group(self, x):
         return 0
+
+    def _coupled(self, x, dims):
+        return range(dims, len(x.shape) + 1)
 
     def _constraint(self, x):
         unit, mask = self._unit, self._uniform(0, 1, x.shape) < 0.8
@@ -106,3 +109,6 @@ class LocalProblem(RandomProblem):
 
     def _group(self, x):
         return [-1] if x.shape[-1] <= 3 else []
+
+    def _coupled(self, x, dims):
+        return [-2, -1] if x.shape[-1] <= 3 else [-1]

@@ -27,9 +27,11 @@ def solved(variables, terms, solver="pc", **options):
 
 
 def assert_agrees(actual, expected, dtype="float64"):
-    tolerance = 1e-4 if dtype == "float32" else 1e-10
-    assert_close(actual[0], expected[0], tolerance)
-    np.testing.assert_allclose(actual[1], expected[1], rtol=100 * tolerance, atol=tolerance)
+    assert_close(actual[0], expected[0], 1e-4 if dtype == "float32" else 1e-10)
+    if dtype == "float64":
+        np.testing.assert_allclose(actual[1], expected[1], rtol=1e-8, atol=1e-10)
+    else:  # whose residuals are only rounding once a solve has converged
+        assert actual[1][0] == pytest.approx(expected[1][0], rel=1e-4, abs=1e-4)
 
 
 def never_tile(monkeypatch):
@@ -161,9 +163,9 @@ def test_a_missing_barrier_is_noticed(emulator_cache, monkeypatch, barrier):
         assert_agrees(solved(*parts, device="cuda", **options), solved(*parts, **options))
 
 
-def plan_of(terms, solver="pc"):
+def plan_of(terms):
     """The kernels' part of `explain`, on an emulator with an H100's limits."""
-    return px.Problem(terms, solver=solver).explain().split("rebalanced at checks.\n")[1]
+    return px.Problem(terms).explain().split("rebalanced at checks.\n")[1]
 
 
 @pytest.fixture
@@ -226,3 +228,12 @@ def test_other_problems_split_only_where_they_must(on_h100, operator, steps, rea
     assert ("CUDA graph" in head) == (set(steps) == {KERNEL})
     assert last.startswith("It is not tiled")
     assert reason in last
+
+
+@pytest.mark.parametrize("solver", ["admm", "hqs"])
+def test_only_least_squares_splits_the_other_solvers(on_h100, solver):
+    _, terms = denoising(on_h100(IMAGE))
+    _, *lines = px.Problem(terms, solver=solver).explain().split("An iteration")[1].splitlines()
+    *before, solve, after = [line.strip().rsplit(" of ", 1)[0] for line in lines]
+    assert before in ([KERNEL], [KERNEL] * 2)
+    assert (solve, after) == ("a proximal or least-squares step", KERNEL)

@@ -58,7 +58,7 @@ class Totals(Whole):
     def apply(self, array: Any, device: Gpu | None) -> Any:
         if device is None:
             return array.reshape(self.size, -1).sum(1)
-        return _adder(device, self.size, array.size // self.size, array.dtype.name)((array,))[0]
+        return adder(device, self.size, array.size // self.size, array.dtype.name)((array,))[0]
 
 
 def sums(nodes: Sequence[Node]) -> Node:
@@ -72,7 +72,8 @@ def squared(node: Node) -> Node:
 
 
 @lru_cache(maxsize=256)
-def _adder(device: Gpu, count: int, parts: int, dtype: str) -> Callable[..., list[Any]]:
+def adder(device: Gpu, count: int, parts: int, dtype: str) -> Callable[..., list[Any]]:
+    """The pass from `count` runs of that many parts to their sums."""
     result = spec.dense((count,), dtype)
     launch = finish_sum(result, parts, 1, 0, partials=0, out=1, partial_type=dtype)
     return device.runner(Pass((result,), tuple, tuple, lambda _: [launch]))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from cupyops.proximal import linear
 from cupyops.proximal.nodes.indexing import Stack, stacked
 from cupyops.proximal.nodes.node import Leaf, Node
-from cupyops.proximal.nodes.sums import Totals, sums
+from cupyops.proximal.nodes.sums import adder, sums
 from cupyops.proximal.program import fused_step
 from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
 from cupyops.proximal.solvers.replay import Replay
@@ -154,14 +154,14 @@ class Tiled(Engine):
         return Replay(self._machine, steps, layout.leaf, depth)
 
     def _run_check(self, state: Any, anchor: Any) -> tuple[Any, Any]:
-        (_, sources, run), totals = self._check_steps
+        (_, sources, run), add = self._check_steps
         arrays = self._arrays(self._check_fixed)
         arrays |= {self._graphs.layout.leaf: state, self._graphs.anchor: anchor}
         out = run([arrays[source] for source in sources], (), None)
-        return out, totals.apply(out[self._result_end :], self._device)
+        return out, add((out[self._result_end :],))[0]
 
     @cached_property
-    def _check_steps(self) -> tuple[Any, Totals]:
-        out = Leaf((), (self._check.size,))
-        step = fused_step(out, self._check.fused, self._device, self._machine.dtype)
-        return step, Totals((out,), (len(self._graphs.summands),))
+    def _check_steps(self) -> tuple[Any, Callable[..., list[Any]]]:
+        check, dtype = self._check, self._machine.dtype
+        step = fused_step(Leaf((), (check.size,)), check.fused, self._device, dtype)
+        return step, adder(self._device, len(self._graphs.summands), check.tiling.blocks, dtype)

@@ -80,11 +80,11 @@ class Term:
     @property
     def data(self) -> list[Data]:
         """All of its arrays, with the constants' present values."""
-        return [*self._operator_data, *self.fn._own_data, *[c._data for c in self.constants]]
+        return [*self._fixed_data, *[c._data for c in self.constants]]
 
     @cached_property
-    def _operator_data(self) -> list[Data]:
-        return [each for node in in_order(self._affine) for each in node.data]
+    def _fixed_data(self) -> list[Data]:
+        return [each for node in in_order(self._affine) for each in node.data] + self.fn._own_data
 
     @cached_property
     def _transposed(self) -> tuple[Node, Unknowns]:

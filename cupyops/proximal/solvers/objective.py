@@ -1,8 +1,8 @@
 """From an iterate to a result: its projection, its objective, and how far it is from feasible."""
 
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Sequence
 from functools import partial
-from math import inf
+from math import inf, isnan, nan
 from typing import Any
 
 import numpy as np
@@ -44,6 +44,7 @@ class Infeasibility:
     """The most by which an element lies outside its function's domain."""
 
     def __init__(self, model: Model, machine: Machine, layout: Pack) -> None:
+        self._machine = machine
         self._parts: list[tuple[Term, Callable[[Any], Any], Callable[[Any, Any], Any]]] = []
         for term in model.terms:
             fn, u = term.fn, term.at(layout.nodes)
@@ -54,8 +55,14 @@ class Infeasibility:
                 self._parts.append((term, z, type(fn)._violation))
 
     def __call__(self, x: Any) -> float:
+        x = self._machine.put(x) if self._parts else x
         each = [float(how(t.fn, argument(x).reshape(t.shape))) for t, argument, how in self._parts]
-        return float(np.max([0.0, *each]))
+        return largest(each)
+
+
+def largest(sizes: Sequence[float]) -> float:
+    """It is 0 at least, and NaN if any is."""
+    return nan if any(map(isnan, sizes)) else max([0.0, *sizes])
 
 
 def _projection(fn: ProxFn) -> graphs.Prox | None:

@@ -7,6 +7,7 @@ from typing import Literal
 import numpy as np
 
 from cupyops.proximal.solvers.method import Check
+from cupyops.proximal.solvers.objective import largest
 from cupyops.proximal.solvers.residuals import Residual
 
 Status = Literal["converged", "max_iters", "diverged", "stopped"]
@@ -63,4 +64,4 @@ class Progress:
 
 def _worst(residuals: list[Residual]) -> float:
     """The largest of them, each relative to its scale."""
-    return float(np.max([0.0, *[each.excess(0, 1) for each in residuals]]))
+    return largest([each.excess(0, 1) for each in residuals])

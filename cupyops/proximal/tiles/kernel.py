@@ -28,8 +28,7 @@ class TiledKernel:
         self.tiling = tiling.choose(usual, self._anywhere, item_size(dtype), limits, run or 1)
         is_used = all(map(tiling.Axis.has_tile_in, self.tiling.axes, safe))
         self._inside = inside if is_used else None
-        self.sums_start = sum(node.size for node in (*job.planar, *job.dense))
-        self.size = self.sums_start + len(job.summed) * self.tiling.blocks  # of the output
+        self.size = job.sums_start + len(job.summed) * self.tiling.blocks  # of the output
 
     @cached_property
     def fused(self) -> kernels.Fused:

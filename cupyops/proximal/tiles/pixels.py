@@ -54,6 +54,10 @@ class Job(NamedTuple):
     dense: Sequence[Node] = ()
     summed: Sequence[Node] = ()
 
+    @property
+    def sums_start(self) -> int:
+        return sum(node.size for node in (*self.planar, *self.dense))
+
 
 class Formulas(NamedTuple):
     """Equal values are one object. Axes of length 1 have no coordinate."""

@@ -46,8 +46,7 @@ class _TilePrinter(Printer):
         with self._block("else" if inside else ""):
             self._body(anywhere, wraps=True)
         if sums:
-            start = sum(node.size for node in (*self._job.planar, *self._job.dense))
-            self._emit(f"store_sums(out_data + {start}, sums);")
+            self._emit(f"store_sums(out_data + {self._job.sums_start}, sums);")
         fields = max(tiling.field_starts(each)[-1] for each in (anywhere, inside or anywhere))
         shared_bytes = max(item_size * fields, 8 * sums * tiling.threads // WARP)
         text = self._text("tile.cuh", name, f"{tiling.threads}, {tiling.resident}")

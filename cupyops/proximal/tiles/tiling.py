@@ -11,18 +11,22 @@ from cupyops.proximal.tiles.pixels import CannotTile, Neighbour
 from cupyops.proximal.tiles.stages import COMMON, FIXED, Stages
 from cupyops.runtime.kernel import WARP, Limits, ceil_div
 
-# Of a multiprocessor. The rates are for one cycle, and change little from one GPU to another.
+# Of a multiprocessor.
 _REGISTERS = 2**16
 _MOST_THREADS = 1024
-_INSTRUCTIONS = 100
-_BYTES = 12
-_SHARED_WORDS = 32
 _RESERVED_BYTES = 1024  # of shared memory, for each block
+_SHARED_WORDS = 32  # a cycle
 
+# Fitted to the times of 140 tilings of three problems on an H100, which they give to about 11%.
+# The rates are a multiprocessor's in one cycle.
+_INSTRUCTIONS = 155
+_BYTES = 18
+_UNTILED_BYTES = 8
 _LAUNCH_CYCLES = 4000
-_BARRIER_CYCLES = 60
-_HALO_SHARE = 0.4  # of the cost of a load from memory, since the cache has most of a halo
-_BUSY_THREADS = 384  # that a multiprocessor needs to hide latencies
+_BARRIER_CYCLES = 300
+_HALO_SHARE = 0.7  # of the cost of a load from memory, since the cache has some of a halo
+_ROW_ENDS = 8  # pixels that a row costs beyond its own, in the sectors that it shares
+_BUSY_THREADS = 416  # that a multiprocessor needs to hide latencies
 
 _SPARE_REGISTERS = 36  # for addresses, and for one pixel's steps
 _MOST_THREAD_REGISTERS = 255
@@ -127,7 +131,7 @@ class _Model:
     def untiled_cycles(self) -> float:
         """Of an iteration as two kernels, which both read the state."""
         pixels = prod(self._lengths) / self._limits.multiprocessors
-        memory = (2 * self._loaded + self._stored) / _BYTES
+        memory = (2 * self._loaded + self._stored) / _UNTILED_BYTES
         return pixels * max(memory, self._instructions / _INSTRUCTIONS) + 2 * _LAUNCH_CYCLES
 
     def candidates(self, run: int) -> Iterator[Tiling]:
@@ -188,9 +192,13 @@ class _Model:
         turn += (self._stages.count - 1) * _BARRIER_CYCLES / resident
         launches = ceil_div(run, tiling.depth)
         loads = self._loaded * (owned + _HALO_SHARE * (pixels - owned))
-        less, more = sorted([run * turn, launches * (loads + self._stored * owned) / _BYTES])
+        row = tiling.axes[-1]
+        moved = loads * (1 + _ROW_ENDS / row.side) + self._stored * owned * (
+            1 + _ROW_ENDS / row.owned
+        )
+        less, more = sorted([run * turn, launches * moved / _BYTES])
         # One block's arithmetic overlaps only with another's loads and stores.
-        return blocks * (more + less / resident) + launches * _LAUNCH_CYCLES
+        return blocks * (more + less / min(resident, 2)) + launches * _LAUNCH_CYCLES
 
     def _swapped(self, tiling: Tiling) -> int:
         """A thread's loads and stores of shared memory in one turn."""
