@@ -1,4 +1,4 @@
-"""What generating and compiling a solver or a graph costs, with empty caches. Run it as a module."""
+"""What a first solve, and a graph's first call, cost, with empty caches. Run it as a module."""
 
 import os
 import time

@@ -1,4 +1,4 @@
-// The second stage of a reduction: out[g] = offset + factor * sum(partials[g][:]).
+// The second stage of a reduction: out[g] = factor * sum(partials[g][:]).
 //
 // A block owns one group g. Bound by the launch.
 //
@@ -10,7 +10,6 @@
 struct FinishSum {
   int64 count;
   double factor;
-  double offset;
 };
 
 extern "C" __global__ void finish_sum(const FinishSum p, const Partial* partials, Out* out) {
@@ -20,6 +19,6 @@ extern "C" __global__ void finish_sum(const FinishSum p, const Partial* partials
     sum += group[i];
   }
   sum = block_sum(sum, shared_memory<double[WARP]>());
-  sum = p.offset + p.factor * sum;
+  sum *= p.factor;
   if (threadIdx.x == 0) out[blockIdx.x] = Out(INVERTS && sum != 0 ? 1 / sum : sum);
 }

@@ -1,3 +1,4 @@
+import fcntl
 import os
 import shutil
 
@@ -42,6 +43,17 @@ def cupy():
 
     yield cupy
     cupy.get_default_memory_pool().free_all_blocks()
+
+
+@pytest.fixture
+def much_memory(cupy, pytestconfig):
+    """Of pytest's workers, one at a time gets most of the GPU's memory."""
+    if cupy.cuda.Device().mem_info[1] < 40 * 2**30:
+        pytest.skip("needs a GPU with 40 GiB")
+    with (pytestconfig.cache.mkdir("locks") / "memory").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+        cupy.get_default_memory_pool().free_all_blocks()
 
 
 @pytest.fixture

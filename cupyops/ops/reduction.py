@@ -13,18 +13,17 @@ def finish_sum(
     result: Spec,
     count: int,
     factor: float,
-    offset: float,
     *,
     partials: int,
     out: int,
     inverts: bool = False,
     partial_type: str = "float64",
 ) -> Launch:
-    """`out[g] = offset + factor * sum(partials[g])`, for `count` partial sums a group.
+    """`out[g] = factor * sum(partials[g])`, for `count` partial sums a group.
 
     If it `inverts`, the result is 1 over that, or 0 where that is 0.
     """
-    parameters = struct(count=np.int64(count), factor=np.float64(factor), offset=np.float64(offset))
+    parameters = struct(count=np.int64(count), factor=np.float64(factor))
     threads = min(ceil_div(max(count, 1), WARP) * WARP, 1024)
     kernel = Kernel.of("finish_sum", Partial=partial_type, Out=result.dtype, INVERTS=inverts)
     return Launch(kernel, result.size, threads, WARP * 8, parameters, (partials, out))

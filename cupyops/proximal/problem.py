@@ -115,8 +115,8 @@ class Problem:
         steps = options.steps_by_hand(solver, steps)
         max_iters = options.count("max_iters", max_iters, 0)
         conv_check = options.count("conv_check", _or(conv_check, kind.conv_check), 1)
-        eps_abs = checks.number("eps_abs", eps_abs, 0, options.LARGEST)
-        eps_rel = checks.number("eps_rel", _or(eps_rel, kind.eps_rel), 0, options.LARGEST)
+        eps_abs = checks.number("eps_abs", eps_abs, 0, checks.LARGEST)
+        eps_rel = checks.number("eps_rel", _or(eps_rel, kind.eps_rel), 0, checks.LARGEST)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of the iterate, not {callback!r}.")
         first = self._first_values(x0, checks.flag("warm_start", warm_start))

@@ -1,11 +1,14 @@
 """Checks of arguments. Each error names the argument, what came and what is allowed."""
 
+import sys
 from collections.abc import Sequence
 from numbers import Real
 
 import numpy as np
 
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, Spec
+
+LARGEST = sys.float_info.max  # as a bound, it admits every finite number
 
 
 def image_type(name: str, image: Spec) -> None:

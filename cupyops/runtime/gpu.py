@@ -178,7 +178,14 @@ class Gpu:
     def _function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
             module = self.xp.RawModule(code=kernel.source(), options=COMPILER_OPTIONS)
-            function = module.get_function(kernel.name)
+            try:
+                function = module.get_function(kernel.name)
+            except OSError as error:
+                error.add_note(
+                    "CuPy could not cache a compiled kernel. Start Python with CUPY_CACHE_DIR set "
+                    "to a folder that you can write to, or with CUPY_CACHE_IN_MEMORY=1."
+                )
+                raise
             # The launches of one kernel may differ in their shared memory, so allow the most.
             function.max_dynamic_shared_size_bytes = self.limits.shared_per_block
             # If another thread was quicker, keep its function: plans hold only the address.

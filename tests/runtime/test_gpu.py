@@ -104,9 +104,7 @@ def test_more_than_65535_planes(cupy, reduction):
     np.testing.assert_allclose(actual_gradient, gradient, atol=1e-5 * np.abs(gradient).max())
 
 
-def test_more_than_two_to_the_31_elements(cupy):
-    if cupy.cuda.Device().mem_info[0] < 20 * 2**30:
-        pytest.skip("needs 20 GiB of free GPU memory")
+def test_more_than_two_to_the_31_elements(cupy, much_memory):
     last = [cupy.asarray(image) for image in noise_pair((1, 1, 1024, 2048), "float16")]
     x, y = (cupy.zeros((1030, 1, 1024, 2048), "f2") for _ in last)
     x[-1:], y[-1:] = last

@@ -47,12 +47,7 @@ def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits)
     partials = dict(zip(sigmas, enumerate(scratch(problem, wrt), len(arrays)), strict=True))
     sums = [
         finish_sum(
-            gradients[i][1],
-            spec.size // gradients[i][1].size,
-            1,
-            0,
-            partials=at,
-            out=gradients[i][0],
+            gradients[i][1], spec.size // gradients[i][1].size, 1, partials=at, out=gradients[i][0]
         )
         for i, (at, spec) in partials.items()
     ]

@@ -60,7 +60,7 @@ def forward(problem: Problem, wrt: Wrt, outputs: Sequence[Spec], limits: Limits)
     return [
         *launches,
         Launch(kernel, planes, WARP, 0, parameters, slots),
-        reduction.finish_sum(problem.result, each, 1 / each, 0, partials=products, out=2),
+        reduction.finish_sum(problem.result, each, 1 / each, partials=products, out=2),
     ]
 
 

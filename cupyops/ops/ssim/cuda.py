@@ -44,7 +44,7 @@ def forward(problem: Problem, wrt: Wrt, outputs: Sequence[Spec], limits: Limits)
     arrays = _named(problem, names, outputs, scratch)
     launches, count = score(problem, arrays, limits)
     partials, out = arrays["partials"].slot, arrays["result"].slot
-    finish = reduction.finish_sum(problem.result, count, 1, 0, partials=partials, out=out)
+    finish = reduction.finish_sum(problem.result, count, 1, partials=partials, out=out)
     norms = _norms(problem, arrays) if problem.mask else []
     return [*norms, *launches, finish]
 
@@ -120,6 +120,6 @@ def _norms(problem: Problem, arrays: dict[str, Array]) -> list[Launch]:
             (arrays["mask"].slot, partials),
         ),
         reduction.finish_sum(
-            norms.spec, blocks, 1, 0, partials=partials, out=norms.slot, inverts=True
+            norms.spec, blocks, 1, partials=partials, out=norms.slot, inverts=True
         ),
     ]

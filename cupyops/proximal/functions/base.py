@@ -1,7 +1,6 @@
 """A proximal function: its six parameters, its algebra, and its step on either device."""
 
 import copy
-import sys
 import warnings
 from collections.abc import Iterable, Mapping
 from math import inf, isfinite, isnan
@@ -20,7 +19,6 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
 from cupyops.runtime.gpu import Gpu
 
-_LARGEST = sys.float_info.max
 _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
 
 
@@ -164,7 +162,10 @@ class ProxFn:
             return terms.alpha * float(self._eval(z)) + rest
 
     def __mul__(self, factor: float) -> Self:
-        s, terms = checks.number("A function's factor", factor, -_LARGEST, _LARGEST), self._terms
+        s, terms = (
+            checks.number("A function's factor", factor, -checks.LARGEST, checks.LARGEST),
+            self._terms,
+        )
         if s < 0 and (self._lowest_alpha == 0 or terms.gamma):
             raise ValueError(
                 f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "
@@ -204,15 +205,15 @@ class ProxFn:
         return self._lin_op._spelled(call, names)
 
     def _set(self, alpha: float, beta: float, b: Data, c: Data, gamma: float, d: float) -> None:
-        if not checks.number("beta", beta, -_LARGEST, _LARGEST):
+        if not checks.number("beta", beta, -checks.LARGEST, checks.LARGEST):
             raise ValueError("beta=0 leaves f without an argument. To drop f, pass alpha=0.")
         self._terms = Terms(
-            checks.number("alpha", alpha, self._lowest_alpha, _LARGEST),
+            checks.number("alpha", alpha, self._lowest_alpha, checks.LARGEST),
             float(beta),
             b,
             c,
-            checks.number("gamma", gamma, 0, _LARGEST),
-            checks.number("d", d, -_LARGEST, _LARGEST),
+            checks.number("gamma", gamma, 0, checks.LARGEST),
+            checks.number("d", d, -checks.LARGEST, checks.LARGEST),
         )
         self._programs: dict[Shape | None, Program] = {}
 

@@ -4,7 +4,6 @@ Each has its definition in NumPy calls, and names its twin in kernels_cu/prox.cu
 `ProxFn`'s six keywords.
 """
 
-import sys
 from collections.abc import Sequence
 from math import inf
 from typing import Any
@@ -14,13 +13,14 @@ import numpy as np
 from cupyops.proximal import data
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.functions.kernel import Formula
+from cupyops.runtime import checks
 
 
 class zero_prox(ProxFn):
     """``f(z) = 0``, which leaves the linear and the quadratic term."""
 
     _formula = Formula("prox_zero", takes_step=False)
-    _lowest_alpha = -sys.float_info.max
+    _lowest_alpha = -checks.LARGEST
 
     def _prox(self, rho: Any, v: Any) -> Any:
         return v
@@ -33,7 +33,7 @@ class sum_entries(ProxFn):
     """``f(z) = Σ z``. It is linear, so its weight may be negative."""
 
     _formula = Formula("prox_sum_entries", value="value_sum_entries")
-    _lowest_alpha = -sys.float_info.max
+    _lowest_alpha = -checks.LARGEST
 
     def _prox(self, rho: Any, v: Any) -> Any:
         return v - 1 / rho

@@ -1,6 +1,5 @@
 """Priors on images: total variation, its second-order form, and a denoiser."""
 
-import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -39,7 +38,7 @@ def tgv(
     8.0
     """
     for name, weight in (("alpha1", alpha1), ("alpha0", alpha0)):
-        checks.number(name, weight, 0, sys.float_info.max)
+        checks.number(name, weight, 0, checks.LARGEST)
     gradient = grad(x, dims)
     w = Hidden(gradient.shape)
     change, last = grad(w, w.shape[-1]), len(w.shape)

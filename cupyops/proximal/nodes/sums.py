@@ -75,5 +75,5 @@ def squared(node: Node) -> Node:
 def adder(device: Gpu, count: int, parts: int, dtype: str) -> Callable[..., list[Any]]:
     """The pass from `count` runs of that many parts to their sums."""
     result = spec.dense((count,), dtype)
-    launch = finish_sum(result, parts, 1, 0, partials=0, out=1, partial_type=dtype)
+    launch = finish_sum(result, parts, 1, partials=0, out=1, partial_type=dtype)
     return device.runner(Pass((result,), tuple, tuple, lambda _: [launch]))

@@ -1,6 +1,5 @@
 """The solvers' names, and the checks of what `Problem` and `solve` are given."""
 
-import sys
 from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
@@ -38,8 +37,6 @@ IGNORED = (
     "convlog",
 )
 
-LARGEST = sys.float_info.max
-
 
 def method_named(solver: Any) -> type[Method]:
     checks.choice("solver", solver, tuple(SOLVERS))
@@ -67,7 +64,7 @@ def steps_by_hand(solver: str, options: Mapping[str, Any]) -> dict[str, float]:
             )
         if value is not None:
             steps[name] = _step(name, value)
-    if steps.get("rho_0", 0) > steps.get("rho_max", LARGEST):
+    if steps.get("rho_0", 0) > steps.get("rho_max", checks.LARGEST):
         raise ValueError(f"rho_0={steps['rho_0']:g} exceeds rho_max={steps['rho_max']:g}.")
     return steps
 
@@ -84,7 +81,7 @@ def count(name: str, value: Any, lowest: int) -> int:
 def _step(name: str, value: Any) -> float:
     if name == "max_inner_iters":
         return count(name, value, 1)
-    step = checks.number(name, value, 1 if name == "rho_scale" else 0, LARGEST)
+    step = checks.number(name, value, 1 if name == "rho_scale" else 0, checks.LARGEST)
     if not step and name != "theta":
         raise ValueError(f"{name}=0 must be positive. Leave it out to have it chosen.")
     return step

@@ -36,7 +36,7 @@ def test_larger_cases(shape, layout, radius):
     assert_matches_definition(backend, images, spatial, 0.3, radius=radius, layout=layout)
 
 
-def test_over_two_to_the_31_elements(cupy):
+def test_over_two_to_the_31_elements(cupy, much_memory):
     plane = noise((1024, 1025), "float16")
     x = cupy.zeros((2050, *plane.shape), "float16")
     x[-1] = cupy.asarray(plane)

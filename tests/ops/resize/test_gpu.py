@@ -117,9 +117,7 @@ def test_more_than_65535_planes(cupy):
     assert_right(co.resize(cupy.asarray(image), (9, 4)), image)
 
 
-def test_a_channels_last_batch_past_two_to_the_31_elements(cupy):
-    if cupy.cuda.Device().mem_info[0] < 10 * 2**30:
-        pytest.skip("needs 10 GiB of free GPU memory")
+def test_a_channels_last_batch_past_two_to_the_31_elements(cupy, much_memory):
     x = cupy.asarray(noise((44, 64, 64, 3), "float16"))
     large = co.resize(x, 4096, layout="NHWC")
     assert large.size > 2**31

@@ -1,0 +1,64 @@
+"""Small calls that reach every kernel, for compute-sanitizer to watch. Run it as a module."""
+
+import numpy as np
+
+import cupyops as co
+from cupyops import proximal as px
+from tests.images import noise, noise_pair
+
+
+def train(put, function, *arrays, **options):
+    inputs = list(map(put, arrays))
+    wrt = tuple(i for i, array in enumerate(arrays) if array.dtype.kind == "f")
+    result, pullback = co.vjp(function, *inputs, wrt=wrt, **options)
+    pullback(put(np.ones(result.shape, result.dtype)))
+
+
+def operators(put):
+    images, volumes = noise_pair((2, 3, 45, 101)), noise_pair((1, 1, 13, 21, 35))
+    colours = noise((37, 70, 3)), noise((37, 70, 3), "uint8")
+    sigmas = np.float32(1.2), np.float32(0.3)
+    co.ssim(*map(put, images))
+    train(put, co.ssim, *images, reduction="none", padding="reflect")
+    train(put, co.ssim, *volumes, window=5, padding="valid")
+    train(put, co.l1_ssim_loss, *colours, mask=put(noise((37, 70, 1)) > 0.5), layout="HWC")
+    train(put, co.ms_ssim, *images, weights=(0.4, 0.6), window=5)
+    train(put, co.resize, images[0], size=(20, 150), mode="bicubic")
+    train(put, co.resize, volumes[0].astype("float16"), size=(5, 30, 9))
+    co.resize(put(colours[1]), (11, 31), layout="HWC")
+    train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
+    train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")
+    train(put, co.mode_seeking_loss, *images, *noise_pair((2, 9)))
+
+
+def graphs(put):
+    x, colour = px.Variable((190, 203)), px.Variable((181, 190, 3))
+    blurred = px.subsample(px.conv_nofft(noise((5, 5)), x), 2)
+    warped = px.warp(px.Variable((20, 23)), [[1, 0.1, 0.5], [0, 1, 0], [0, 0, 1]])
+    for expression in (px.vstack([blurred, 10 * x]), px.grad(colour, 2), warped):
+        graph = px.CompGraph(expression)
+        graph.adjoint(graph.forward(put(noise(graph.input_size))))
+    px.group_norm1(px.Variable((7, 300)), [1]).prox(2.0, put(noise((7, 300))))
+
+
+def solvers(put):
+    b = put(noise((70, 131)))
+    x = px.Variable(b.shape)
+    blurred, coarse = px.conv_nofft(np.ones((3, 3)) / 9, x), px.subsample(x, 2)
+    for terms in (
+        px.sum_squares(x - b) + px.tgv(x, 0.1, 0.2),
+        px.sum_squares(blurred - b) + 0.1 * px.tv(x) + px.nonneg(x),
+        px.sum_squares(coarse - put(noise(coarse.shape))) + 0.1 * px.tv(x),
+    ):
+        px.Problem(terms).solve(max_iters=14)
+
+
+PARTS = operators, graphs, solvers
+
+if __name__ == "__main__":
+    import cupy
+
+    cupy.cuda.set_allocator(None)  # a pool would hide an overrun into the next array
+    for part in PARTS:
+        part(cupy.asarray)
+    cupy.cuda.runtime.deviceSynchronize()
