@@ -53,7 +53,8 @@ class Calls:
         """The images, the other positional arguments, and the options."""
         options, shortest, numbers = {"layout": self._layout}, 1, []
         if self.function is co.mode_seeking_loss:
-            shape = self._shape(4)  # two close pixels alone would have slopes beyond float16
+            # A sample of one pixel could have slopes beyond float16.
+            shape = [self._random.integers(1, 6), *self._shape(8)]
             latents = [noise((shape[0], 7), "float32", self._seed()) for _ in range(2)]
             images = [noise(shape, dtype, self._seed()) for dtype in self._types]
             return [*images, *latents], [], {"form": self._pick(["sample", "batch"])}

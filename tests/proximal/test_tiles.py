@@ -115,6 +115,13 @@ def test_any_count_of_iterations(kernels, monkeypatch, count):
     assert_agrees(tiled, solved(*denoising(IMAGE), **options))
 
 
+def test_tiles_with_64_bit_indices(kernels, monkeypatch):
+    monkeypatch.setattr("cupyops.proximal.codegen.kernels.index_type_for", lambda nodes: "int64")
+    options = {"max_iters": 9, "dtype": "float64"}
+    tiled = solved(*denoising(IMAGE), device="cuda", **options)
+    assert_agrees(tiled, solved(*denoising(IMAGE), **options))
+
+
 @pytest.mark.parametrize("tiles", [True, False])
 def test_a_graph_is_replayed_with_new_steps_and_new_data(kernels, monkeypatch, tiles):
     set_depth(monkeypatch, 2)
