@@ -148,7 +148,11 @@ class Tiled(Engine):
     @cached_property
     def _replay(self) -> Replay:
         with ThreadPoolExecutor() as compilers:
-            list(compilers.map(self._device.load, [self._iterate.fused[0], self._check.fused[0]]))
+            list(
+                compilers.map(
+                    self._device.load, [k.fused.launches for k in (self._iterate, self._check)]
+                )
+            )
         layout, depth = self._graphs.layout, self._iterate.tiling.depth
         steps: dict[Node, Any] = {Leaf((), (layout.size,)): self._iterate.fused}
         return Replay(self._machine, steps, layout.leaf, depth)

@@ -191,11 +191,9 @@ class _Model:
         turn *= max(1, _BUSY_THREADS / (resident * tiling.threads))
         turn += (self._stages.count - 1) * _BARRIER_CYCLES / resident
         launches = ceil_div(run, tiling.depth)
-        loads = self._loaded * (owned + _HALO_SHARE * (pixels - owned))
         row = tiling.axes[-1]
-        moved = loads * (1 + _ROW_ENDS / row.side) + self._stored * owned * (
-            1 + _ROW_ENDS / row.owned
-        )
+        loaded = (owned + _HALO_SHARE * (pixels - owned)) * (1 + _ROW_ENDS / row.side)
+        moved = self._loaded * loaded + self._stored * owned * (1 + _ROW_ENDS / row.owned)
         less, more = sorted([run * turn, launches * moved / _BYTES])
         # One block's arithmetic overlaps only with another's loads and stores.
         return blocks * (more + less / min(resident, 2)) + launches * _LAUNCH_CYCLES
