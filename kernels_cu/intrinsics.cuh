@@ -55,13 +55,6 @@ __device__ __forceinline__ float reciprocal(float v) {
   return result;
 }
 
-// 1 / sqrt(v) to two units in the last place, in one instruction.
-__device__ __forceinline__ float reciprocal_root(float v) {
-  float result;
-  asm("rsqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(v));
-  return result;
-}
-
 // 2^v to two units in the last place, in one instruction.
 __device__ __forceinline__ float power_of_two(float v) {
   float result;

@@ -77,8 +77,4 @@ __device__ __forceinline__ double reciprocal(double v) {
   return 1.0 / v;
 }
 
-__device__ __forceinline__ double reciprocal_root(double v) {
-  return 1.0 / sqrt(v);
-}
-
 #endif

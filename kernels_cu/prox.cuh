@@ -1,5 +1,6 @@
 // The proximal steps of cupyops.proximal: each gives argmin f(z) + (z - v)^2 / (2 step) for one
-// element. The comparisons are written so that a NaN in v comes out.
+// element. The comparisons are written so that a NaN in v comes out. Inline PTX, as in
+// `reciprocal`, would keep the compiler from widening the loads and stores around it.
 //
 // Compile-time: Real.
 #ifndef CUPYOPS_PROX_CUH
@@ -40,12 +41,14 @@ __device__ __forceinline__ Real prox_norm1(Real v, Real step) {
 }
 
 __device__ __forceinline__ Real prox_huber(Real v, Real step, Real delta) {
-  return fabs(v) <= delta * (1 + step) ? v * reciprocal(1 + step) : prox_norm1(v, step * delta);
+  const Real shrunk = v * (1 / (1 + step));  // whose division many elements can share
+  return fabs(v) <= delta * (1 + step) ? shrunk : prox_norm1(v, step * delta);
 }
 
 // `squares` is the sum over v's group.
 __device__ __forceinline__ Real prox_group_norm1(Real v, Real step, Real squares) {
-  return v * (squares <= step * step ? 0 : 1 - step * reciprocal_root(squares));
+  const Real kept = 1 - step * rsqrt(squares);
+  return v * (squares <= step * step ? 0 : kept);
 }
 
 // The positive root of z^2 - (v - step) z - step counts, in the form that does not cancel.

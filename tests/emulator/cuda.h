@@ -210,6 +210,11 @@ T sqrt(T v) {
   return __builtin_sqrt(v);
 }
 
+template <typename T>
+T rsqrt(T v) {
+  return 1 / __builtin_sqrt(v);
+}
+
 static unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const unsigned long long bytes = static_cast<unsigned long long>(high) << 32 | low;
   unsigned result = 0;
@@ -263,10 +268,6 @@ static void prefetch(const void* address) {
 
 static float reciprocal(float v) {
   return 1 / v;
-}
-
-static float reciprocal_root(float v) {
-  return 1 / __builtin_sqrtf(v);
 }
 
 static float power_of_two(float v) {

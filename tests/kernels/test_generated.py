@@ -50,6 +50,17 @@ def test_the_compiler_widens_loads_and_stores(compiler, expression):
         assert used.spilled_bytes == 0
 
 
+@pytest.mark.parametrize(
+    "function",
+    [px.group_norm1(px.grad(IMAGE), [2]), px.huber(IMAGE, 1), px.norm1(IMAGE)],
+    ids=range(3),
+)
+def test_a_proximal_step_has_wide_loads_and_stores(compiler, function):
+    (used,) = compiled(compiler, [function._program(None)])
+    assert re.search(r"ld.global\S*.v4", used.ptx)
+    assert re.search(r"st.global\S*.v4", used.ptx)
+
+
 @pytest.mark.parametrize(("solver", "target"), [("pc", 90), ("admm", 75)])
 def test_a_solver(compiler, monkeypatch, solver, target):
     programs, load = [], Machine._load
