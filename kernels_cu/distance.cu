@@ -1,15 +1,17 @@
 // The L1 distance between two arrays, for each of several groups of their elements: partial sums of
 // |a - b|, or with BACKWARD the gradients, upstream * slope[group] * sign(a - b) and its negative.
+// With SAVES, the forward pass leaves each sign in a byte, so the backward one reads neither array.
 //
 // A team of up to 32 lanes takes pieces of one line of a group, DEPTH elements a lane, so any
 // strides and alignment are read alike. A large group has many teams, and a block may hold many
 // small groups. Bound by memory bandwidth.
 //
-// Compile-time: A and B (the stored types), Real (the working type), MAX_AXES, DEPTH, BACKWARD.
+// Compile-time: A and B (the stored types), Real (the working type), MAX_AXES, DEPTH, BACKWARD,
+// SAVES.
 #include "pixel.cuh"
 #include "reduce.cuh"
 
-constexpr int ARRAYS = 4;  // a, b and their gradients
+constexpr int ARRAYS = 3;  // a and b, or their gradients, and the signs
 
 struct Axis {
   int64 size;
@@ -61,29 +63,42 @@ struct Share {
 };
 
 // All the loads come before any is used, so that they overlap.
-__device__ __forceinline__ void load_differences(const Distance& p, const Share& share, const A* a,
-                                                 const B* b, Real (&differences)[DEPTH]) {
-  A from_a[DEPTH] = {};
-  B from_b[DEPTH] = {};
-  a += share.offsets[0];
-  b += share.offsets[1];
+template <typename T>
+__device__ __forceinline__ void load(const Distance& p, const Share& share, int array,
+                                     const T* from, T (&values)[DEPTH]) {
+  from += share.offsets[array];
 #pragma unroll
   for (int i = 0; i < DEPTH; ++i) {
-    if (share.has(p, i)) from_a[i] = *a;
-    if (share.has(p, i)) from_b[i] = *b;
-    a = settled(a + p.steps[0]);
-    b = settled(b + p.steps[1]);
-  }
-#pragma unroll
-  for (int i = 0; i < DEPTH; ++i) {
-    differences[i] = Real(from_a[i]) - Real(from_b[i]);
+    if (share.has(p, i)) values[i] = *from;
+    from = settled(from + p.steps[array]);
   }
 }
 
-extern "C" __global__ void distance(const Distance p, const A* __restrict__ a,
-                                    const B* __restrict__ b, double* partials, const Real* upstream,
-                                    const Real* slopes, A* __restrict__ grad_a,
-                                    B* __restrict__ grad_b) {
+template <typename T, typename Value>
+__device__ __forceinline__ void store(const Distance& p, const Share& share, int array, T* to,
+                                      const Value& value) {
+  to += share.offsets[array];
+#pragma unroll
+  for (int i = 0; i < DEPTH; ++i) {
+    if (share.has(p, i)) *to = T(value(i));
+    to = settled(to + p.steps[array]);
+  }
+}
+
+// A sign's code is 1 more than the sign, or 3 for NaN.
+__device__ __forceinline__ uint8 code_of(Real v) {
+  return 3 - (v == v) - (v <= 0) - (v < 0);
+}
+
+__device__ __forceinline__ Real sign_of(uint8 code) {
+  const float sign = code - 1;
+  return code == 3 ? __uint_as_float(0x7fffffff) : sign;
+}
+
+// With BACKWARD, a and b are the gradients, and either may be null.
+extern "C" __global__ void distance(const Distance p, A* __restrict__ a, B* __restrict__ b,
+                                    uint8* __restrict__ signs, double* partials,
+                                    const Real* upstream, const Real* slopes) {
   const int64 team = int64(blockIdx.x) * (blockDim.x / p.lanes) + threadIdx.x / p.lanes;
   const int64 group = team / p.teams;
   const int64 end = group < p.groups ? p.pieces : 0;
@@ -91,26 +106,23 @@ extern "C" __global__ void distance(const Distance p, const A* __restrict__ a,
 #pragma unroll 1
   for (int64 piece = team - group * p.teams; piece < end; piece += p.teams) {
     const Share share(p, group, piece);
-    Real differences[DEPTH];
-    load_differences(p, share, a, b, differences);
     if constexpr (BACKWARD) {
+      uint8 codes[DEPTH] = {};
+      load(p, share, 2, signs, codes);
       const Real slope = *upstream * slopes[p.first_slope + group * p.slope_stride];
-      A* to_a = grad_a + share.offsets[2];
-      B* to_b = grad_b + share.offsets[3];
-#pragma unroll
-      for (int i = 0; i < DEPTH; ++i) {
-        const Real d = differences[i];
-        const Real gradient = slope * (d > 0 ? 1 : d < 0 ? -1 : d);
-        if (grad_a && share.has(p, i)) *to_a = A(gradient);
-        if (grad_b && share.has(p, i)) *to_b = B(-gradient);
-        to_a = settled(to_a + p.steps[2]);
-        to_b = settled(to_b + p.steps[3]);
-      }
+      if (a) store(p, share, 0, a, [&](int i) { return slope * sign_of(codes[i]); });
+      if (b) store(p, share, 1, b, [&](int i) { return -slope * sign_of(codes[i]); });
     } else {
+      A from_a[DEPTH] = {};
+      B from_b[DEPTH] = {};
+      load(p, share, 0, a, from_a);
+      load(p, share, 1, b, from_b);
+      const auto difference = [&](int i) { return Real(from_a[i]) - Real(from_b[i]); };
+      if constexpr (SAVES) store(p, share, 2, signs, [&](int i) { return code_of(difference(i)); });
       Real piece_sum = 0;
 #pragma unroll
       for (int i = 0; i < DEPTH; ++i) {
-        piece_sum += fabs(differences[i]);
+        piece_sum += fabs(difference(i));
       }
       sum += piece_sum;
     }

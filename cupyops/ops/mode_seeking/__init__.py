@@ -12,11 +12,10 @@ from cupyops.runtime.spec import Spec
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem, saving = check(inputs, options), bool(wrt)
-    outputs = (problem.result, problem.slopes)[: 1 + saving]
-    launches = partial(cuda.forward, problem, saving)
+    problem = check(inputs, options)
+    outputs, launches = (problem.result, *problem.saved(wrt)), partial(cuda.forward, problem, wrt)
     return Pass(
-        outputs, partial(cuda.scratch, problem), partial(cpu.forward, problem, saving), launches
+        outputs, partial(cuda.scratch, problem), partial(cpu.forward, problem, wrt), launches
     )
 
 

@@ -2,14 +2,17 @@
 
 import numpy as np
 
-from cupyops.ops.mode_seeking.problem import Problem
+from cupyops.ops.mode_seeking.problem import Problem, pairs_in
 from cupyops.runtime.operator import Wrt
 
 
 @np.errstate(divide="ignore", invalid="ignore")
-def forward(problem: Problem, saving: bool, *inputs: np.ndarray) -> list[np.ndarray]:
+def forward(problem: Problem, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]:
+    real = [np.asarray(each, problem.result.dtype) for each in inputs]
+    differences = real[0] - real[1], real[2] - real[3]
     images, latents = (
-        np.abs(_difference(problem, inputs, pair)).mean(axis=1, dtype=np.float64) for pair in (0, 1)
+        np.abs(each).reshape(problem.groups, -1).mean(axis=1, dtype=np.float64)
+        for each in differences
     )
     offset = problem.eps if problem.per_sample else problem.eps * latents
     below = images + offset
@@ -18,22 +21,19 @@ def forward(problem: Problem, saving: bool, *inputs: np.ndarray) -> list[np.ndar
     ratios = latents * inverse
     slopes = [-ratios * inverse, inverse if problem.per_sample else images * inverse**2]
     sizes = [[inputs[0].size], [inputs[2].size]]
-    return [ratios.mean(), np.divide(slopes, sizes)][: 1 + saving]
+    codes = [np.nan_to_num(np.sign(differences[pair]) + 1, nan=3) for pair in pairs_in(wrt)]
+    saved = [np.divide(slopes, sizes), *[each.astype(np.uint8) for each in codes]]
+    return [ratios.mean(), *(saved if wrt else ())]
 
 
 @np.errstate(invalid="ignore")
 def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
-    *inputs, upstream, slopes = arrays
+    upstream, slopes, *saved = arrays[len(problem.inputs) :]
+    codes = dict(zip(pairs_in(wrt), saved, strict=True))
 
     def gradient(i: int) -> np.ndarray:
         factor = (-1) ** i * upstream * slopes[i // 2]
-        signs = np.sign(_difference(problem, tuple(inputs), i // 2))
-        return np.reshape(signs * factor[:, None], inputs[i].shape)
+        signs = np.array([-1, 0, 1, np.nan], problem.result.dtype)[codes[i // 2]]
+        return np.reshape(signs.reshape(problem.groups, -1) * factor[:, None], signs.shape)
 
     return [gradient(i) for i in wrt]
-
-
-def _difference(problem: Problem, inputs: tuple[np.ndarray, ...], pair: int) -> np.ndarray:
-    """Of the images (pair 0) or the latents (1), with a row for each group."""
-    a, b = (np.asarray(inputs[2 * pair + i], problem.result.dtype) for i in (0, 1))
-    return np.reshape(a - b, (problem.groups, -1))

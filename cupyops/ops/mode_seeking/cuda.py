@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cupyops.ops.mode_seeking.problem import MAX_AXES, Problem
+from cupyops.ops.mode_seeking.problem import MAX_AXES, Problem, pairs_in
 from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, struct
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
@@ -41,14 +41,15 @@ def scratch(problem: Problem) -> tuple[Spec, ...]:
     return (dense((most,), "float64"),) * 2
 
 
-def forward(problem: Problem, saving: bool, limits: Limits) -> list[Launch]:
+def forward(problem: Problem, wrt: Wrt, limits: Limits) -> list[Launch]:
     """The launches on (*inputs, result, *saved, *scratch)."""
-    partials = 5 + saving
+    partials, signs = 5 + len(problem.saved(wrt)), {p: i for i, p in enumerate(pairs_in(wrt), 6)}
     launches, counts = [], []
     for pair in (0, 1):
-        walk = _walk(problem, problem.inputs[2 * pair : 2 * pair + 2] * 2)
+        a, b = problem.inputs[2 * pair : 2 * pair + 2]
+        walk = _walk(problem, (a, b, problem.signs(pair) if pair in signs else a))
         teams = min(walk.pieces, max(_MOST_PARTIALS // problem.groups, 1))
-        pointers = (partials + pair, None, None, None, None)
+        pointers = (2 * pair, 2 * pair + 1, signs.get(pair), partials + pair, None, None)
         launches.append(_launch(problem, pair, walk, teams, (0, 0), pointers))
         counts.append(teams)
 
@@ -61,24 +62,22 @@ def forward(problem: Problem, saving: bool, limits: Limits) -> list[Launch]:
         per_sample=np.int32(problem.per_sample),
     )
     kernel = Kernel.of("mode_seeking", Real=problem.result.dtype)
-    arrays = (partials, partials + 1, 4, 5 if saving else None)
+    arrays = (partials, partials + 1, 4, 5 if wrt else None)
     return [*launches, Launch(kernel, 1, _FINISH_THREADS, WARP * 8, parameters, arrays)]
 
 
 def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on `arrays`, which are (*inputs, upstream, slopes, *gradients)."""
-    slopes = arrays[5].strides
+    """The launches on `arrays`, which are (*inputs, upstream, slopes, *signs, *gradients)."""
+    slopes, gradients = (
+        arrays[5].strides,
+        {i: at for at, i in enumerate(wrt, len(arrays) - len(wrt))},
+    )
     launches = []
-    for pair in sorted({i // 2 for i in wrt}):
-        inputs = (2 * pair, 2 * pair + 1)
-        outputs = [6 + wrt.index(i) if i in wrt else None for i in inputs]
-        specs = [arrays[i] for i in inputs]
-        specs += [specs[0] if i is None else arrays[i] for i in outputs]
-        walk = _walk(problem, specs)
-        slopes_at = (pair * slopes[0], slopes[1])
-        launches.append(
-            _launch(problem, pair, walk, walk.pieces, slopes_at, (None, 4, 5, *outputs))
-        )
+    for signs, pair in enumerate(pairs_in(wrt), 6):
+        outputs = [gradients.get(i) for i in (2 * pair, 2 * pair + 1)]
+        walk = _walk(problem, [arrays[at or signs] for at in (*outputs, signs)])
+        slopes_at, pointers = (pair * slopes[0], slopes[1]), (*outputs, signs, None, 4, 5)
+        launches.append(_launch(problem, pair, walk, walk.pieces, slopes_at, pointers))
     return launches
 
 
@@ -115,6 +114,7 @@ def _launch(
     pointers: tuple[int | None, ...],
 ) -> Launch:
     """`teams` counts those of one group."""
+    signs, partials = pointers[2:4]
     axes = [walk.line, *walk.rest, *[walk.line] * MAX_AXES][:MAX_AXES]
     parameters = struct(
         axes=np.array([(axis.size, *axis.strides) for axis in axes], "i8"),
@@ -131,7 +131,8 @@ def _launch(
         Real=problem.result.dtype,
         MAX_AXES=MAX_AXES,
         DEPTH=_DEPTH,
-        BACKWARD=pointers[0] is None,
+        BACKWARD=partials is None,
+        SAVES=None not in (signs, partials),
     )
     blocks = ceil_div(problem.groups * teams * walk.lanes, _THREADS)
-    return Launch(kernel, blocks, _THREADS, 0, parameters, (2 * pair, 2 * pair + 1, *pointers))
+    return Launch(kernel, blocks, _THREADS, 0, parameters, pointers)

@@ -36,6 +36,17 @@ class Problem:
         """The loss's derivatives by each group's sum of differences: the images', the latents'."""
         return dense((2, self.groups), self.result.dtype)
 
+    def signs(self, pair: int) -> Spec:
+        """Of the images (pair 0) or the latents (1): 1 more than each sign, or 3 for NaN."""
+        return self.inputs[2 * pair].like(dtype="uint8")
+
+    def saved(self, wrt: Sequence[int]) -> list[Spec]:
+        return [self.slopes, *map(self.signs, pairs_in(wrt))] if wrt else []
+
+
+def pairs_in(wrt: Sequence[int]) -> list[int]:
+    return sorted({i // 2 for i in wrt})
+
 
 def check(inputs: Sequence[Spec], options: Options) -> Problem:
     for name, spec in zip(INPUTS, inputs, strict=True):

@@ -99,6 +99,14 @@ def test_a_collapsed_generator(backend, form):
     assert not backend.get(gradient).any()
 
 
+def test_each_kind_of_difference_has_its_own_slope(backend):
+    a, b = backend.put(np.zeros((1, 4), "f4")), backend.put(np.ones((1, 4), "f4"))
+    z = backend.put(np.array([[-3, 0, 2, np.nan]], "f4"))
+    _, (first, second) = co.value_and_grad(co.mode_seeking_loss, a, b, z, a, wrt=(2, 3), eps=0)
+    np.testing.assert_array_equal(backend.get(first), [[-0.25, 0, 0.25, np.nan]])
+    np.testing.assert_array_equal(backend.get(second), [[0.25, 0, -0.25, np.nan]])
+
+
 @pytest.mark.parametrize("form", FORMS)
 def test_nan_in_gives_nan_out(backend, form):
     a, b, z, _ = inputs_of(backend, (2, 3, 9, 9), (2, 4))
