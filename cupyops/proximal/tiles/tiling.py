@@ -17,7 +17,7 @@ _MOST_THREADS = 1024
 _RESERVED_BYTES = 1024  # of shared memory, for each block
 _SHARED_WORDS = 32  # a cycle
 
-# Fitted to the times of 140 tilings of three problems on an H100, which they give to about 11%.
+# Fitted to the times of 132 tilings of three problems on an H100, which they give to about 11%.
 # The rates are a multiprocessor's in one cycle.
 _INSTRUCTIONS = 155
 _BYTES = 18
