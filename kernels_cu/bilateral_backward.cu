@@ -23,6 +23,9 @@ constexpr int HY_WORD = NEEDS_U ? H_WORD + GROUP : 0;
 constexpr int DG_SUM = FOR_X ? GROUP : 0;
 constexpr int SUMS = FOR_X || FOR_GUIDE ? DG_SUM + FOR_GUIDE * GUIDES : 1;
 
+// The offsets along x that are unrolled as one piece: all, if they are few enough.
+constexpr int NEAR = RADIUS_X <= UNROLL ? RADIUS_X : 0;
+
 struct BilateralBackward {
   Filter filter;
   Strides x, guide, upstream, y, norm, grad_x, grad_guide;
@@ -57,32 +60,59 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
                                         const Pixel* run, Real dz, Real dy, Real (&sums)[RUN][SUMS],
                                         Real (&moments)[4]) {
   const Real row = weights.of_row(dz, dy);
-  Real total = -0.0, along_x = -0.0, along_range = -0.0;
-  const auto add_column = [&](int dx, bool counted) {
+  const auto add = [&](int r, int dx, Real& column, Real& along_range) {
+    const Pixel q = run[r + dx];
+    const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
+    const Real u = add_tap(tap, own[r], q, sums[r]);
+    column += u;
+    along_range = fma(u, tap.squared, along_range);
+  };
+
+  // Each pixel serves all its taps at once. That holds fewer registers, and reads them less often.
+  Real columns[NEAR + 1], within_column = -0.0, along_range = -0.0, unused = 0;
+#pragma unroll
+  for (int dx = 0; dx <= NEAR; ++dx) {
+    columns[dx] = -0.0;
+  }
+#pragma unroll
+  for (int at = -NEAR; at < RUN + NEAR; ++at) {
+#pragma unroll
+    for (int r = 0; r < RUN; ++r) {
+      const int dx = at - r;
+      if (dx < -NEAR || dx > NEAR) continue;
+      dx < 0 ? add(r, dx, unused, unused)
+             : add(r, dx, columns[dx], dx ? along_range : within_column);
+    }
+  }
+
+  // A pair within one column is seen from both of its pixels.
+  Real total = Real(0.5) * columns[0], along_x = -0.0;
+  along_range = fma(Real(0.5), within_column, along_range);
+  const auto count = [&](int dx, Real column) {
+    total += column;
+    along_x = fma(column, Real(dx * dx), along_x);
+  };
+#pragma unroll
+  for (int dx = 1; dx <= NEAR; ++dx) {
+    count(dx, columns[dx]);
+  }
+
+  // The rest of a wide window goes a column at a time.
+#pragma unroll(UNROLL)
+  for (int dx = NEAR + 1; dx <= RADIUS_X; ++dx) {
     Real column = -0.0;
 #pragma unroll
     for (int r = 0; r < RUN; ++r) {
-      const Pixel q = run[r + dx];
-      const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
-      const Real u = add_tap(tap, own[r], q, sums[r]);
-      column += u;
-      if (counted) along_range = fma(u, tap.squared, along_range);
+      add(r, dx, column, along_range);
     }
-    if (counted) total += column;
-    if (counted) along_x = fma(column, Real(dx * dx), along_x);
-  };
-
-  // A pair within one column is seen from both of its pixels.
-  add_column(0, true);
-  total *= Real(0.5);
-  along_range *= Real(0.5);
-#pragma unroll(UNROLL)
-  for (int dx = 1; dx <= RADIUS_X; ++dx) {
-    add_column(dx, true);
+    count(dx, column);
   }
 #pragma unroll(UNROLL)
-  for (int dx = -1; dx >= -RADIUS_X; --dx) {
-    add_column(dx, false);
+  for (int dx = -NEAR - 1; dx >= -RADIUS_X; --dx) {
+#pragma unroll
+    for (int r = 0; r < RUN; ++r) {
+      add(r, dx, unused, unused);
+    }
   }
   moments[0] = fma(total, dz * dz, moments[0]);
   moments[1] = fma(total, dy * dy, moments[1]);

@@ -83,10 +83,10 @@ def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
         axes, (z, y, x), group, words, size, alignment, run, unroll, long_sums, lean, warps
     )
     # Fewer planes are better than a second stage, which loads most of them again.
-    thinner = block._replace(warps=(6, 1, 1))
-    whole = (2 * z + 1, 2 * y + 1)
-    if warps[0] == 8 and thinner.shared_bytes(whole) <= _USUAL_ROOM < block.shared_bytes(whole):
-        block = thinner
+    if warps[0] == 8:
+        thinner = (block._replace(warps=(planes, 1, 1)) for planes in (8, 7, 6))
+        whole = (2 * z + 1, 2 * y + 1)
+        block = next((each for each in thinner if each.shared_bytes(whole) <= _USUAL_ROOM), block)
     while block.threads > WARP and block.shared_bytes((1, 1)) > _LEAST_SHARED_BYTES:
         most = block.warps.index(max(block.warps))
         z, y, x = (n // 2 if i == most else n for i, n in enumerate(block.warps))
