@@ -11,7 +11,8 @@ from jax.custom_derivatives import SymbolicZero
 
 from cupyops.jax._callback import varying_like
 from cupyops.jax._execute import run
-from cupyops.runtime.operator import Describe, Operator, Wrt, adapted, cached_plans
+from cupyops.runtime.operator import Describe, Operator, Wrt, adapted
+from cupyops.runtime.plans import cached_plans
 
 
 def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from cupyops.jax._callback import in_place
 from cupyops.runtime.gpu import Gpu, Launcher
-from cupyops.runtime.operator import Describe, Wrt, cached_plans
+from cupyops.runtime.operator import Describe, Wrt
+from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
 
 

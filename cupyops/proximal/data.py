@@ -1,18 +1,16 @@
 """The arrays of a model, and how they reach the device and the type that a call works in."""
 
 from collections.abc import Iterable
-from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
 from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from cupyops.proximal.shapes import Shape
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
-from cupyops.runtime.gpu import Gpu
-
-Shape = tuple[int, ...]
+from cupyops.runtime.gpu import Gpu, namespace, working_on
 
 ALIGNMENT = 16  # bytes. Generated kernels rely on it for their wide loads and stores.
 
@@ -92,14 +90,6 @@ def arithmetic_type(*arrays: Any) -> str:
     return "float64" if wide else "float32"
 
 
-def namespace(device: Gpu | None) -> ModuleType:
-    return device.xp if device else np
-
-
-def working_on(device: Gpu | None) -> AbstractContextManager[None]:
-    return device.current() if device else nullcontext()
-
-
 def first_gpu(devices: Iterable[Gpu | None]) -> Gpu | None:
     return next(filter(None, devices), None)
 
@@ -140,33 +130,3 @@ def dense(array: Any, device: Gpu | None, dtype: str) -> Any:
     if device is None:
         return np.asarray(array, dtype, order="C")
     return array if is_dense(array, device, dtype) else device.put(array, dtype)
-
-
-def broadcasts(shape: Shape, target: Shape) -> bool:
-    pairs = zip(reversed(shape), reversed(target), strict=False)
-    return len(shape) <= len(target) and all(n in (1, m) for n, m in pairs)
-
-
-def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
-    if not broadcasts(shape, target):
-        raise ValueError(
-            f"{name} has shape {shape}, which does not broadcast to the expression's {target}."
-        )
-
-
-def whole_numbers(name: str, value: Any, lowest: int) -> Shape:
-    """An integer or a sequence of them, as a tuple."""
-    array = np.atleast_1d(interchange.as_array(name, value))
-    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
-        raise TypeError(f"{name}={value!r} must be an integer or a sequence of integers.")
-    if (array < lowest).any():
-        raise ValueError(f"{name}={value!r} must hold no number under {lowest}.")
-    return tuple(array.tolist())
-
-
-def distinct_axes(name: str, value: Any, shape: Shape) -> Shape:
-    """Axes of an array of that shape. Negative ones count from the end."""
-    axes = tuple(a + len(shape) * (a < 0) for a in whole_numbers(name, value, -len(shape)))
-    if len(set(axes)) < len(axes) or any(axis >= len(shape) for axis in axes):
-        raise ValueError(f"{name}={value!r} must name distinct axes of shape {shape}.")
-    return axes

@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from cupyops.proximal import data
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Leaf, Node, in_order
 from cupyops.proximal.nodes.pointwise import Broadcast, Multiply, Negate, total
 from cupyops.proximal.program import Program
+from cupyops.proximal.shapes import Shape, broadcasts, check_broadcasts, whole_numbers
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.gpu import working_on
 
 _SERIALS = count()
 
@@ -113,7 +115,7 @@ class LinOp:
 
     def __truediv__(self, other: Any) -> "LinOp":
         divisor = coefficients("weight", other)
-        with data.working_on(divisor.device):
+        with working_on(divisor.device):
             if not divisor.array.all():
                 raise ZeroDivisionError("An expression is divided by 0.")
             inverse = divisor.xp.asarray(1 / divisor.array.astype("float64"))
@@ -158,7 +160,7 @@ class Variable(LinOp):
     """An unknown array of the given shape. Its `value` is None until it is set."""
 
     def __init__(self, shape: int | Sequence[int]) -> None:
-        super().__init__(Leaf((), data.whole_numbers("shape", shape, 1)), ())
+        super().__init__(Leaf((), whole_numbers("shape", shape, 1)), ())
         self._serial = next(_SERIALS)
         self._value = None
 
@@ -234,7 +236,7 @@ def added(terms: Sequence[Any]) -> LinOp:
 
 
 def multiplied(weight: Data, x: LinOp) -> LinOp:
-    data.check_broadcasts(weight.name, weight.shape, x.shape)
+    check_broadcasts(weight.name, weight.shape, x.shape)
     weight = weight if weight.shape else weight.derived(weight.array, "factor")
     return LinOp(
         Multiply((x._node,), x.shape, weight), [f"{summary(weight)} * ", (x, PRODUCT)], PRODUCT
@@ -253,7 +255,7 @@ def _aligned(terms: Sequence[LinOp]) -> list[Node]:
         return [term._node for term in terms]
     largest = max(terms, key=lambda term: (term.size, len(term.shape)))
     for term in terms:
-        fits = data.broadcasts(term.shape, largest.shape)
+        fits = broadcasts(term.shape, largest.shape)
         if term.shape != largest.shape and (not fits or term.variables()):
             shapes = [each.shape for each in terms if each is term or each is largest]
             raise ValueError(

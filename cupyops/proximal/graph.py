@@ -13,6 +13,7 @@ from cupyops.proximal.nodes.node import Leaf
 from cupyops.proximal.program import Program
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
+from cupyops.runtime.gpu import working_on
 
 
 class CompGraph:
@@ -129,7 +130,7 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     sizes = graph.input_size, graph.output_size
     x, u = (data.dense(random.standard_normal(n), place, "float64") for n in sizes)
     image, back = graph.forward(x), graph.adjoint(u)
-    with data.working_on(place):
+    with working_on(place):
         error = abs(float((image * u).sum()) - float((x * back).sum()))
         usual = max(float((each * each).sum()) for each in (image, back)) ** 0.5
     return error / usual if usual else error
@@ -166,7 +167,7 @@ def _apply(
     if (source := interchange.device_of(result)) and not place:
         target[...] = source.to_host(result)
         return result
-    with data.working_on(place):
+    with working_on(place):
         target[...] = result
     return target
 

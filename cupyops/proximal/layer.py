@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cupyops.proximal.data import Shape
 from cupyops.proximal.expression import LinOp
 from cupyops.proximal.graph import CompGraph
+from cupyops.proximal.shapes import Shape
 
 
 class Layer:

@@ -13,7 +13,7 @@ import numpy as np
 
 from cupyops.ops.resize import problem
 from cupyops.proximal import data
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
 from cupyops.proximal.expression import (
     SUM,
     LinOp,
@@ -29,7 +29,9 @@ from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.pointwise import MatrixProduct
 from cupyops.proximal.nodes.stencils import Convolve, Gradient
 from cupyops.proximal.nodes.whole import Callback, FourierFilter, Resize
+from cupyops.proximal.shapes import Shape, broadcasts, distinct_axes, whole_numbers
 from cupyops.runtime import checks, spec
+from cupyops.runtime.gpu import working_on
 
 MOST_DIRECT_TAPS = 225  # of a periodic convolution. With more, Fourier transforms are faster.
 
@@ -52,7 +54,7 @@ def conv(kernel: Any, x: Any, dims: int | None = None, *, implem: Any = None) ->
     x, given = as_expression(x), coefficients("kernel", kernel)
     padded = _with_all_axes(given, x)
     axes = len(x.shape) if dims is None else _leading_axes(dims, x)
-    if not data.broadcasts(padded.shape[axes:], x.shape[axes:]):
+    if not broadcasts(padded.shape[axes:], x.shape[axes:]):
         raise ValueError(
             f"A kernel of shape {given.shape} does not fit shape {x.shape} with dims={dims}. On "
             "the other axes it needs one slice for each channel, or one for all."
@@ -95,7 +97,7 @@ def grad(x: Any, dims: int | None = None, *, implem: Any = None) -> LinOp:
 
 def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinOp:
     """``x[::s]`` on each axis, with a step for each or one for all. The adjoint inserts zeros."""
-    x, each = as_expression(x), data.whole_numbers("steps", steps, 1)
+    x, each = as_expression(x), whole_numbers("steps", steps, 1)
     each = each * len(x.shape) if isinstance(steps, Integral) else each
     if len(each) != len(x.shape):
         raise ValueError(f"steps={each} must have one number for each axis of shape {x.shape}.")
@@ -158,13 +160,13 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
     """
     x, matrix = as_expression(x), coefficients("H", H)
     _check_3x3(matrix)
-    size = x.shape if target_shape is None else data.whole_numbers("target_shape", target_shape, 1)
+    size = x.shape if target_shape is None else whole_numbers("target_shape", target_shape, 1)
     if min(len(x.shape), len(size)) < 2 or size[2:] not in ((), x.shape[2:]):
         raise ValueError(
             f"An image of shape {x.shape} cannot be warped to shape {size}. Both need rows and "
             "columns first, and further axes stay as they are."
         )
-    with data.working_on(matrix.device):
+    with working_on(matrix.device):
         if not matrix.xp.isfinite(matrix.array).all():
             raise ValueError(f"H must be finite, but it is {matrix.array.tolist()}.")
     node = sparse.warp(x._node, (*size[:2], *x.shape[2:]), matrix)
@@ -177,7 +179,7 @@ def resize(x: Any, size: Sequence[int], mode: str = "bilinear", *, implem: Any =
     >>> resize(np.ones((8, 6, 3)), (4, 2), mode="bicubic").shape
     (4, 2, 3)
     """
-    x, lengths = as_expression(x), data.whole_numbers("size", size, 1)
+    x, lengths = as_expression(x), whole_numbers("size", size, 1)
     axes = len(lengths)
     if not 1 <= axes <= min(len(x.shape), 3) or (isinstance(size, Integral) and len(x.shape) > 1):
         raise ValueError(
@@ -194,7 +196,7 @@ def resize(x: Any, size: Sequence[int], mode: str = "bilinear", *, implem: Any =
 def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
     """The axes in another order, as `numpy.transpose`. The adjoint puts them back."""
     x = as_expression(x)
-    order = data.distinct_axes("axes", axes, x.shape)
+    order = distinct_axes("axes", axes, x.shape)
     if len(order) != len(x.shape):
         raise ValueError(f"axes={order} must name every axis of shape {x.shape}.")
     node = Transpose((x._node,), tuple(x.shape[axis] for axis in order), order)
@@ -203,7 +205,7 @@ def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
 
 def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
     """The same elements in C order. One length may be -1. The adjoint reshapes them back."""
-    x, given = as_expression(x), data.whole_numbers("shape", shape, -1)
+    x, given = as_expression(x), whole_numbers("shape", shape, -1)
     lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
     if prod(lengths) != x.size or given.count(-1) > 1:
         raise ValueError(f"An expression of shape {x.shape} cannot be reshaped to {given}.")
@@ -251,8 +253,8 @@ def LinOpFactory(
     >>> LinOpFactory(3, 3, flip, flip, norm_bound=1)([1, 2, 3]).value
     array([3., 2., 1.])
     """
-    source = data.whole_numbers("in_shape", in_shape, 1)
-    target = data.whole_numbers("out_shape", out_shape, 1)
+    source = whole_numbers("in_shape", in_shape, 1)
+    target = whole_numbers("out_shape", out_shape, 1)
     for name, function in (("forward", forward), ("adjoint", adjoint)):
         if not callable(function):
             raise TypeError(f"{name} must be a function of (input, output), not {function!r}.")
@@ -319,11 +321,7 @@ def _convolved_axes(kernel: Data) -> int:
 
 def _matrix_product(matrices: Data, x: LinOp) -> Node:
     shape: Shape = matrices.shape
-    if (
-        len(shape) < 2
-        or shape[-1:] != x.shape[-1:]
-        or not data.broadcasts(shape[:-2], x.shape[:-1])
-    ):
+    if len(shape) < 2 or shape[-1:] != x.shape[-1:] or not broadcasts(shape[:-2], x.shape[:-1]):
         raise ValueError(
             f"{matrices.name} has shape {shape}, which does not fit x's shape {x.shape}. For x of "
             "shape (..., n), it must be (..., m, n)."

@@ -17,7 +17,7 @@ from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.progress import Progress, Result, Status
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
-from cupyops.runtime.gpu import Gpu
+from cupyops.runtime.gpu import Gpu, working_on
 
 
 class _Place(NamedTuple):
@@ -123,7 +123,7 @@ class Problem:
         place = self._place(device, dtype, first)
         progress = Progress(eps_abs, eps_rel, place.dtype)
 
-        with data.working_on(place.device):
+        with working_on(place.device):
             multipliers = self._multipliers(place.device) if warm_start else {}
             method = self._started(kind, place, {**multipliers, **first}, steps)
             self._last = method
@@ -165,7 +165,7 @@ class Problem:
         with, or else those that the default one would start with."""
         if not (method := self._last):
             place = self._place(None, None, {})
-            with data.working_on(place.device):
+            with working_on(place.device):
                 method = self._started(options.SOLVERS[self._solver], place, {}, {})
         machine, names = method.machine, self._model.names
         lines = [
@@ -279,7 +279,7 @@ def _start_for(variable: Variable, name: str, value: Any) -> Any:
     array = data.real_array(name, value)
     if array.shape != variable.shape:
         raise ValueError(f"{name} has shape {array.shape}, but the variable has {variable.shape}.")
-    with data.working_on(interchange.device_of(array)):
+    with working_on(interchange.device_of(array)):
         if not np.isfinite(array).all():
             raise ValueError(f"{name} holds NaN or infinity, so a solve cannot start from it.")
     return array

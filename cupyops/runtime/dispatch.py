@@ -8,7 +8,8 @@ import numpy as np
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import parameters
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import Describe, Operator, Pass, Wrt, cached_plans
+from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
+from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import Spec, allocator
 
 # Where a pass runs: its GPU or None, and the indices of the inputs that are apart, on the host.

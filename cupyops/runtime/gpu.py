@@ -3,10 +3,12 @@
 import weakref
 from array import array
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
+
+import numpy as np
 
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits, Table
 from cupyops.runtime.operator import Pass
@@ -215,3 +217,11 @@ def gpu(index: int) -> Gpu:
 def current_gpu() -> Gpu:
     """CuPy's current device."""
     return gpu(import_cupy().cuda.runtime.getDevice())
+
+
+def namespace(device: Gpu | None) -> ModuleType:
+    return device.xp if device else np
+
+
+def working_on(device: Gpu | None) -> AbstractContextManager[None]:
+    return device.current() if device else nullcontext()

@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
 from functools import cache
 from numbers import Real
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.dispatch import Place, gather, run
-from cupyops.runtime.gpu import Gpu
+from cupyops.runtime.gpu import Gpu, namespace, working_on
 from cupyops.runtime.operator import OPERATORS, Operator, Wrt, split_arguments
 
 _signature = cache(inspect.signature)
@@ -145,8 +144,8 @@ def _input_indices(operator: Operator, positional: list[str], wrt: Sequence[int]
 
 def _upstream(g: Any, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | None) -> Any:
     """`g` as an array of the result's shape and type."""
-    xp = device.xp if device else np
-    with device.current() if device else nullcontext():
+    xp = namespace(device)
+    with working_on(device):
         if isinstance(g, Real):
             number = xp.full((), g, dtype)
             return xp.broadcast_to(number, shape) if shape else number

@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import lru_cache, wraps
+from functools import wraps
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -117,10 +117,7 @@ class Operator:
 
 OPERATORS: dict[Callable[..., Any], Operator] = {}
 
-_MOST_PLANS = 1024
-
 _Function = TypeVar("_Function", bound=Callable[..., Any])
-_Plan = TypeVar("_Plan")
 _Result = TypeVar("_Result")
 
 
@@ -166,23 +163,3 @@ def split_arguments(
 def frozen(option: Any) -> Any:
     """A list as a tuple, so that it can be part of a plan's key."""
     return tuple(option) if isinstance(option, list) else option
-
-
-def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
-    """Keep a front end's checked and compiled plans in a bounded cache.
-
-    The key is `build`'s arguments, which hold the arrays' shapes, strides and types just as the
-    front end has them, and the options.
-    """
-    cached = lru_cache(maxsize=_MOST_PLANS)(build)
-
-    @wraps(build)
-    def plan(*key: Any) -> _Plan:
-        try:
-            return cached(*key)
-        except TypeError:
-            pass  # Perhaps an option cannot be hashed. The checks have the better message for that.
-        return build(*key)
-
-    plan.cache_clear = cached.cache_clear  # type: ignore[attr-defined]
-    return plan

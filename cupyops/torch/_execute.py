@@ -12,7 +12,8 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.gpu import Gpu, gpu
-from cupyops.runtime.operator import Describe, Operator, Pass, Wrt, cached_plans
+from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
+from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import Spec
 from cupyops.torch._parameters import flat
 

@@ -7,7 +7,7 @@ import pytest
 
 from cupyops import proximal as px
 from cupyops.proximal.solvers import primal_dual, replay
-from cupyops.proximal.tiles import tiling
+from cupyops.proximal.tiles import planner
 from cupyops.proximal.tiles.pixels import CannotTile
 from tests import backends
 from tests.emulator.device import Emulator
@@ -42,12 +42,12 @@ def never_tile(monkeypatch):
 
 
 def set_depth(monkeypatch, depth):
-    candidates = tiling._Model.candidates
+    candidates = planner._Model.candidates
 
     def of_that_depth(self, run):
         return (each for each in candidates(self, run) if each.depth == min(depth, run))
 
-    monkeypatch.setattr(tiling._Model, "candidates", of_that_depth)
+    monkeypatch.setattr(planner._Model, "candidates", of_that_depth)
 
 
 def pick_tiles_at_random(monkeypatch, seed, largest):
@@ -60,11 +60,13 @@ def pick_tiles_at_random(monkeypatch, seed, largest):
             return small and useful, each.depth > 1, useful, small, random.random()
 
         random = np.random.default_rng(seed)
-        if not (candidates := [*tiling._Model(usual, anywhere, item_size, limits).candidates(run)]):
+        if not (
+            candidates := [*planner._Model(usual, anywhere, item_size, limits).candidates(run)]
+        ):
             raise CannotTile("no tile fits")
         return max(candidates, key=merit)
 
-    monkeypatch.setattr(tiling, "choose", choose)
+    monkeypatch.setattr(planner, "choose", choose)
 
 
 def assert_all_agree(monkeypatch, seed, shapes, largest):

@@ -13,8 +13,8 @@ from typing import NamedTuple
 from cupyops.proximal.codegen.builder import Builder, Point, replaced
 from cupyops.proximal.codegen.indices import Index, Var, flatten, unflatten
 from cupyops.proximal.codegen.ir import STENCIL_LOADS, Loop, LoopKind, Place, Region
-from cupyops.proximal.data import Shape
 from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.shapes import Shape
 from cupyops.runtime.kernel import ceil_div
 
 # Patches pay only while this many threads are left to fill a GPU.

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from cupyops.proximal.codegen.ir import Source
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
+from cupyops.proximal.shapes import Shape
 from cupyops.runtime.kernel import struct
 
 _MOST_BY_VALUE = 256  # numbers in the kernel's struct, where instructions read them for free

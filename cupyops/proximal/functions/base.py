@@ -10,14 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from cupyops.proximal import data
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
 from cupyops.proximal.expression import LinOp, Variable, as_expression, coefficients
 from cupyops.proximal.functions.kernel import Formula, ProximalStep, Terms, host_numbers
 from cupyops.proximal.nodes.node import Leaf
 from cupyops.proximal.program import Program
+from cupyops.proximal.shapes import Shape, check_broadcasts
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
-from cupyops.runtime.gpu import Gpu
+from cupyops.runtime.gpu import Gpu, working_on
 
 _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
 
@@ -145,7 +146,7 @@ class ProxFn:
         device, terms = interchange.device_of(array), self._terms
         x = data.dense(array, device, "float64").reshape(self._lin_op.shape)
         b, c = (each.on(device, "float64") for each in (terms.b, terms.c))
-        with data.working_on(device):
+        with working_on(device):
             rest = float((x * (c + terms.gamma * x)).sum()) + terms.d
             if not terms.alpha:
                 return rest
@@ -171,7 +172,7 @@ class ProxFn:
                 f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "
                 "convex function concave."
             )
-        with data.working_on(terms.c.device):
+        with working_on(terms.c.device):
             c = terms.c.derived(terms.c.xp.asarray(s * terms.c.array.astype("float64")))
         scaled = copy.copy(self)
         scaled._set(s * terms.alpha, terms.beta, terms.b, c, s * terms.gamma, s * terms.d)
@@ -220,7 +221,7 @@ class ProxFn:
     def _array(self, name: str, value: Any) -> Data:
         """A parameter with a number for each element."""
         array = coefficients(name, value)
-        data.check_broadcasts(name, array.shape, self._lin_op.shape)
+        check_broadcasts(name, array.shape, self._lin_op.shape)
         return array
 
     def _check_constant_in_groups(self, name: str, array: Any) -> None:
@@ -262,9 +263,9 @@ class ProxFn:
                 return self._rho(float(array.item()), v, device)
             if array.size == 1 or array.shape == v.shape:
                 array = array.reshape(self._lin_op.shape if array.size > 1 else ())
-            data.check_broadcasts("rho", array.shape, self._lin_op.shape)
+            check_broadcasts("rho", array.shape, self._lin_op.shape)
             if not (place and place.capturing()):
-                with data.working_on(place):
+                with working_on(place):
                     for extreme in (array.min(), array.max()):
                         self._rho(float(extreme), v, device)
                     self._check_constant_in_groups("rho", array)
@@ -283,7 +284,7 @@ class ProxFn:
             run = self._program(None if is_number else rho.shape).on(device, dtype)
             numbers = host_numbers(rho if is_number else 0, self._terms)
             return run(arrays, numbers, None).reshape(v.shape)
-        with data.working_on(device):
+        with working_on(device):
             shaped = arrays[0].reshape(self._lin_op.shape)
             result = self._definition(rho if is_number else arrays[1], shaped, device)
             return data.dense(result, device, dtype).reshape(v.shape)

@@ -13,7 +13,9 @@ import numpy as np
 from cupyops.proximal import data
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.functions.kernel import Formula
+from cupyops.proximal.shapes import distinct_axes
 from cupyops.runtime import checks
+from cupyops.runtime.gpu import working_on
 
 
 class zero_prox(ProxFn):
@@ -76,7 +78,7 @@ class group_norm1(ProxFn):
 
     def __init__(self, lin_op: Any, group_dims: int | Sequence[int], **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._groups = data.distinct_axes("group_dims", group_dims, self.lin_op.shape)
+        self._groups = distinct_axes("group_dims", group_dims, self.lin_op.shape)
 
     @property
     def _formula(self) -> Formula:  # type: ignore[override]
@@ -192,7 +194,7 @@ class box(_Constraint):
         self._lower, self._upper = self._array("lower", lower), self._array("upper", upper)
         device = data.first_gpu(self._devices)
         low, high = (each.on(device, "float64") for each in (self._lower, self._upper))
-        with data.working_on(device):
+        with working_on(device):
             if not ((low <= high) & (low < inf) & (high > -inf)).all():
                 raise ValueError("The box is empty: somewhere, no number lies from lower to upper.")
 
@@ -236,7 +238,7 @@ class weighted_group_norm1(group_norm1):
     ) -> None:
         super().__init__(lin_op, group_dims, **terms)
         self._weight = self._array("weight", weight)
-        with data.working_on(self._weight.device):
+        with working_on(self._weight.device):
             self._check_constant_in_groups("weight", self._weight.array)
 
 

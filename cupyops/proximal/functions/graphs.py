@@ -12,13 +12,14 @@ import numpy as np
 
 from cupyops.proximal.codegen.builder import Builder, Point, broadcast, replaced
 from cupyops.proximal.codegen.ir import Operation, Value
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.functions.kernel import Formula
 from cupyops.proximal.nodes.arithmetic import difference, known, mapped, number, unless_dropped
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.pointwise import Negate, Zero, total
+from cupyops.proximal.shapes import Shape
 
 # From a step t and a point v to argmin g(x) + |x − v|² / 2t.
 Prox = Callable[[Node, Node], Node]

@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from cupyops.proximal.codegen.builder import Builder, Point, broadcast, replaced
 from cupyops.proximal.codegen.ir import Argument, Named, Operation, Value
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.shapes import Shape
 
 
 class Terms(NamedTuple):

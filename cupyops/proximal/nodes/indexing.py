@@ -10,8 +10,8 @@ import numpy as np
 from cupyops.proximal.codegen.builder import Builder, Point
 from cupyops.proximal.codegen.indices import unflatten
 from cupyops.proximal.codegen.ir import Place, Value, Within
-from cupyops.proximal.data import Shape
 from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.shapes import Shape
 
 
 @dataclass(frozen=True, eq=False, repr=False)

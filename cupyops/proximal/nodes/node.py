@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from cupyops.proximal.codegen.ir import Value
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
+from cupyops.proximal.shapes import Shape
 
 if TYPE_CHECKING:
     from cupyops.proximal.codegen.builder import Builder, Point

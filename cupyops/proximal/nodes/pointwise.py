@@ -10,8 +10,9 @@ import numpy as np
 
 from cupyops.proximal.codegen.builder import Builder, Point, broadcast
 from cupyops.proximal.codegen.ir import ZERO, Value
-from cupyops.proximal.data import Data, working_on
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Node
+from cupyops.runtime.gpu import working_on
 
 _MOST_TERMS = 8  # of one node, so that the planner can store parts of a longer sum
 

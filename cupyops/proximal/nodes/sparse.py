@@ -11,8 +11,10 @@ from scipy.sparse import csr_array
 from cupyops.proximal.codegen.builder import Builder, Point
 from cupyops.proximal.codegen.indices import Index, flatten, unflatten
 from cupyops.proximal.codegen.ir import ZERO, Value
-from cupyops.proximal.data import Data, Shape, working_on
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.shapes import Shape
+from cupyops.runtime.gpu import working_on
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -9,9 +9,11 @@ import numpy as np
 from cupyops.proximal.codegen.builder import Builder, Point, replaced
 from cupyops.proximal.codegen.indices import Index
 from cupyops.proximal.codegen.ir import ZERO, Value, Within
-from cupyops.proximal.data import Data, Shape, working_on
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.whole import spectrum
+from cupyops.proximal.shapes import Shape
+from cupyops.runtime.gpu import working_on
 
 _SHARING = 4  # neighbours on an axis whose reads a thread shares
 

@@ -9,10 +9,11 @@ import numpy as np
 
 from cupyops.ops.resize import RESIZE, problem
 from cupyops.ops.resize.cpu import resize_matrix
-from cupyops.proximal.data import Data, Shape, namespace, working_on
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Node
+from cupyops.proximal.shapes import Shape
 from cupyops.runtime import dispatch
-from cupyops.runtime.gpu import Gpu
+from cupyops.runtime.gpu import Gpu, namespace, working_on
 from cupyops.runtime.kernel import ceil_div
 from cupyops.runtime.spec import dense
 

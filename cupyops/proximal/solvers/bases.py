@@ -6,9 +6,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cupyops.proximal.data import Shape
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.solvers.machine import Machine, Pack
+from cupyops.proximal.shapes import Shape
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.pack import Pack
 
 _ROUNDINGS = 30  # by which the test's two sides may differ
 

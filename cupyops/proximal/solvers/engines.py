@@ -10,7 +10,8 @@ from cupyops.proximal.nodes.indexing import Stack, stacked
 from cupyops.proximal.nodes.node import Leaf, Node
 from cupyops.proximal.nodes.sums import adder, sums
 from cupyops.proximal.program import fused_step
-from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
+from cupyops.proximal.solvers.machine import Machine, Numbers
+from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.replay import Replay
 from cupyops.proximal.tiles.kernel import TiledKernel
 from cupyops.proximal.tiles.pixels import Job

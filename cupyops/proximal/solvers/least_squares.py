@@ -14,8 +14,9 @@ from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.pointwise import total
 from cupyops.proximal.nodes.sums import sums
 from cupyops.proximal.solvers import bases
-from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
+from cupyops.proximal.solvers.machine import Machine, Numbers
 from cupyops.proximal.solvers.model import Unknowns
+from cupyops.proximal.solvers.pack import Pack
 
 Hessian = Callable[[Unknowns], Unknowns]
 

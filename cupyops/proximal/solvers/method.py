@@ -5,7 +5,6 @@ from functools import cached_property
 from math import isfinite, sqrt
 from typing import Any, ClassVar, NamedTuple
 
-from cupyops.proximal.data import Shape
 from cupyops.proximal.functions import graphs
 from cupyops.proximal.functions.priors import denoiser
 from cupyops.proximal.nodes.arithmetic import difference, mapped
@@ -13,11 +12,13 @@ from cupyops.proximal.nodes.indexing import stacked
 from cupyops.proximal.nodes.node import Leaf, Node
 from cupyops.proximal.nodes.sums import squared, sums
 from cupyops.proximal.nodes.whole import Call
+from cupyops.proximal.shapes import Shape
 from cupyops.proximal.solvers import norms, objective, residuals, scales
 from cupyops.proximal.solvers.balance import Balance, lean
 from cupyops.proximal.solvers.engines import Engine, Graphs, Untiled
-from cupyops.proximal.solvers.machine import Machine, Numbers, Pack
+from cupyops.proximal.solvers.machine import Machine, Numbers
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
+from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.residuals import Iterate, Residual
 
 

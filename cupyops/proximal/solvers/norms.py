@@ -6,8 +6,9 @@ from math import isfinite, sqrt
 import numpy as np
 
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.solvers.machine import Machine, Pack
+from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, adjoint
+from cupyops.proximal.solvers.pack import Pack
 
 _POWER_ITERATIONS = 60
 _MARGIN = 1.05  # since power iteration comes from below

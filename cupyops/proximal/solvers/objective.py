@@ -12,8 +12,9 @@ from cupyops.proximal.functions import builtin, graphs
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.whole import Call
-from cupyops.proximal.solvers.machine import Machine, Pack
+from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
+from cupyops.proximal.solvers.pack import Pack
 
 _PROJECTING_RHO = 1e20  # at which a proximal step only moves a point into the function's domain
 

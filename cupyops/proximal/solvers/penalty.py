@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
-from cupyops.proximal.data import Shape
 from cupyops.proximal.functions import graphs
 from cupyops.proximal.nodes.arithmetic import difference
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.whole import Call
+from cupyops.proximal.shapes import Shape
 from cupyops.proximal.solvers import least_squares
 from cupyops.proximal.solvers.balance import Balance
 from cupyops.proximal.solvers.method import Check, Method

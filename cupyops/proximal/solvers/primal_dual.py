@@ -15,9 +15,10 @@ from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.solvers import norms
 from cupyops.proximal.solvers.balance import Balance
 from cupyops.proximal.solvers.engines import Tiled
-from cupyops.proximal.solvers.machine import Machine, Pack
+from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
+from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
 from cupyops.proximal.tiles.pixels import CannotTile, grid_of

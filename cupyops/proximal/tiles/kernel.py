@@ -5,7 +5,7 @@ from functools import cached_property
 from cupyops.proximal.codegen import kernels
 from cupyops.proximal.nodes.indexing import Stack
 from cupyops.proximal.nodes.node import in_order
-from cupyops.proximal.tiles import tiling
+from cupyops.proximal.tiles import planner, tiling
 from cupyops.proximal.tiles.pixels import Job, formulas_of
 from cupyops.proximal.tiles.printer import print_tiled
 from cupyops.proximal.tiles.stages import Stages
@@ -25,7 +25,7 @@ class TiledKernel:
         safe = self._anywhere.formulas.safe
         inside = Stages(formulas_of(job, safe), bool(run)) if min(map(len, safe)) > 1 else None
         usual = inside or self._anywhere
-        self.tiling = tiling.choose(usual, self._anywhere, item_size(dtype), limits, run or 1)
+        self.tiling = planner.choose(usual, self._anywhere, item_size(dtype), limits, run or 1)
         is_used = all(map(tiling.Axis.has_tile_in, self.tiling.axes, safe))
         self._inside = inside if is_used else None
         self.size = job.sums_start + len(job.summed) * self.tiling.blocks  # of the output

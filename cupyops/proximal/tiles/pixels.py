@@ -15,9 +15,10 @@ from cupyops.proximal.codegen.builder import Builder, Point, replaced
 from cupyops.proximal.codegen.indices import Derived, Index, Var, flatten
 from cupyops.proximal.codegen.ir import ZERO, Load, Operation, Place, Select, Value, Within
 from cupyops.proximal.codegen.regions import letter, short_axes
-from cupyops.proximal.data import Data, Shape
+from cupyops.proximal.data import Data
 from cupyops.proximal.nodes.node import Node, in_order
 from cupyops.proximal.nodes.whole import Whole
+from cupyops.proximal.shapes import Shape
 
 # Bounds on a pixel's formulas. No tile could pay beyond them, so they only save time.
 _MOST_TERMS = 128

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from cupyops.proximal.codegen.ir import Load, Select, Value
-from cupyops.proximal.data import Shape
+from cupyops.proximal.shapes import Shape
 from cupyops.proximal.tiles.pixels import Formulas, Neighbour, needed_by, operands
 
 # What comes before stage 0, and only once: values that all pixels share, then each pixel's own.

@@ -1,0 +1,39 @@
+"""Shapes and axes, and the checks of those that users give."""
+
+from typing import Any
+
+import numpy as np
+
+from cupyops.runtime import arrays as interchange
+
+Shape = tuple[int, ...]
+
+
+def broadcasts(shape: Shape, target: Shape) -> bool:
+    pairs = zip(reversed(shape), reversed(target), strict=False)
+    return len(shape) <= len(target) and all(n in (1, m) for n, m in pairs)
+
+
+def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
+    if not broadcasts(shape, target):
+        raise ValueError(
+            f"{name} has shape {shape}, which does not broadcast to the expression's {target}."
+        )
+
+
+def whole_numbers(name: str, value: Any, lowest: int) -> Shape:
+    """An integer or a sequence of them, as a tuple."""
+    array = np.atleast_1d(interchange.as_array(name, value))
+    if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(f"{name}={value!r} must be an integer or a sequence of integers.")
+    if (array < lowest).any():
+        raise ValueError(f"{name}={value!r} must hold no number under {lowest}.")
+    return tuple(array.tolist())
+
+
+def distinct_axes(name: str, value: Any, shape: Shape) -> Shape:
+    """Axes of an array of that shape. Negative ones count from the end."""
+    axes = tuple(a + len(shape) * (a < 0) for a in whole_numbers(name, value, -len(shape)))
+    if len(set(axes)) < len(axes) or any(axis >= len(shape) for axis in axes):
+        raise ValueError(f"{name}={value!r} must name distinct axes of shape {shape}.")
+    return axes
