@@ -11,6 +11,7 @@ from jax.custom_derivatives import SymbolicZero
 
 from cupyops.jax._callback import varying_like
 from cupyops.jax._execute import run
+from cupyops.runtime import checks
 from cupyops.runtime.operator import Describe, Operator, Wrt, adapted
 from cupyops.runtime.plans import cached_plans
 
@@ -99,9 +100,7 @@ def _parameter(name: str, value: Any) -> Any:
         return float(value)
     if isinstance(value, tuple | list):
         parts = [_parameter(name, part) for part in value]
-        if any(np.size(part) != 1 for part in parts):
-            shapes = [np.shape(part) for part in parts]
-            raise ValueError(f"{name} holds items of shapes {shapes}, but each must be one number.")
+        checks.one_number_each(name, [np.shape(part) for part in parts])
         xp = jnp if any(isinstance(part, jax.Array) for part in parts) else np
         return xp.array([xp.reshape(part, ()) for part in parts])
     if not isinstance(value, jax.Array | np.ndarray):

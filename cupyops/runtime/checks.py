@@ -42,3 +42,10 @@ def number(name: str, value: object, lowest: float, highest: float) -> float:
     if not lowest <= float(value) <= highest:
         raise ValueError(f"{name}={value!r} must lie between {lowest:g} and {highest:g}.")
     return float(value)
+
+
+def one_number_each(name: str, shapes: Sequence[Sequence[int]]) -> None:
+    """`shapes` are those of the items in a list."""
+    if any(n != 1 for shape in shapes for n in shape):
+        given = [tuple(shape) for shape in shapes]
+        raise ValueError(f"{name} holds items of shapes {given}, but each must be one number.")

@@ -1,7 +1,7 @@
 """Kernels and launches as plain data, which needs no GPU to build."""
 
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -9,6 +9,9 @@ import numpy as np
 
 COMPILER_OPTIONS = ("-std=c++17",)
 WARP = 32
+REGISTERS = 2**16  # of a multiprocessor, on every supported GPU
+
+_RESERVED_BYTES = 1024  # of shared memory, which the driver takes for each block
 
 # The sources lie inside the package in a wheel, and beside it in a checkout.
 _PACKAGE = Path(__file__).parents[1]
@@ -23,6 +26,15 @@ class Limits(NamedTuple):
     multiprocessors: int
     shared_per_block: int
     shared_per_multiprocessor: int
+
+    def room(self, blocks: int) -> int:
+        """The shared memory for each of so many blocks on one multiprocessor."""
+        share = self.shared_per_multiprocessor // blocks - _RESERVED_BYTES
+        return min(share, self.shared_per_block)
+
+    def fitting(self, shared_bytes: int) -> int:
+        """How many blocks with that much shared memory one multiprocessor holds."""
+        return self.shared_per_multiprocessor // (shared_bytes + _RESERVED_BYTES)
 
 
 class Kernel(NamedTuple):
@@ -76,6 +88,11 @@ def struct(**fields: Any) -> np.ndarray:
     """A C struct, from its members in order: NumPy scalars, NumPy arrays and other structs."""
     members = [(name, value.dtype, value.shape) for name, value in fields.items()]
     return np.array(tuple(fields.values()), np.dtype(members, align=True))
+
+
+def stride_type(strides: Iterable[int]) -> str:
+    """The integer type that holds each of these strides in bytes, for elements of up to 8."""
+    return "int32" if all(abs(stride) < 2**28 for stride in strides) else "int64"
 
 
 def ceil_div(a: int, b: int) -> int:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime import checks
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.operator import Operator
 
@@ -63,9 +64,7 @@ def _as_array(name: str, value: Any, operator: Operator, device: Gpu | None) -> 
 
 
 def _stack(name: str, parts: list[Any], device: Gpu | None) -> Any:
-    if any(part.size != 1 for part in parts):
-        shapes = [part.shape for part in parts]
-        raise ValueError(f"{name} holds items of shapes {shapes}, but each must be one number.")
+    checks.one_number_each(name, [part.shape for part in parts])
     on_device = [part for part in parts if interchange.device_of(part)]
     if not on_device:
         return np.array([part.reshape(()) for part in parts])

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cupyops.runtime import checks
 from cupyops.runtime.operator import Operator
 
 
@@ -71,9 +72,7 @@ def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
 
 
 def _stack(name: str, parts: list[Tensor], device: torch.device) -> Tensor:
-    if any(part.numel() != 1 for part in parts):
-        shapes = [tuple(part.shape) for part in parts]
-        raise ValueError(f"{name} holds items of shapes {shapes}, but each must be one number.")
+    checks.one_number_each(name, [part.shape for part in parts])
     parts = [part.reshape(()) if part.ndim else part for part in parts]
     if not all(part.is_cpu for part in parts):
         # A fill, unlike a copy from the host, neither waits nor breaks a CUDA graph's capture.

@@ -15,7 +15,6 @@ _STATE_REGISTERS = 88  # for a run's own pixels, its sums and the pixels under i
 _UNROLLED_INSTRUCTIONS = 1400
 _LEAST_SHARED_BYTES = 64 * 1024  # of any GPU
 _USUAL_ROOM = 113 * 1024  # for each of two blocks, on the GPUs that the shapes are tuned for
-_RESERVED_BYTES = 1024  # for each block, by the driver
 _REDUCTION_BYTES = 4 * WARP * 8
 
 Triple = tuple[int, int, int]
@@ -113,8 +112,7 @@ def _needs(
 def resident_blocks(block: Block, shared_bytes: int, limits: Limits) -> int:
     """How many a multiprocessor should hold, which sets a thread's share of the registers."""
     threads = 768 if block.lean else 512 if block.run > 1 else 256
-    fitting = limits.shared_per_multiprocessor // (shared_bytes + _RESERVED_BYTES)
-    return max(min(threads // block.threads, fitting), 1)
+    return max(min(threads // block.threads, limits.fitting(shared_bytes)), 1)
 
 
 def choose_stage(problem: Problem, block: Block, limits: Limits) -> tuple[int, int]:
@@ -127,7 +125,7 @@ def choose_stage(problem: Problem, block: Block, limits: Limits) -> tuple[int, i
             f"needs {least} bytes of shared memory in {problem.real}, but this GPU has "
             f"{limits.shared_per_block}. Use a smaller radius, fewer channels or float32."
         )
-    room = max(limits.shared_per_multiprocessor // 2 - _RESERVED_BYTES, least)
+    room = max(limits.room(2), least)
     widths = [2 * radius + 1 for radius in block.radii[:2]]
     even = [sorted({ceil_div(width, n) for n in range(1, width + 1)}) for width in widths]
     return min(

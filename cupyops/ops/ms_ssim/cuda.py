@@ -9,7 +9,7 @@ from cupyops.ops import reduction
 from cupyops.ops.ms_ssim.problem import Problem
 from cupyops.ops.ssim import tiling
 from cupyops.ops.ssim.launches import SLOPE_UNIT, Array, score, strides, volume_scratch
-from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, struct
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, stride_type, struct
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
 
@@ -108,7 +108,7 @@ def _gather(problem: Problem, image: int, upstream: Spec, saved: list[Array], ou
         "ms_ssim_backward",
         Pixel=out.spec.dtype,
         Real=real,
-        RowStride="int32" if max(map(abs, steps)) < 2**28 else "int64",
+        RowStride=stride_type(steps),
         LEVELS=len(levels),
         ROWS=_BACKWARD_ROWS,
     )

@@ -7,7 +7,7 @@ import numpy as np
 from cupyops.ops.resize import tables
 from cupyops.ops.resize.problem import Problem
 from cupyops.ops.resize.tiling import CHUNK, MOST_TAPS, cover, wide_columns
-from cupyops.runtime.kernel import Kernel, Launch, Limits, Table, ceil_div, struct
+from cupyops.runtime.kernel import Kernel, Launch, Limits, Table, ceil_div, stride_type, struct
 from cupyops.runtime.spec import Spec, working_type
 
 _AXES = 5  # the kernel's: outer, inner, channel, row and column
@@ -125,9 +125,8 @@ def _launch(
     )
     pitch = tables.row_pitch(rows) if rows else 0
     sizes = (*divisors, height, width, pitch, tiling.tile_width, tiling.wide)
-    # The kernel also multiplies a row's stride by the size of an element.
     fits = all(spec.extent < 2**31 for _, spec in (source, target))
-    index = "int32" if fits and all(abs(each[3]) < 2**28 for each in strides) else "int64"
+    index = stride_type(each[3] for each in strides) if fits else "int64"
     parameters = struct(
         starts=np.array(starts, np.int64),
         strides_and_channels=np.array((*strides[0], *strides[1], channels), index),

@@ -8,7 +8,7 @@ import numpy as np
 
 from cupyops.ops.ssim import tiling
 from cupyops.ops.ssim.problem import Problem
-from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, struct
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, stride_type, struct
 from cupyops.runtime.spec import Spec, dense
 
 SLOPE_UNIT = 4  # of a saved gradient; see ssim_formula.cuh
@@ -138,21 +138,20 @@ def _settings(problem: Problem, arrays: Mapping[str, Array], block: tiling.Block
     def dtype(name: str) -> str:
         return arrays[name].spec.dtype if name in arrays else problem.real
 
-    # A column's stride is taken in bytes, and a cell of moments has up to 32.
     images = [
         arrays[name].spec
         for name in ("x", "y", "mask", "map", "grad_x", "grad_y")
         if name in arrays
     ]
-    steps = [abs(step) for spec in images for step in problem.layout.pick(spec.strides, "DH", 0)]
-    steps += [4 * prod(problem.sizes[3:])] * (problem.axes == 3)
+    steps = [step for spec in images for step in problem.layout.pick(spec.strides, "DH", 0)]
+    steps += [4 * prod(problem.sizes[3:])] * (problem.axes == 3)  # a cell has four moments
     return {
         "X": dtype("x"),
         "Y": dtype("y"),
         "Mask": dtype("mask"),
         "MapPixel": dtype("map"),
         "Real": problem.real,
-        "RowStride": "int32" if max(steps) < 2**28 else "int64",
+        "RowStride": stride_type(steps),
         "AXES": problem.axes,
         "RADIUS": problem.radius,
         "REFLECT": problem.padding == "reflect",

@@ -4,14 +4,12 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from cupyops.ops.ssim.problem import Problem
-from cupyops.runtime.kernel import WARP, Limits, ceil_div
+from cupyops.runtime.kernel import REGISTERS, WARP, Limits, ceil_div
 from cupyops.runtime.spec import item_size
 
 DEPTH_THREADS = 128
 
 _DEPTH_BLOCKS = 1024  # at least, if the volumes are deep enough
-_REGISTERS = 64 * 1024  # on each multiprocessor of every supported GPU
-_RESERVED_SHARED = 1024  # what the driver takes for each block
 _PLANAR_THREADS = 256
 _MOST_LANES = 5
 _FEWEST_OUTPUT_COLUMNS = 32
@@ -69,10 +67,6 @@ class Block:
         size += per_thread * self.threads + warp_sums + factors
         return ceil_div(size, 16) * 16
 
-    def fits(self, limits: Limits) -> bool:
-        share = limits.shared_per_multiprocessor // self.resident - _RESERVED_SHARED
-        return self.shared_bytes <= min(limits.shared_per_block, share)
-
 
 class Tiling(NamedTuple):
     """The members of the kernel's struct of the same name. The first six have 64 bits."""
@@ -109,7 +103,7 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
     # The vertical filters' unfinished sums decide how many threads a multiprocessor can hold.
     sums = 2 * problem.radius * (4, 7, 8)[gradients] * real_bytes // 4
     registers = 128 if sums <= 80 else 256
-    threads = _REGISTERS // registers
+    threads = REGISTERS // registers
     # A step needs some 7 registers for each row. It is also unrolled, so a wide window takes fewer
     # rows to compile quickly.
     rows = 8 if sums <= 72 or 80 < sums <= 112 else 4 if sums <= 256 else 2
@@ -135,7 +129,8 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
     choices = (
         replace(block, rows=n, remembers=b) for n in (8, 4, 2) for b in (block.remembers, False)
     )
-    return next(choice for choice in choices if choice.rows <= block.rows and choice.fits(limits))
+    room = limits.room(block.resident)
+    return next(each for each in choices if each.rows <= block.rows and each.shared_bytes <= room)
 
 
 def _lane_choices(problem: Problem) -> list[int]:

@@ -10,12 +10,10 @@ from cupyops.proximal.shapes import Shape
 from cupyops.proximal.tiles.pixels import CannotTile, Neighbour
 from cupyops.proximal.tiles.stages import COMMON, FIXED, Stages
 from cupyops.proximal.tiles.tiling import Axis, Tiling
-from cupyops.runtime.kernel import WARP, Limits, ceil_div
+from cupyops.runtime.kernel import REGISTERS, WARP, Limits, ceil_div
 
 # Of a multiprocessor.
-_REGISTERS = 2**16
 _MOST_THREADS = 1024
-_RESERVED_BYTES = 1024  # of shared memory, for each block
 _SHARED_WORDS = 32  # a cycle
 
 # Fitted to the times of 132 tilings of three problems on an H100, which they give to about 11%.
@@ -116,8 +114,8 @@ class _Model:
         if registers > _MOST_THREAD_REGISTERS or shared > self._limits.shared_per_block:
             return 0
         return min(
-            min(_REGISTERS // registers, _MOST_THREADS) // tiling.threads,
-            self._limits.shared_per_multiprocessor // (shared + _RESERVED_BYTES),
+            min(REGISTERS // registers, _MOST_THREADS) // tiling.threads,
+            self._limits.fitting(shared),
         )
 
     def cycles(self, tiling: Tiling, run: int) -> float:
