@@ -131,10 +131,8 @@ def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
     """A 3×3 matrix, or "opp" or "yuv", times the colours on the last axis."""
     if isinstance(mode, str):
         checks.choice("mode", mode, tuple(_COLOURS))
-    x, matrix = (
-        as_expression(x),
-        coefficients("mode", _COLOURS[mode] if isinstance(mode, str) else mode),
-    )
+    x = as_expression(x)
+    matrix = coefficients("mode", _COLOURS[mode] if isinstance(mode, str) else mode)
     _check_3x3(matrix)
     node = _matrix_product(matrix, x)
     return _call("mul_color", node, x, mode if isinstance(mode, str) else matrix)

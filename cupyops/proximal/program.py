@@ -1,6 +1,6 @@
 """Computes a graph's root from its leaves, with NumPy or with generated kernels."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -123,9 +123,7 @@ class Program:
             for each in node.data:
                 data.check_reaches(each.name, each.device, device)
         fused, (order, _) = self.fused(dtype), self._plan
-        distinct = {launch.kernel: [launch] for each in fused.values() for launch in each.launches}
-        with ThreadPoolExecutor() as compilers:
-            list(compilers.map(device.load, distinct.values()))
+        compile_side_by_side(device, fused.values())
         steps = [
             _whole_step(node, order, device, dtype)
             if isinstance(node, Whole)
@@ -135,6 +133,12 @@ class Program:
         if len(steps) == 1 and steps[0].sources == list(self._leaves):
             return steps[0].run
         return _in_sequence(self._leaves, steps)
+
+
+def compile_side_by_side(device: Gpu, steps: Iterable[kernels.Fused]) -> None:
+    distinct = {launch.kernel: [launch] for each in steps for launch in each.launches}
+    with ThreadPoolExecutor() as compilers:
+        list(compilers.map(device.load, distinct.values()))
 
 
 def fused_step(node: Node, fused: kernels.Fused, device: Gpu, dtype: str) -> _Step:

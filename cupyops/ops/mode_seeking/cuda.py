@@ -43,7 +43,8 @@ def scratch(problem: Problem) -> tuple[Spec, ...]:
 
 def forward(problem: Problem, wrt: Wrt, limits: Limits) -> list[Launch]:
     """The launches on (*inputs, result, *saved, *scratch)."""
-    partials, signs = 5 + len(problem.saved(wrt)), {p: i for i, p in enumerate(pairs_in(wrt), 6)}
+    partials = 5 + len(problem.saved(wrt))
+    signs = {pair: at for at, pair in enumerate(pairs_in(wrt), 6)}
     launches, counts = [], []
     for pair in (0, 1):
         a, b = problem.inputs[2 * pair : 2 * pair + 2]
@@ -68,10 +69,8 @@ def forward(problem: Problem, wrt: Wrt, limits: Limits) -> list[Launch]:
 
 def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
     """The launches on `arrays`, which are (*inputs, upstream, slopes, *signs, *gradients)."""
-    slopes, gradients = (
-        arrays[5].strides,
-        {i: at for at, i in enumerate(wrt, len(arrays) - len(wrt))},
-    )
+    slopes = arrays[5].strides
+    gradients = {i: at for at, i in enumerate(wrt, len(arrays) - len(wrt))}
     launches = []
     for signs, pair in enumerate(pairs_in(wrt), 6):
         outputs = [gradients.get(i) for i in (2 * pair, 2 * pair + 1)]

@@ -163,10 +163,8 @@ class ProxFn:
             return terms.alpha * float(self._eval(z)) + rest
 
     def __mul__(self, factor: float) -> Self:
-        s, terms = (
-            checks.number("A function's factor", factor, -checks.LARGEST, checks.LARGEST),
-            self._terms,
-        )
+        s = checks.number("A function's factor", factor, -checks.LARGEST, checks.LARGEST)
+        terms = self._terms
         if s < 0 and (self._lowest_alpha == 0 or terms.gamma):
             raise ValueError(
                 f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "

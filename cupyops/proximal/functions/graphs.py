@@ -5,17 +5,18 @@ Unlike `ProximalStep`, these leave out each parameter that has no effect.
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
-from cupyops.proximal.codegen.builder import Builder, Point, broadcast, replaced
+from cupyops.proximal.codegen.builder import Builder, Point, broadcast
 from cupyops.proximal.codegen.ir import Operation, Value
 from cupyops.proximal.data import Data
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.functions.base import ProxFn
-from cupyops.proximal.functions.kernel import Formula
+from cupyops.proximal.functions.kernel import Formula, group_squares
 from cupyops.proximal.nodes.arithmetic import difference, known, mapped, number, unless_dropped
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.nodes.pointwise import Negate, Zero, total
@@ -188,16 +189,10 @@ class _OfFormula(Node):
         return 1 if source.shape else 1 / self.size
 
     def _call(self, function: str, at: Builder, index: Point) -> Value:
-        def square(member: Point) -> Value:
-            place = replaced(index, self.together, member)
-            return Operation("square", (at.read(self.inputs[0], place),))
-
         operands = [at.read(source, broadcast(index, source.shape)) for source in self.inputs]
         operands += [at.coefficient(array, index) for array in self.formula.arrays]
         if self.formula.group is not None:
-            operands.append(
-                at.group_total("squares", [self.shape[a] for a in self.together], square)
-            )
+            operands.append(group_squares(self, at, index, partial(at.read, self.inputs[0])))
         return Operation(function, tuple(operands))
 
 

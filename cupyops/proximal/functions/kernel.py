@@ -87,16 +87,21 @@ class ProximalStep(Node):
         operands = [argument(index, unmoved), *[step] * self.formula.takes_step]
         operands += [at.coefficient(array, index) for array in self.formula.arrays]
         if self.formula.group is not None:
-            operands.append(self._squares(at, index, lambda point: argument(point, centre(point))))
+            operands.append(group_squares(self, at, index, lambda p: argument(p, centre(p))))
         moved: Value = Named("moved", Operation(self.formula.function, tuple(operands)))
         moved = ((moved / weight if weight else moved) + at.coefficient(self.b, index)) / beta
         return Operation("unless_dropped", (weight, moved, unmoved)) if weight else moved
 
-    def _squares(self, at: Builder, index: Point, element: Callable[[Point], Value]) -> Value:
-        def term(member: Point) -> Value:
-            return Operation("square", (element(replaced(index, self.together, member)),))
 
-        return at.group_total("squares", [self.shape[axis] for axis in self.together], term)
+def group_squares(
+    node: Node, at: Builder, index: Point, element: Callable[[Point], Value]
+) -> Value:
+    """The sum of the squares of `element` over the node's group that holds `index`."""
+
+    def term(member: Point) -> Value:
+        return Operation("square", (element(replaced(index, node.together, member)),))
+
+    return at.group_total("squares", [node.shape[axis] for axis in node.together], term)
 
 
 def host_numbers(rho: float, terms: Terms) -> Sequence[float]:

@@ -1,7 +1,6 @@
 """The two ways to run a method's graphs: on whole arrays, and on tiles that stay on the chip."""
 
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,7 +8,7 @@ from cupyops.proximal import linear
 from cupyops.proximal.nodes.indexing import Stack, stacked
 from cupyops.proximal.nodes.node import Leaf, Node
 from cupyops.proximal.nodes.sums import adder, sums
-from cupyops.proximal.program import fused_step
+from cupyops.proximal.program import compile_side_by_side, fused_step
 from cupyops.proximal.solvers.machine import Machine, Numbers
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.replay import Replay
@@ -90,8 +89,9 @@ class Untiled(Engine):
         machine = self._machine
         if not (machine.device and self._program.is_generated):
             return None
-        self._program.on(machine.device, machine.dtype)  # which compiles side by side
-        return Replay(machine, self._program.fused(machine.dtype), self._graphs.layout.leaf)
+        steps = self._program.fused(machine.dtype)
+        compile_side_by_side(machine.device, steps.values())
+        return Replay(machine, steps, self._graphs.layout.leaf)
 
     @cached_property
     def _step(self) -> Callable[..., Any]:
@@ -148,12 +148,7 @@ class Tiled(Engine):
 
     @cached_property
     def _replay(self) -> Replay:
-        with ThreadPoolExecutor() as compilers:
-            list(
-                compilers.map(
-                    self._device.load, [k.fused.launches for k in (self._iterate, self._check)]
-                )
-            )
+        compile_side_by_side(self._device, [self._iterate.fused, self._check.fused])
         layout, depth = self._graphs.layout, self._iterate.tiling.depth
         steps: dict[Node, Any] = {Leaf((), (layout.size,)): self._iterate.fused}
         return Replay(self._machine, steps, layout.leaf, depth)

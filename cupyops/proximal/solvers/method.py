@@ -118,9 +118,8 @@ class Method:
         return {key: self.layout.view(self._progress[0], key) for key in self.layout.shapes}
 
     def advance(self, count: int) -> None:
-        if count:
-            for state, done in self._engine.advance(self._progress[0], count):
-                self._progress = state, self.iterations + done
+        for state, done in self._engine.advance(self._progress[0], count):
+            self._progress = state, self.iterations + done
 
     def advance_and_check(self) -> Check:
         """One more iteration. This waits for the device, and may change the steps."""

@@ -35,6 +35,8 @@ class Replay:
 
     def run(self, state: Any, count: int, leaves: Mapping[Node, Any]) -> Iterator[tuple[Any, int]]:
         """Later states, each with the iterations since the last. The next run overwrites them."""
+        if not count:
+            return
         address = self._device.address
         addresses = {key: address(array) for key, array in (*self._kept.items(), *leaves.items())}
         if addresses != self._addresses:

@@ -22,8 +22,8 @@ class Stages:
 
     def __init__(self, formulas: Formulas, repeat: bool) -> None:
         self.formulas, self.repeat = formulas, repeat
-        self.results = {*formulas.stores.values(), *[value for _, value in formulas.summands]}
-        self.values = needed_by([*formulas.stores.values(), *[v for _, v in formulas.summands]])
+        results = [*formulas.stores.values(), *[value for _, value in formulas.summands]]
+        self.results, self.values = set(results), needed_by(results)
         self.users: dict[Value, list[Value]] = defaultdict(list)
         self.offsets: dict[Value, set[Shape]] = {}  # at which each shared value is read
         self.stage: dict[Value, int] = {}
