@@ -47,12 +47,15 @@ def cupy():
 
 @pytest.fixture
 def much_memory(cupy, pytestconfig):
-    """Of pytest's workers, one at a time gets most of the GPU's memory."""
-    if cupy.cuda.Device().mem_info[1] < 40 * 2**30:
-        pytest.skip("needs a GPU with 40 GiB")
-    with (pytestconfig.cache.mkdir("locks") / "memory").open("w") as lock:
+    """Call it with the GiB that the test needs. Of pytest's workers, one at a time gets them."""
+
+    def reserve(gib):
+        if cupy.cuda.Device().mem_info[1] < gib * 2**30:
+            pytest.skip(f"needs a GPU with {gib} GiB")
         fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
+
+    with (pytestconfig.cache.mkdir("locks") / "memory").open("w") as lock:
+        yield reserve
         cupy.get_default_memory_pool().free_all_blocks()
 
 

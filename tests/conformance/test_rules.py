@@ -13,8 +13,9 @@ import cupyops as co
 from cupyops import proximal as px
 from cupyops.runtime import tables
 from cupyops.runtime.gpu import gpu
+from cupyops.runtime.operator import OPERATORS
 from tests.conformance.cases import CASES
-from tests.images import noise, relative_error
+from tests.images import noise, noise_pair, relative_error
 
 PLAIN = list({case.function: case for case in reversed(CASES)}.values())
 
@@ -57,10 +58,38 @@ def assert_repeats_its_part(cupy, case, part, copies, tolerance):
 @on_gpu
 @every_case
 def test_over_two_to_the_31_elements(cupy, much_memory, case):
+    much_memory(40)
     inputs = case.inputs(shape=(2, 3, 512, 700))
     part = [cupy.asarray(a, "float16" if a.ndim else a.dtype) for a in inputs]
     assert 1000 * part[0].size > 2**31
     assert_repeats_its_part(cupy, case, part, 1000, 1e-3)
+
+
+@on_gpu
+@pytest.mark.parametrize(
+    ("function", "depth", "trains", "options"),
+    [
+        (co.bilateral, 2100, True, {"sigma_spatial": 1, "sigma_range": 0.3}),
+        (co.resize, 2100, True, {"scale_factor": 0.5}),
+        (co.ssim, 2100, False, {"reduction": "none"}),
+        (co.ssim, 720, True, {"reduction": "none"}),  # whose moments and slopes have that many
+    ],
+    ids=["bilateral", "resize", "ssim", "ssim's gradient"],
+)
+def test_one_volume_of_over_two_to_the_31_elements(
+    cupy, much_memory, function, depth, trains, options
+):
+    much_memory(48)
+    slab = [*map(cupy.asarray, noise_pair((30, 1024, 1024), "float16"))]
+    ends = []
+    for copies in (2, depth // 30):
+        images = [cupy.tile(a, (copies, 1, 1)) for a in slab[: OPERATORS[function].images]]
+        ends.append([function(*images, layout="DHW", **options)[-10:].get()])
+        if trains:
+            gradient = co.vjp(function, *images, layout="DHW", **options)[1](1)[0]
+            ends[-1].append(gradient[-10:].get())
+    for expected, actual in zip(*ends, strict=True):
+        assert relative_error(actual, expected) < 1e-3
 
 
 @on_gpu

@@ -180,6 +180,7 @@ def test_a_side_stream_and_a_captured_graph(cupy):
 
 @pytest.mark.gpu
 def test_over_two_to_the_31_elements(cupy, much_memory):
+    much_memory(20)
     rows, columns = 2**15 + 1, 2**16
     graph = px.CompGraph(px.conv_nofft([1, 0, 0], px.Variable((rows, columns))))
     x = cupy.arange(rows, dtype="float32")[:, None] + cupy.zeros(columns, "float32")

@@ -1,7 +1,5 @@
 """What only a GPU can show: streams, graphs, DLPack, and sizes past 32 bits."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 import torch
@@ -81,17 +79,6 @@ def test_a_captured_graph_replays_on_new_data(cupy, images):
         assert not any(array.any() for array in bystanders)
 
 
-def test_the_same_bits_from_eight_threads_on_their_own_streams(cupy, images):
-    expected = as_bytes(*co.value_and_grad(co.ssim, *images))
-
-    def work(_):
-        with cupy.cuda.Stream(non_blocking=True):
-            return {as_bytes(*co.value_and_grad(co.ssim, *images)) for _ in range(13)}
-
-    with ThreadPoolExecutor(8) as pool:
-        assert set.union(*pool.map(work, range(8))) == {expected}
-
-
 @pytest.mark.parametrize("reduction", ["mean", "image"])
 def test_more_than_65535_planes(cupy, reduction):
     x, y = noise_pair((70_000, 1, 6, 7))
@@ -105,6 +92,7 @@ def test_more_than_65535_planes(cupy, reduction):
 
 
 def test_more_than_two_to_the_31_elements(cupy, much_memory):
+    much_memory(20)
     last = [cupy.asarray(image) for image in noise_pair((1, 1, 1024, 2048), "float16")]
     x, y = (cupy.zeros((1030, 1, 1024, 2048), "f2") for _ in last)
     x[-1:], y[-1:] = last

@@ -37,6 +37,7 @@ def test_larger_cases(shape, layout, radius):
 
 
 def test_over_two_to_the_31_elements(cupy, much_memory):
+    much_memory(36)
     plane = noise((1024, 1025), "float16")
     x = cupy.zeros((2050, *plane.shape), "float16")
     x[-1] = cupy.asarray(plane)

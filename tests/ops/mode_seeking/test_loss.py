@@ -141,6 +141,7 @@ def test_large_batches_and_large_samples(backend, shape, form):
 
 @pytest.mark.gpu
 def test_over_two_to_the_31_elements(cupy, much_memory):
+    much_memory(12)
     a = cupy.zeros((1, 2**31 + 2**20), "bfloat16")
     a[0, -3:] = 1
     b, z = cupy.broadcast_to(a[:, :1], a.shape), cupy.ones((1, 4), "float32")
