@@ -36,9 +36,10 @@ INPUTS = {
     "unaligned": Input(offset=1),
     **{f"NHWC, C = {c}": Input((24 // c, 1024, 1024, c), layout="NHWC") for c in range(1, 6)},
     "planes of 32²": Input((8192, 3, 32, 32)),
+    "planes of 16²": Input((32768, 3, 16, 16)),
     "planes of 8²": Input((131072, 3, 8, 8)),
     **{name: Input(dtype=name) for name in ("float64", "float16", "bfloat16", "uint8", "int16")},
-    **{f"window {n}": Input(window=n) for n in (3, 7, 21, 33, 63)},
+    **{f"window {n}": Input(window=n) for n in (3, 5, 7, 21, 33, 35, 45, 63)},
     "ten times the pixels": LARGE,
 }
 

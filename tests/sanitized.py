@@ -25,6 +25,7 @@ def operators(put):
     train(put, co.ms_ssim, *images, weights=(0.4, 0.6), window=5)
     train(put, co.resize, images[0], size=(20, 150), mode="bicubic")
     train(put, co.resize, volumes[0].astype("float16"), size=(5, 30, 9))
+    train(put, co.resize, noise((3, 19, 6, 7)), size=(9, 4))
     co.resize(put(colours[1]), (11, 31), layout="HWC")
     train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
     train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")

@@ -7,11 +7,13 @@ import numpy as np
 from cupyops.ops.resize import tables
 from cupyops.ops.resize.problem import Problem
 from cupyops.ops.resize.tiling import CHUNK, MOST_TAPS, cover, wide_columns
+from cupyops.ops.resize.weights import Axis
 from cupyops.runtime.kernel import Kernel, Launch, Limits, Table, ceil_div, stride_type, struct
 from cupyops.runtime.spec import Spec, working_type
 
 _AXES = 5  # the kernel's: outer, inner, channel, row and column
 _MOST_BLOCKS = 2**31 - 1
+_NARROW_CELLS = 64
 
 
 class Stage(NamedTuple):
@@ -81,6 +83,11 @@ def _strides(spec: Spec, roles: list[int]) -> list[int]:
     return [spec.strides[i] if i < len(spec.shape) and spec.shape[i] > 1 else 0 for i in roles]
 
 
+def _planes_in_a_slab(columns: Axis | None, width: int, planes: int) -> int:
+    """Narrow planes share a block, or starting the blocks would take longer than their work."""
+    return max(min(_NARROW_CELLS // max(width, columns.inputs if columns else 0), planes), 1)
+
+
 def _divisor(value: int) -> tuple[int, int, int]:
     """The kernel's struct Divisor."""
     shift = (value - 1).bit_length()
@@ -102,12 +109,10 @@ def _launch(
     strides = [_strides(spec, roles) for _, spec in (source, target)]
 
     row_groups = ceil_div(height, tables.ROWS)
-    adjacent = channels if problem.channels_last else 1
-    flat = strides[0][4] == adjacent and (adjacent == 1 or strides[0][2] == 1)
-    planes = outer * inner * channels // adjacent
-    tiling = cover(
-        rows, columns, width, adjacent, flat, planes * row_groups, real, limits.multiprocessors
-    )
+    bundle = channels if problem.channels_last else _planes_in_a_slab(columns, width, channels)
+    flat = strides[0][4] == bundle and (bundle == 1 or strides[0][2] == 1)
+    groups = outer * inner * channels // bundle * row_groups
+    tiling = cover(rows, columns, width, bundle, flat, groups, real, limits.multiprocessors)
     slabs, tiles = ceil_div(channels, tiling.lanes), ceil_div(width, tiling.tile_width)
     blocks = outer * inner * slabs * row_groups * tiles
     if max(blocks, height, width) > _MOST_BLOCKS:

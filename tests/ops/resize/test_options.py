@@ -65,9 +65,13 @@ def test_any_call(backend, call, dtype, step):
         ((20, 2000, 40), (9, 40), "HWC"),
         ((40, 50_000), (7,), "NW"),
         ((2, 12, 40, 300), (20, 18, 77), "CDHW"),
+        ((3, 37, 7, 7), (14, 14), "NCHW"),
+        ((41, 2, 9, 8), (4, 3), "NCHW"),
     ],
 )
-def test_large_tiles_many_channels_and_long_windows(backend, shape, size, layout, dtype):
+def test_large_tiles_tiny_planes_many_channels_and_long_windows(
+    backend, shape, size, layout, dtype
+):
     x = backend.put(noise(shape, dtype))
     assert_matches_definition(backend, x, size, mode="bicubic", layout=layout)
 
