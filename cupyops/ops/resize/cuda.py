@@ -13,7 +13,7 @@ from cupyops.runtime.spec import Spec, working_type
 
 _AXES = 5  # the kernel's: outer, inner, channel, row and column
 _MOST_BLOCKS = 2**31 - 1
-_NARROW_CELLS = 64
+_NARROW_CELLS = 64  # in a row of a slab; wider slabs coalesce worse
 
 
 class Stage(NamedTuple):
