@@ -45,9 +45,15 @@ def test_bad_images(backend):
 
 
 @pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+    ("backend", "side"),
+    [
+        ("cpu", 2**23),  # past the address space, since a host that overcommits grants less
+        ("cpu", 2**28),
+        pytest.param("cuda", 2**21, marks=pytest.mark.gpu),
+        pytest.param("cuda", 2**28, marks=pytest.mark.gpu),
+    ],
+    indirect=["backend"],
 )
-@pytest.mark.parametrize("side", [2**21, 2**28])
 def test_an_output_too_large_for_memory(backend, side, monkeypatch):
     x = backend.put(noise((20, 30)))
     with monkeypatch.context() as patch:
