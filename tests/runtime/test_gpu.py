@@ -1,5 +1,7 @@
 """What only a GPU can show: streams, graphs, DLPack, and sizes past 32 bits."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pytest
 import torch
@@ -77,6 +79,17 @@ def test_a_captured_graph_replays_on_new_data(cupy, images):
         graph.launch()
         assert as_bytes(*outcome) == as_bytes(*co.value_and_grad(co.ssim, x, y))
         assert not any(array.any() for array in bystanders)
+
+
+def test_the_same_bits_from_eight_threads_on_their_own_streams(cupy, images):
+    expected = as_bytes(*co.value_and_grad(co.ssim, *images))
+
+    def work(_):
+        with cupy.cuda.Stream(non_blocking=True):
+            return {as_bytes(*co.value_and_grad(co.ssim, *images)) for _ in range(13)}
+
+    with ThreadPoolExecutor(8) as pool:
+        assert set.union(*pool.map(work, range(8))) == {expected}
 
 
 @pytest.mark.parametrize("reduction", ["mean", "image"])

@@ -106,6 +106,12 @@ def test_eight_threads_share_a_small_cache(cupy, small_cache):
         list(pool.map(work, range(8)))
 
 
+def test_the_backward_pass_gives_the_same_bits(cupy):
+    result, pullback = co.vjp(co.resize, cupy.zeros((4, 3, 500, 600), "f4"), 224, mode="bicubic")
+    upstream = cupy.asarray(noise(result.shape))
+    assert len({pullback(upstream)[0].get().tobytes() for _ in range(5)}) == 1
+
+
 def test_more_than_65535_planes(cupy):
     image = noise((70_000, 1, 6, 7))
     assert_right(co.resize(cupy.asarray(image), (9, 4)), image)
