@@ -25,6 +25,8 @@ def cases() -> Iterator[Case]:
         for train in (False, True):
             peers = {"fused-ssim": partial(fused.fused_ssim, train=train)} if fused else {}
             yield _case("", shape, train, peers)
+    with torch.autograd.set_multithreading_enabled(False):  # which holds while the case is run
+        yield _case(", one thread", FRAME, True, {"fused-ssim": fused.fused_ssim} if fused else {})
     for train in (False, True):
         yield _case(", channels last", LARGE, train, {}, memory=torch.channels_last)
         yield _case(", float16", LARGE, train, {}, dtype=torch.float16)
