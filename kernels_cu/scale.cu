@@ -3,7 +3,7 @@
 // With NORMS, there is also the factor norms[n][1].
 //
 // Both arrays are dense and share their strides, so they are walked as flat memory, 16 bytes a
-// thread. Bound by memory bandwidth.
+// thread. They may be one array. Bound by memory bandwidth.
 //
 // Compile-time: Pixel (the stored type), Real (the working type, and the upstream gradient's),
 // PER_IMAGE (0 if one upstream number serves every image), NORMS.
@@ -26,8 +26,7 @@ struct Scale {
 };
 
 extern "C" __global__ void scale(const Scale p, const Real* __restrict__ upstream,
-                                 const Real* __restrict__ norms, const Pixel* __restrict__ saved,
-                                 Pixel* __restrict__ out) {
+                                 const Real* __restrict__ norms, const Pixel* saved, Pixel* out) {
   const int64 first = (int64(blockIdx.x) * blockDim.x + threadIdx.x) * PACKET;
   const auto factor_at = [&](int64 i) {
     const int64 n = PER_IMAGE ? i / p.image_stride % p.images : 0;

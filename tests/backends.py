@@ -75,5 +75,6 @@ def emulate_tensors(emulator, monkeypatch):
     monkeypatch.setattr(_execute, "allocator", allocator)
     monkeypatch.setattr(_execute, "gpu_of", lambda device: emulator)
     monkeypatch.setattr(_execute, "stream_of", lambda index: 0)
+    monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", emulator.capturing)
     # The cache must not mix these plans with the CPU's.
     monkeypatch.setattr(_execute, "_plan", _execute._plan.__wrapped__)

@@ -25,12 +25,16 @@ class Pass(NamedTuple):
     `scratch` is a function so that a compiler's symbolic sizes never meet the planning in it.
     `cpu` maps the inputs to the outputs' values, in any type and order of memory.
     `cuda` plans the launches that fill the outputs.
+
+    A forward pass `saves_gradients` if its first saved arrays are the gradients but for a factor.
+    The backward launches then read no input and need no scratch, and may write over those arrays.
     """
 
     outputs: tuple[Spec, ...]
     scratch: Callable[[], tuple[Spec, ...]]
     cpu: Callable[..., Sequence[np.ndarray]]
     cuda: Callable[[Limits], Sequence[Launch]]
+    saves_gradients: bool = False
 
 
 Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]

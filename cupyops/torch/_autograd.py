@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch.autograd.graph import increment_version
 
 from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
-from cupyops.torch._execute import run
+from cupyops.torch._execute import Finish, plan_for, run
 from cupyops.torch._library import decode, register, to_bits
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
@@ -85,13 +86,17 @@ class _Plain(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
         operator = call.binding.operator
-        outputs = run(operator, operator.forward, inputs, call.options, call.wrt)
+        run_forward, ctx.finish = plan_for(
+            operator, operator.forward, inputs, call.options, call.wrt
+        )
+        outputs = run_forward(inputs)
         _keep(ctx, call, inputs, outputs)
         return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *_gradients(ctx.call, ctx.saved_tensors, upstream[0])
+        finish = ctx.finish if ctx.finish and _spent(ctx) else None
+        return None, *_gradients(ctx.call, ctx.saved_tensors, upstream[0], finish)
 
 
 # The Python half of `apply` serves only the transforms, and takes as long as a launch.
@@ -172,6 +177,19 @@ def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Ten
     ctx.set_materialize_grads(False)
 
 
+def _spent(ctx: Any) -> bool:
+    """Whether nothing will read the saved tensors after this backward pass.
+
+    What a hook hands back is the hook's, and a captured backward pass can be replayed alone.
+    """
+    return not (
+        torch.compiler.is_compiling()
+        or torch._C._autograd._get_current_graph_task_keep_graph()
+        or any(saved.unpack_hook is not None for saved in ctx._raw_saved_tensors)
+        or torch.cuda.is_current_stream_capturing()
+    )
+
+
 def _needed_gradients(
     ctx: Any, upstream: Tensor | None, needed: Sequence[bool]
 ) -> list[Tensor | None]:
@@ -187,8 +205,10 @@ def _needed_gradients(
     return _gradients(call, kept, upstream)
 
 
-def _gradients(call: _Call, kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
-    """A gradient, or None, for each input, from what `_keep` kept."""
+def _gradients(
+    call: _Call, kept: Sequence[Tensor], upstream: Tensor, finish: Finish | None = None
+) -> list[Tensor | None]:
+    """A gradient, or None, for each input, from what `_keep` kept. `finish` may use that up."""
     operator = call.binding.operator
     if operator.backward is None:
         return [call.binding((upstream,), call.options)]
@@ -196,6 +216,9 @@ def _gradients(call: _Call, kept: Sequence[Tensor], upstream: Tensor) -> list[Te
     tensors = (*kept[:count], upstream, *kept[count:])
     if torch.is_grad_enabled() or torch.compiler.is_compiling() or not _plain(tensors):
         outputs = _Backward.apply(call, *tensors)
+    elif finish and not upstream.is_neg():
+        outputs = finish(upstream, kept[count:])
+        increment_version(outputs[0])  # If this backward pass fails later, a retry must raise.
     else:
         outputs = run(operator, operator.backward, tensors, call.options, call.wrt)
     gradients: list[Tensor | None] = [None] * count

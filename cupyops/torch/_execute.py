@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from typing import Any
+from functools import lru_cache, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,19 +11,36 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cupyops.runtime.arrays import mixed_devices
-from cupyops.runtime.gpu import Gpu, gpu
+from cupyops.runtime.gpu import Gpu, Launcher, gpu
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
 from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import Spec
 from cupyops.torch._parameters import flat
+
+# From the upstream gradient and the saved tensors, gives the gradients in the latter's memory.
+Finish = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
+
+
+class Plan(NamedTuple):
+    """A checked pass. One that saves its gradients on a GPU can also `finish` them."""
+
+    run: Callable[[Sequence[Tensor]], list[Tensor]]
+    finish: Finish | None = None
 
 
 def run(
     operator: Operator, describe: Describe, tensors: Sequence[Tensor], options: Any, wrt: Wrt
 ) -> list[Tensor]:
     """The outputs of one of the operator's passes, which autograd does not see."""
+    return plan_for(operator, describe, tensors, options, wrt).run(tensors)
+
+
+def plan_for(
+    operator: Operator, describe: Describe, tensors: Sequence[Tensor], options: Any, wrt: Wrt
+) -> Plan:
     forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
-    return _plan(operator, describe, forms, options, wrt)(tensors)
+    plan: Plan = _plan(operator, describe, forms, options, wrt)
+    return plan
 
 
 def describe_tensors(
@@ -33,11 +50,14 @@ def describe_tensors(
     devices = [form[3] for form in forms[: operator.images]]
     if len(set(devices)) > 1:
         raise mixed_devices(operator.inputs[: operator.images], devices)
-    specs = [
-        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."), device != devices[0])
+    return describe(_specs(forms), options, wrt)
+
+
+def _specs(forms: Sequence[Any]) -> list[Spec]:
+    return [
+        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."), device != forms[0][3])
         for shape, strides, dtype, device, *_ in forms
     ]
-    return describe(specs, options, wrt)
 
 
 def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
@@ -48,10 +68,12 @@ def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
 @cached_plans
 def _plan(
     operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
-) -> Callable[[Sequence[Tensor]], list[Tensor]]:
+) -> Plan:
     if any(negated for *_, negated in forms):
-        return lambda tensors: run(
-            operator, describe, [t.resolve_neg() for t in tensors], options, wrt
+        return Plan(
+            lambda tensors: run(
+                operator, describe, [t.resolve_neg() for t in tensors], options, wrt
+            )
         )
     step = describe_tensors(operator, describe, forms, options, wrt)
     device = forms[0][3]
@@ -66,7 +88,7 @@ def _plan(
 
     target = gpu_of(device)
     if target is None:
-        return run_on_host
+        return Plan(run_on_host)
     launcher = target.load(step.cuda(target.limits))
     make_all = make_outputs + [allocator(spec, device) for spec in step.scratch()]
     count, index = len(make_outputs), device.index
@@ -81,7 +103,35 @@ def _plan(
             made[i] = made[i].cpu()
         return made[:count]
 
-    return run_on_gpu
+    if not step.saves_gradients:
+        return Plan(run_on_gpu)
+    return Plan(run_on_gpu, _finisher(operator, forms, step.outputs, options, wrt, target))
+
+
+def _finisher(
+    operator: Operator,
+    forms: Sequence[Any],
+    outputs: Sequence[Spec],
+    options: Any,
+    wrt: Wrt,
+    target: Gpu,
+) -> Finish:
+    unread, count, index = [0] * len(forms), len(wrt), forms[0][3].index
+
+    @lru_cache(maxsize=4)
+    def load(strides: tuple[int, ...]) -> Launcher:
+        """Autograd gives the upstream gradient the result's shape, type and device."""
+        assert operator.backward
+        specs = [*_specs(forms), outputs[0]._replace(strides=strides), *outputs[1:]]
+        return target.load(operator.backward(specs, options, wrt).cuda(target.limits))
+
+    def finish(upstream: Tensor, saved: Sequence[Tensor]) -> Sequence[Tensor]:
+        places = [tensor.data_ptr() for tensor in saved]
+        addresses = [*unread, upstream.data_ptr(), *places, *places[:count]]
+        load(upstream.stride())(addresses, stream_of(index), ())
+        return saved[:count]
+
+    return finish
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import ctypes
 import hashlib
 import os
 import subprocess
+import weakref
 from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
@@ -38,6 +39,7 @@ class Emulator:
         self._edit = edit
         self._fresh = []
         self._put = {}
+        self._made = weakref.WeakValueDictionary()
 
     def __str__(self):
         return "emulator"
@@ -87,8 +89,10 @@ class Emulator:
 
     def allocate(self, size):
         """Bytes for the next pass to write."""
-        self._fresh.append(Allocation(size, 16))
-        return self._fresh[-1]
+        allocation = Allocation(size, 16)
+        self._fresh.append(allocation)
+        self._made[self.address(allocation.bytes)] = allocation.bytes
+        return allocation
 
     def runner(self, step):
         launcher = self.load(step.cuda(self.limits))
@@ -111,16 +115,22 @@ class Emulator:
             if launches and launches[0].kernel.text and addresses[-1] not in addresses[:-1]:
                 # A generated kernel may be given its output, which it must fill as any other.
                 written += filter(None, [self._put.get(addresses[-1])])
+            # An array that is given twice may be updated in place, which must happen only once.
+            twice = [self._made.get(a) for a in set(addresses) if addresses.count(a) > 1]
+            updated = [(memory, memory.copy()) for memory in twice if memory is not None]
             self.launched += launches
             outcomes = []
             for backwards in (False, True):
                 for allocation in written:
                     allocation.bytes[:] = POISON
+                for memory, before in updated:
+                    memory[:] = before
                 for function, launch in built:
                     self._run(function, launch, addresses, numbers, backwards)
                 if not all(allocation.intact() for allocation in written):
                     raise KernelFault("a write to a guard band")
-                outcomes.append([allocation.bytes.tobytes() for allocation in written])
+                results = [each.bytes for each in written] + [memory for memory, _ in updated]
+                outcomes.append([memory.tobytes() for memory in results])
             if outcomes[0] != outcomes[1]:
                 raise KernelFault("a result that depends on the order of threads")
 

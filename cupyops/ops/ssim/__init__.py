@@ -22,6 +22,7 @@ def _forward(inputs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
         lambda: tuple(cuda.forward_scratch(problem, wrt).values()),
         partial(cpu.forward, problem, wrt),
         partial(cuda.forward, problem, wrt, outputs),
+        saves_gradients=bool(wrt) and problem.reduction != "none",
     )
 
 
