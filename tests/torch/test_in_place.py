@@ -14,7 +14,7 @@ on_kernels = pytest.mark.parametrize(
 
 
 def leaves(device, shape=SHAPE, dtype=torch.float32):
-    return [image.to(dtype).requires_grad_() for image in pair(shape, device)]
+    return [image.requires_grad_() for image in pair(shape, device, dtype)]
 
 
 def saved_at(result):
