@@ -24,8 +24,10 @@ constexpr unsigned char POISON = 0xff;  // a NaN in every float type
 
 enum State { RUNNING, AT_SHUFFLE, AT_BARRIER, DONE };
 
+using Place = void* [5];  // what __builtin_setjmp saves
+
 struct Fibre {
-  ucontext_t context;
+  Place place;
   State state;
   int line;
   int vote;
@@ -38,7 +40,7 @@ struct Index {
 };
 
 static Fibre fibres[MOST_THREADS];
-static ucontext_t scheduler;
+static Place scheduler;
 static unsigned char* shared;
 static void** arguments;
 static const char* error;
@@ -50,9 +52,31 @@ static emulator::Index threadIdx, blockIdx, blockDim, gridDim;
 
 namespace emulator {
 
+// GCC forbids its setjmp and longjmp in one function. With noipa, a caller of these three assumes
+// that any memory may change.
+[[gnu::noipa]] static void jump(Place to) {
+  __builtin_longjmp(to, 1);
+}
+
+// Not swapcontext, whose system call for the signal mask costs more than the kernels do.
+[[gnu::noipa]] static void switch_fibre(Place from, Place to) {
+  if (!__builtin_setjmp(from)) jump(to);
+}
+
+// Runs `body` on a stack of its own, up to its first pause.
+[[gnu::noipa]] static void start_fibre(void (*body)(), char* stack) {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack.ss_sp = stack;
+  context.uc_stack.ss_size = STACK_BYTES;
+  context.uc_link = nullptr;
+  makecontext(&context, body, 0);
+  if (!__builtin_setjmp(scheduler)) setcontext(&context);
+}
+
 static void pause(State state) {
   fibres[threadIdx.x].state = state;
-  swapcontext(&fibres[threadIdx.x].context, &scheduler);
+  switch_fibre(fibres[threadIdx.x].place, scheduler);
 }
 
 static int barrier(int line, int vote) {
@@ -73,7 +97,7 @@ static void run_warp(int first, bool backwards) {
     for (int i = 0; i < LANES_IN_WARP && !error; ++i) {
       threadIdx.x = first + (backwards ? LANES_IN_WARP - 1 - i : i);
       Fibre& fibre = fibres[threadIdx.x];
-      if (fibre.state == RUNNING) swapcontext(&scheduler, &fibre.context);
+      if (fibre.state == RUNNING) switch_fibre(scheduler, fibre.place);
       waiting += fibre.state == AT_SHUFFLE;
     }
     shuffled = waiting > 0;
@@ -85,15 +109,10 @@ static void run_warp(int first, bool backwards) {
   }
 }
 
-static void run_block(void (*body)(), char* stacks, bool backwards) {
+static void run_block(bool backwards) {
   const int threads = blockDim.x;
-  for (int i = 0; i < threads; ++i) {
-    getcontext(&fibres[i].context);
-    fibres[i].context.uc_stack.ss_sp = stacks + i * STACK_BYTES;
-    fibres[i].context.uc_stack.ss_size = STACK_BYTES;
+  for (int i = 0; i < threads; ++i)
     fibres[i].state = RUNNING;
-    makecontext(&fibres[i].context, body, 0);
-  }
   for (int line = -1; line && !error;) {
     for (int i = 0; i < threads; i += LANES_IN_WARP) {
       run_warp(backwards ? threads - LANES_IN_WARP - i : i, backwards);
@@ -117,15 +136,18 @@ const char* launch(void (*)(Parameters, Pointers...), int blocks, int threads, s
   if (pointers != sizeof...(Pointers)) return "the wrong number of arguments";
   if (blocks < 1 || threads % LANES_IN_WARP || threads > MOST_THREADS) return "a bad grid";
   const auto body = [] {
-    void** next = arguments;
-    struct Call {  // braces evaluate their arguments in order
-      Call(const Parameters& p, Pointers... rest) { KERNEL(p, rest...); }
-    } call{*static_cast<Parameters*>(*next++), static_cast<Pointers>(*next++)...};
-    pause(DONE);
+    while (true) {  // once for each block
+      pause(DONE);
+      void** next = arguments;
+      struct Call {  // braces evaluate their arguments in order
+        Call(const Parameters& p, Pointers... rest) { KERNEL(p, rest...); }
+      } call{*static_cast<Parameters*>(*next++), static_cast<Pointers>(*next++)...};
+    }
   };
 
   struct sigaction handler = {}, previous;
   handler.sa_handler = on_fault;
+  handler.sa_flags = SA_NODEFER;  // it never returns, so it must not block the next fault
   sigaction(SIGSEGV, &handler, &previous);
   char* stacks = static_cast<char*>(malloc(threads * STACK_BYTES));
   shared = static_cast<unsigned char*>(malloc(shared_bytes + GUARD_BYTES));
@@ -133,10 +155,14 @@ const char* launch(void (*)(Parameters, Pointers...), int blocks, int threads, s
   error = nullptr;
   gridDim.x = blocks;
   blockDim.x = threads;
+  for (int i = 0; i < threads; ++i) {
+    threadIdx.x = i;
+    start_fibre(body, stacks + i * STACK_BYTES);
+  }
   for (int i = 0; i < blocks && !error; ++i) {
     blockIdx.x = backwards ? blocks - 1 - i : i;
     memset(shared, POISON, shared_bytes + GUARD_BYTES);
-    run_block(body, stacks, backwards);
+    run_block(backwards);
     for (size_t k = 0; k < GUARD_BYTES; ++k) {
       if (shared[shared_bytes + k] != POISON) error = "a write past the end of shared memory";
     }

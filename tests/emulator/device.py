@@ -168,7 +168,8 @@ class Emulator:
         if not library.exists():
             unfinished = library.with_suffix(f".{os.getpid()}")
             flags = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC"]
-            command = ["g++", *flags, "-x", "c++", "-", "-o", unfinished]
+            libraries = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]  # C++'s own is slow to link
+            command = ["g++", *flags, "-x", "c++", "-", *libraries, "-o", unfinished]
             subprocess.run(command, input=source, text=True, check=True)
             unfinished.replace(library)
         function = ctypes.CDLL(str(library)).emulate
