@@ -18,7 +18,7 @@ from dask.array.utils import meta_from_array
 
 import cupyops
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import dispatch, parameters
+from cupyops.runtime import checks, dispatch, parameters
 from cupyops.runtime.layout import resolve_layout
 from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region, adapted
 from cupyops.runtime.spec import Spec, dense, numpy_dtype
@@ -54,6 +54,10 @@ class _Tiles:
 def _call(
     function: Callable[..., Any], operator: Operator, inputs: Sequence[Any], options: Any
 ) -> Any:
+    if function is cupyops.resize and interchange.is_picture(inputs[0]):
+        # Its mode matters, which a tile would lose, and it is all in memory already.
+        given = {name: value for name, value in options._asdict().items() if name != "original"}
+        return da.from_array(function(*inputs, **given))
     images = list(map(_lazy, operator.inputs, inputs[: operator.images]))
     places = ["cpu" if isinstance(meta_from_array(a), np.ndarray) else "a GPU" for a in images]
     if len(set(places)) > 1:
@@ -63,7 +67,9 @@ def _call(
         values = tuple(map(_on_host, inputs[operator.images :]))
         numbers, options, _ = parameters.gather(operator, values, options, None)
     specs = _specs([*images, *numbers])
-    result = operator.forward(specs, options, ()).outputs[0]
+    step = operator.forward(specs, options, ())
+    checks.warn(*step.doubts)
+    result = step.outputs[0]
     meta = meta_from_array(images[0], dtype=numpy_dtype(result.dtype))
     if result.size == 0:
         return da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
@@ -132,12 +138,12 @@ def _chunks_like(array: Any, image: Any) -> tuple[tuple[int, ...], ...]:
 def _lazy(name: str, value: Any) -> Any:
     if not isinstance(value, da.Array):
         stored = hasattr(value, "chunks")  # as a Zarr array is, which must not be read now
-        value = da.from_array(
-            value if stored else interchange.as_array(name, value), asarray=stored
-        )
+        value = da.from_array(value if stored else interchange.as_array(name, value), asarray=False)
     if np.isnan(value.shape).any():
         raise ValueError(f"{name} has chunks of unknown size. Call {name}.compute_chunk_sizes().")
-    return value
+    # A masked chunk is refused here, before any step that would drop its mask.
+    meta = interchange.as_array(name, meta_from_array(value))
+    return value.map_blocks(partial(interchange.as_array, name), meta=meta)
 
 
 def _on_host(value: Any) -> Any:

@@ -65,7 +65,8 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
     const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
     const Real u = add_tap(tap, own[r], q, sums[r]);
     column += u;
-    along_range = fma(u, tap.squared, along_range);
+    // The square overflows only where u is 0, and the product must be 0 there.
+    along_range = fma(u, fmin(tap.squared, OUTSIDE * OUTSIDE), along_range);
   };
 
   // Each pixel serves all its taps at once. That holds fewer registers, and reads them less often.

@@ -19,6 +19,9 @@ constexpr int X_WORD = SELF ? 0 : GUIDES;
 constexpr Real OUTSIDE = sizeof(Real) == 4 ? 1e18 : 1e150;
 constexpr Real LEAST_FACTOR = sizeof(Real) == 4 ? 1e-30 : 1e-290;
 
+// A smaller sigma counts as this, which already leaves each pixel alone. cpu.py has the same.
+constexpr Real LEAST_SIGMA = sizeof(Real) == 4 ? 1e-33 : 1e-150;
+
 struct Filter {
   double numbers[4];
   int64 sigma_at[4];  // for z, y, x and the range: the index in its array, or else in `numbers`
@@ -33,21 +36,28 @@ struct Weights {
 
   __device__ Weights(const Filter& p, const SpatialSigma* spatial, const RangeSigma* range) {
     const auto number = [&](int64 i) {
-      return Real(i == 0   ? p.numbers[0]
-                  : i == 1 ? p.numbers[1]
-                  : i == 2 ? p.numbers[2]
-                           : p.numbers[3]);
+      return usable(i == 0   ? p.numbers[0]
+                    : i == 1 ? p.numbers[1]
+                    : i == 2 ? p.numbers[2]
+                             : p.numbers[3]);
     };
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       const int64 i = p.sigma_at[axis];
-      sigmas[axis] = axis < 3 - AXES ? 1 : spatial ? Real(spatial[i]) : number(i);
+      sigmas[axis] = axis < 3 - AXES ? 1 : spatial ? usable(spatial[i]) : number(i);
       factors[axis] = factor(sigmas[axis]);
     }
-    sigmas[3] = range ? Real(*range) : number(p.sigma_at[3]);
-    const float size = min(max(float(sigmas[3] < 0 ? -sigmas[3] : sigmas[3]), 1e-30f), 1e18f);
+    sigmas[3] = range ? usable(*range) : number(p.sigma_at[3]);
+    const float size = min(max(float(sigmas[3] < 0 ? -sigmas[3] : sigmas[3]), 1e-18f), 1e18f);
     scale = __uint_as_float(0x7f000000 - (__float_as_uint(size) & 0x7f800000));
     factors[3] = factor(sigmas[3] * scale);
+  }
+
+  // A sigma in the working type, in which it must not round to 0. One that is 0 stays so.
+  template <typename T>
+  __device__ static Real usable(T sigma) {
+    const bool is_zero = sizeof(T) == 8 ? double(sigma) == 0 : Real(sigma) == 0;
+    return fabs(Real(sigma)) < LEAST_SIGMA && !is_zero ? LEAST_SIGMA : Real(sigma);
   }
 
   // -log2(e) / (2 sigma^2), kept from 0 and infinity. A sigma of 0 or NaN makes every result NaN.

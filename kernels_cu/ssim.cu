@@ -124,7 +124,7 @@ __device__ __forceinline__ void write_map(const Ssim& p, const Inputs& in, const
     const Real score = tile[r][threadIdx.x].v[0];
     const Real distance = L1 ? p.terms.l1_weight * fabs(in.difference(pixels[r])) : 0;
     values[r] = L1 ? fma(p.terms.by_score, score - 1, distance) : score;
-    values[r] *= weights[band.nearest(first + r)];
+    values[r] = weighted(weights[band.nearest(first + r)], values[r]);
   }
   store(weights.map, first, band, values);
 }

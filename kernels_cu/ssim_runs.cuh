@@ -68,7 +68,7 @@ struct Run {
 #pragma unroll
     for (int j = 0; j < ROWS; ++j) {
       const Score s = score_pixel(cells[j], shift, two_c1, two_c2);
-      if (is(COUNTED, j)) sum += MASK && !MAP ? weights[at(j, 1)] * s.loss : s.loss;
+      if (is(COUNTED, j)) sum += MASK && !MAP ? weighted(weights[at(j, 1)], s.loss) : s.loss;
       cells[j] = GRADIENTS ? s.slopes : Cell{{fma(Real(-2), s.loss, Real(1))}};
     }
     return sum;
@@ -85,7 +85,7 @@ struct Run {
       const Real factor = MAP || MASK ? weight * weights[at(j, 1)] : weight;
 #pragma unroll
       for (int n = 0; n < SLOPES; ++n) {
-        slopes[j].v[n] = row_weight && !is(DROPPED, j) ? slopes[j].v[n] * factor : 0;
+        slopes[j].v[n] = row_weight && !is(DROPPED, j) ? weighted(factor, slopes[j].v[n]) : 0;
       }
     }
   }

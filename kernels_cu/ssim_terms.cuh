@@ -84,7 +84,8 @@ __device__ __forceinline__ Real sum_distances(const Inputs& in, const Weights& w
   Real sum = 0;
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    const Real distance = weights[band.nearest(first + r)] * fabs(in.difference(pixels[r]));
+    const Real weight = weights[band.nearest(first + r)];
+    const Real distance = weighted(weight, fabs(in.difference(pixels[r])));
     if (band.holds(first + r)) sum += distance;
   }
   return sum;

@@ -12,6 +12,7 @@ from jax.custom_derivatives import SymbolicZero
 from cupyops.jax._callback import varying_like
 from cupyops.jax._execute import run
 from cupyops.runtime import checks
+from cupyops.runtime.arrays import unmasked
 from cupyops.runtime.operator import Describe, Operator, Wrt, adapted
 from cupyops.runtime.plans import cached_plans
 
@@ -22,13 +23,8 @@ def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
 
 
 def _call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
-    images = list(inputs[: operator.images])
-    for name, image in zip(operator.inputs, images, strict=False):
-        if not isinstance(image, jax.Array | np.ndarray):
-            raise TypeError(
-                f"{name} must be a JAX or NumPy array, not {type(image).__name__}. "
-                f"For other arrays, use cupyops.{operator.name}."
-            )
+    named = zip(operator.inputs, inputs[: operator.images], strict=False)
+    images = [_image(name, value, operator) for name, value in named]
     values = inputs[operator.images :]
     parameters = list(map(_parameter, operator.inputs[operator.images :], values))
     if operator.settle:
@@ -94,10 +90,16 @@ def _no_second_derivative(*_: Any) -> NoReturn:
     raise NotImplementedError("This cupyops operator has no second derivative.")
 
 
+def _image(name: str, value: Any, operator: Operator) -> Any:
+    if not isinstance(value, jax.Array | np.ndarray):
+        raise checks.not_of_front_end(name, value, "a JAX or NumPy array", operator.name)
+    return value if isinstance(value, jax.Array) else unmasked(name, value)
+
+
 def _parameter(name: str, value: Any) -> Any:
     """An argument for `jit`, so that a new value compiles nothing."""
     if isinstance(value, Real):
-        return float(value)
+        return float(_kept_from_zero(float(value)))
     if isinstance(value, tuple | list):
         parts = [_parameter(name, part) for part in value]
         checks.one_number_each(name, [np.shape(part) for part in parts])
@@ -107,7 +109,15 @@ def _parameter(name: str, value: Any) -> Any:
         raise TypeError(f"{name} must be a number or a JAX array, not {type(value).__name__}.")
     if value.dtype.kind in "bc":
         raise TypeError(f"{name} has type {value.dtype}, but it must hold real numbers.")
-    return value
+    return value if isinstance(value, jax.Array) else _kept_from_zero(unmasked(name, value))
+
+
+def _kept_from_zero(numbers: Any) -> Any:
+    """Raise host numbers that would round to 0 in JAX's float type to its least one."""
+    if np.result_type(numbers).kind != "f" or np.result_type(numbers).itemsize < 4:
+        return numbers
+    least = np.finfo(jax.dtypes.canonicalize_dtype(np.result_type(numbers))).tiny
+    return np.sign(numbers) * np.maximum(np.abs(numbers), least)
 
 
 def _read(value: Any, wait: bool) -> list[float] | None:

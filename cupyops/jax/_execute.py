@@ -10,7 +10,7 @@ import numpy as np
 from cupyops.jax._callback import in_place
 from cupyops.runtime.gpu import Gpu, Launcher
 from cupyops.runtime.operator import Describe, Wrt
-from cupyops.runtime.plans import cached_plans
+from cupyops.runtime.plans import cached_plans, with_warnings
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
 
 
@@ -43,4 +43,4 @@ def _plan(
     scratch = [dense((spec.size * item_size(spec.dtype),), "uint8") for spec in step.scratch()]
     specs = (*step.outputs, *scratch)
     call = in_place(fill, [jax.ShapeDtypeStruct(s.shape, numpy_dtype(s.dtype)) for s in specs])
-    return lambda *arrays: call(*arrays)[: len(step.outputs)]
+    return with_warnings(step, lambda *arrays: call(*arrays)[: len(step.outputs)])

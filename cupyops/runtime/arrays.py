@@ -2,6 +2,8 @@
 
 import sys
 from collections.abc import Sequence
+from numbers import Number
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -18,6 +20,10 @@ def as_array(name: str, value: Any) -> Any:
     cupy = sys.modules.get("cupy")
     if type(value) is np.ndarray or (cupy and isinstance(value, cupy.ndarray)):
         return value
+    if isinstance(value, list | tuple):
+        return _from_list(name, value)
+    if isinstance(value, np.ndarray):
+        return unmasked(name, value)
     if _is_instance(value, "torch", "Tensor"):
         if value.requires_grad:
             raise TypeError(
@@ -28,27 +34,41 @@ def as_array(name: str, value: Any) -> Any:
         value = value.resolve_conj().resolve_neg()
         if value.is_cpu and str(value.dtype) == "torch.bfloat16":
             return value.view(sys.modules["torch"].int16).numpy().view(numpy_dtype("bfloat16"))
-    if _is_instance(value, "PIL.Image", "Image") and value.mode in ("P", "PA"):
+    if is_picture(value) and value.mode in ("P", "PA"):
         raise TypeError(f'{name} holds palette indices, not colours. Pass {name}.convert("RGB").')
     if hasattr(value, "__dlpack_device__"):
         kind, _ = value.__dlpack_device__()
         if kind in _DLPACK_CUDA:
-            return import_cupy().from_dlpack(value)
+            return _from_dlpack(value)
         if kind not in _DLPACK_HOST:
             raise TypeError(f"{name} is on DLPack device type {kind}, not the host or a CUDA GPU.")
         if not hasattr(value, "__array__"):
             return np.from_dlpack(value)
     elif hasattr(value, "__cuda_array_interface__"):
-        return import_cupy().asarray(value)
-    array = np.asarray(value)
-    if array.dtype.kind in "OSU":
-        raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}.")
-    return array
+        return _from_cuda_array_interface(value)
+    return _of_numbers(name, value, unmasked(name, value))
+
+
+def unmasked(name: str, value: Any) -> np.ndarray:
+    """A host array as a plain NumPy one, unless that would lose a mask."""
+    array = np.asanyarray(value)
+    if np.ma.is_masked(array):
+        raise ValueError(
+            f"{name} is a masked array, and the numbers under its mask would count as data. Pass "
+            f"{name}.filled(0). To leave those elements out, give ~{name}.mask as the mask of ssim "
+            "or as the weight of a function such as weighted_sum_squares."
+        )
+    return np.asarray(array)
+
+
+def is_picture(value: Any) -> bool:
+    """Whether `value` is a PIL image."""
+    return _is_instance(value, "PIL.Image", "Image")
 
 
 def is_colour_picture(value: Any) -> bool:
     """Whether `value` is a PIL image with a channel axis, which always comes last."""
-    return _is_instance(value, "PIL.Image", "Image") and len(value.getbands()) > 1
+    return is_picture(value) and len(value.getbands()) > 1
 
 
 def device_of(array: Any) -> Gpu | None:
@@ -61,6 +81,49 @@ def mixed_devices(names: Sequence[str], devices: Sequence[object]) -> TypeError:
         f"{name} is on {device or 'cpu'}" for name, device in zip(names, devices, strict=True)
     )
     return TypeError(f"{places}. Move them to one device.")
+
+
+def _of_numbers(name: str, value: Any, array: np.ndarray) -> np.ndarray:
+    if array.dtype.kind in "OSU":
+        raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}.")
+    return array
+
+
+def _from_list(name: str, items: Sequence[Any]) -> np.ndarray:
+    """Stack numbers or host arrays, each of which is checked as it would be alone."""
+    if all(isinstance(item, Number) for item in items):
+        return _of_numbers(name, items, np.asarray(items))
+    parts = [as_array(f"{name}[{i}]", item) for i, item in enumerate(items)]
+    if any(map(device_of, parts)):
+        fault = "arrays on a GPU. Stack them, as with cupy.stack"
+    elif len(shapes := sorted({part.shape for part in parts})) > 1:
+        fault = f"items of shapes {shapes[0]} and {shapes[-1]}. Pass them in separate calls"
+    else:
+        return np.stack(parts)
+    raise _NotOneArray(f"{name} must be one array, but is a {type(items).__name__} of {fault}.")
+
+
+class _NotOneArray(TypeError, ValueError):
+    """Programs may catch either: NumPy raises one for a ragged list, and CuPy the other."""
+
+
+def _from_dlpack(value: Any) -> Any:
+    cupy = import_cupy()
+    _, index = value.__dlpack_device__()
+    if cupy.cuda.get_current_stream(index).ptr != cupy.cuda.runtime.streamPerThread:
+        return cupy.from_dlpack(value)
+    # Torch refuses the per-thread default stream. That one waits for the legacy stream by itself.
+    return cupy.from_dlpack(value.__dlpack__(stream=cupy.cuda.runtime.streamLegacy))
+
+
+def _from_cuda_array_interface(value: Any) -> Any:
+    """View the array, and wait for its stream on the GPU, where CuPy would wait on the host."""
+    interface = value.__cuda_array_interface__
+    unordered = SimpleNamespace(__cuda_array_interface__=interface | {"stream": None}, owner=value)
+    array = import_cupy().asarray(unordered)
+    if producer := interface.get("stream"):
+        gpu(array.data.device_id).follow(producer)
+    return array
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

@@ -1,6 +1,8 @@
 """Checks of arguments. Each error names the argument, what came and what is allowed."""
 
+import inspect
 import sys
+import warnings
 from collections.abc import Sequence
 from numbers import Real
 
@@ -9,6 +11,9 @@ import numpy as np
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, Spec
 
 LARGEST = sys.float_info.max  # as a bound, it admits every finite number
+
+# The packages whose frames lie between a user's call and a warning.
+_PASSED_OVER = ("cupyops", "torch", "jax", "numpy")
 
 
 def image_type(name: str, image: Spec) -> None:
@@ -34,14 +39,16 @@ def flag(name: str, value: object) -> bool:
 
 def number(name: str, value: object, lowest: float, highest: float) -> float:
     """`value` as a float, if it is a number in the given range."""
-    if not isinstance(value, Real):
-        raise TypeError(
-            f"{name} must be a Python or NumPy number, not {type(value).__name__}. "
-            "Convert an array of one element with float()."
-        )
-    if not lowest <= float(value) <= highest:
-        raise ValueError(f"{name}={value!r} must lie between {lowest:g} and {highest:g}.")
-    return float(value)
+    if isinstance(value, Real) and lowest <= float(value) <= highest:
+        return float(value)
+    allowed = f"between {lowest:g} and {highest:g}"
+    if isinstance(value, Real):
+        raise ValueError(f"{name}={value!r} must lie {allowed}.")
+    has_one_element = set(getattr(value, "shape", [0])) <= {1}
+    advice = " Convert an array of one element with float()." if has_one_element else ""
+    raise TypeError(
+        f"{name} must be a Python or NumPy number {allowed}, not {type(value).__name__}.{advice}"
+    )
 
 
 def one_number_each(name: str, shapes: Sequence[Sequence[int]]) -> None:
@@ -49,3 +56,20 @@ def one_number_each(name: str, shapes: Sequence[Sequence[int]]) -> None:
     if any(n != 1 for shape in shapes for n in shape):
         given = [tuple(shape) for shape in shapes]
         raise ValueError(f"{name} holds items of shapes {given}, but each must be one number.")
+
+
+def not_of_front_end(name: str, value: object, wanted: str, function: str) -> TypeError:
+    """The error for an image that an adapter cannot take."""
+    advice = f"For other arrays, use cupyops.{function}"
+    if isinstance(value, list | tuple):
+        advice = "Stack images of one shape into a batch, and pass others in separate calls"
+    return TypeError(f"{name} must be {wanted}, not {type(value).__name__}. {advice}.")
+
+
+def warn(*messages: str) -> None:
+    """Warn at the user's line, which is the nearest one outside this package."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").partition(".")[0] in _PASSED_OVER:
+        frame, level = frame.f_back, level + 1
+    for message in messages:
+        warnings.warn(message, stacklevel=level)

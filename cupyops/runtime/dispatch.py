@@ -9,7 +9,7 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime import parameters
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
-from cupyops.runtime.plans import cached_plans
+from cupyops.runtime.plans import cached_plans, with_warnings
 from cupyops.runtime.spec import Spec, allocator
 
 # Where a pass runs: its GPU or None, and the indices of the inputs that are apart, on the host.
@@ -56,7 +56,8 @@ def _plan(
             _spec(*form)._replace(host=True) if i in on_host else _gpu_spec(*form)
             for i, form in enumerate(forms)
         ]
-        return _gpu_runner(describe(specs, options, wrt), device, on_host)
+        step = describe(specs, options, wrt)
+        return with_warnings(step, _gpu_runner(step, device, on_host))
     step = describe([_spec(*form) for form in forms], options, wrt)
 
     def run_on_cpu(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -65,7 +66,7 @@ def _plan(
             output[...] = value
         return outputs
 
-    return run_on_cpu
+    return with_warnings(step, run_on_cpu)
 
 
 def _gpu_runner(

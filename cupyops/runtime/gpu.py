@@ -13,6 +13,7 @@ import numpy as np
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits, Table
 from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
+from cupyops.runtime.streams import using
 from cupyops.runtime.tables import TableCache
 
 # Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
@@ -60,10 +61,14 @@ class Gpu:
     @contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
         """For a while, make this device and a framework's stream CuPy's current ones."""
-        foreign = SimpleNamespace(__cuda_stream__=lambda: (0, handle))
-        stream = self.xp.cuda.Stream
-        with self.current(), stream.from_external(foreign) if handle else stream.null:
+        with self.current(), using(self.xp, self._borrowed(handle)):
             yield
+
+    def follow(self, handle: int) -> None:
+        """Make CuPy's current stream wait for what another has queued. The host does not wait."""
+        with self.current():
+            if handle != self.stream():
+                self.xp.cuda.get_current_stream().wait_event(self._borrowed(handle).record())
 
     def capturing(self) -> bool:
         """Whether CuPy's current stream is being captured in a CUDA graph."""
@@ -177,17 +182,26 @@ class Gpu:
 
         return run
 
+    def _borrowed(self, handle: int) -> Any:
+        """A CuPy stream for a handle that stays its owner's."""
+        cuda = self.xp.cuda
+        if not handle:
+            return cuda.Stream.null
+        if not hasattr(cuda.Stream, "from_external"):  # CuPy 13
+            return cuda.ExternalStream(handle)
+        return cuda.Stream.from_external(SimpleNamespace(__cuda_stream__=lambda: (0, handle)))
+
     def _function(self, kernel: Kernel) -> Any:
         if kernel not in self._functions:
             module = self.xp.RawModule(code=kernel.source(), options=COMPILER_OPTIONS)
             try:
                 function = module.get_function(kernel.name)
             except OSError as error:
-                error.add_note(
-                    "CuPy could not cache a compiled kernel. Start Python with CUPY_CACHE_DIR set "
-                    "to a folder that you can write to, or with CUPY_CACHE_IN_MEMORY=1."
-                )
-                raise
+                raise type(error)(
+                    f"CuPy could not cache a compiled kernel: {error}. Start Python with "
+                    "CUPY_CACHE_DIR set to a folder that you can write to, or with "
+                    "CUPY_CACHE_IN_MEMORY=1."
+                ) from error
             # The launches of one kernel may differ in their shared memory, so allow the most.
             function.max_dynamic_shared_size_bytes = self.limits.shared_per_block
             # If another thread was quicker, keep its function: plans hold only the address.

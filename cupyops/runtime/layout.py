@@ -48,6 +48,17 @@ def resolve_layout(layout: str | None, name: str, shape: tuple[int, ...]) -> Lay
     return Layout(layout.upper())
 
 
+def layout_doubts(layout: str | None, shape: tuple[int, ...]) -> list[str]:
+    """A warning if the default layout takes what looks like a batch of clips for thin volumes."""
+    if layout is not None or len(shape) != 5 or not 0 < shape[2] <= _MOST_COLOURS < shape[3]:
+        return []
+    return [
+        f'x has shape {shape}, which the default layout "NCDHW" takes for volumes of depth '
+        f"{shape[2]}, so that axis is blended. If it holds the colours of video frames, merge the "
+        'first two axes to get "NCHW". Otherwise pass layout="NCDHW".'
+    ]
+
+
 def count_spatial(layout: str | None, axes: int) -> int:
     """The number of spatial axes, for arguments that `resolve_layout` has yet to check."""
     letters = layout if isinstance(layout, str) else _DEFAULTS.get(axes, "")

@@ -28,6 +28,7 @@ class Pass(NamedTuple):
 
     A forward pass `saves_gradients` if its first saved arrays are the gradients but for a factor.
     The backward launches then read no input and need no scratch, and may write over those arrays.
+    `doubts` are warnings for each call, about arguments that are allowed but probably a mistake.
     """
 
     outputs: tuple[Spec, ...]
@@ -35,6 +36,7 @@ class Pass(NamedTuple):
     cpu: Callable[..., Sequence[np.ndarray]]
     cuda: Callable[[Limits], Sequence[Launch]]
     saves_gradients: bool = False
+    doubts: Sequence[str] = ()
 
 
 Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]

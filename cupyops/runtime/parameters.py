@@ -55,6 +55,10 @@ def _as_array(name: str, value: Any, operator: Operator, device: Gpu | None) -> 
         return np.array(float(value))
     if isinstance(value, tuple | list):
         return _stack(name, [_as_array(name, each, operator, device) for each in value], device)
+    if value is None or callable(value) or isinstance(value, str):
+        raise TypeError(
+            f"{name} must be a number or an array of numbers, not {type(value).__name__}."
+        )
     array = interchange.as_array(name, value)
     if array.dtype.kind in "bc":
         raise TypeError(f"{name} has type {array.dtype}, but it must hold real numbers.")

@@ -4,9 +4,13 @@ from collections.abc import Callable
 from functools import lru_cache, wraps
 from typing import Any, TypeVar
 
+from cupyops.runtime import checks
+from cupyops.runtime.operator import Pass
+
 _MOST_PLANS = 1024
 
 _Plan = TypeVar("_Plan")
+_Result = TypeVar("_Result")
 
 
 def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
@@ -27,3 +31,13 @@ def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
 
     plan.cache_clear = cached.cache_clear  # type: ignore[attr-defined]
     return plan
+
+
+def with_warnings(step: Pass, run: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Make a plan warn of its pass's doubts at each call. A plan with none costs nothing more."""
+
+    def warn_and_run(*arguments: Any) -> _Result:
+        checks.warn(*step.doubts)
+        return run(*arguments)
+
+    return warn_and_run if step.doubts else run

@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from cupyops.runtime.kernel import Table, ceil_div
+from cupyops.runtime.streams import using
 
 MOST_BYTES = 128 * 2**20
 
@@ -33,7 +34,7 @@ class TableCache:
     """
 
     def __init__(self, cupy: ModuleType) -> None:
-        self._cuda = cupy.cuda
+        self._cupy, self._cuda = cupy, cupy.cuda
         self._pool = cupy.cuda.MemoryPool()
         self._lock = threading.Lock()
         self._entries: OrderedDict[Table, _Entry] = OrderedDict()
@@ -97,7 +98,7 @@ class TableCache:
         # A few sizes, all from one stream's part of the pool, so that freed blocks are reused.
         unit = max(1 << (len(content).bit_length() - 2), 4096)
         size = ceil_div(len(content), unit) * unit
-        with self._cuda.Stream.null:
+        with using(self._cupy, self._cuda.Stream.null):
             memory = self._pool.malloc(size)
         staging = self._cuda.alloc_pinned_memory(size)
         memoryview(staging).cast("B")[: len(content)] = content

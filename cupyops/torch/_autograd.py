@@ -14,6 +14,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
+from cupyops.runtime import checks
 from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
 from cupyops.torch._execute import Finish, plan_for, run
@@ -152,10 +153,7 @@ def _transformed() -> bool:
 def _check_tensors(operator: Operator, inputs: Sequence[Any]) -> None:
     for name, value in zip(operator.inputs, inputs, strict=True):
         if not isinstance(value, Tensor):
-            raise TypeError(
-                f"{name} must be a torch.Tensor, not {type(value).__name__}. "
-                f"For other arrays, use cupyops.{operator.name}."
-            )
+            raise checks.not_of_front_end(name, value, "a torch.Tensor", operator.name)
 
 
 def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

@@ -13,7 +13,7 @@ from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.gpu import Gpu, Launcher, gpu
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
-from cupyops.runtime.plans import cached_plans
+from cupyops.runtime.plans import cached_plans, with_warnings
 from cupyops.runtime.spec import Spec
 from cupyops.torch._parameters import flat
 
@@ -88,7 +88,7 @@ def _plan(
 
     target = gpu_of(device)
     if target is None:
-        return Plan(run_on_host)
+        return Plan(with_warnings(step, run_on_host))
     launcher = target.load(step.cuda(target.limits))
     make_all = make_outputs + [allocator(spec, device) for spec in step.scratch()]
     count, index = len(make_outputs), device.index
@@ -103,9 +103,10 @@ def _plan(
             made[i] = made[i].cpu()
         return made[:count]
 
-    if not step.saves_gradients:
-        return Plan(run_on_gpu)
-    return Plan(run_on_gpu, _finisher(operator, forms, step.outputs, options, wrt, target))
+    finish = None
+    if step.saves_gradients:
+        finish = _finisher(operator, forms, step.outputs, options, wrt, target)
+    return Plan(with_warnings(step, run_on_gpu), finish)
 
 
 def _finisher(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cupyops.runtime import checks
+from cupyops.runtime.arrays import unmasked
 from cupyops.runtime.operator import Operator
 
 
@@ -67,7 +68,7 @@ def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
     if isinstance(value, (tuple, list)):
         return _stack(name, [_as_tensor(name, part, device) for part in value], device)
     if hasattr(value, "__array__"):
-        return _as_tensor(name, torch.tensor(value, device="cpu"), device)
+        return _as_tensor(name, torch.tensor(unmasked(name, value), device="cpu"), device)
     raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}.")
 
 

@@ -220,6 +220,10 @@ template <typename T>
 T fmax(T a, T b) {
   return __builtin_fmax(a, b);
 }
+template <typename T>
+T fmin(T a, T b) {
+  return __builtin_fmin(a, b);
+}
 
 template <typename T>
 T fabs(T v) {

@@ -1,5 +1,8 @@
 """What only a GPU can show: streams, graphs, DLPack, and sizes past 32 bits."""
 
+import os
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,7 +10,9 @@ import pytest
 import torch
 
 import cupyops as co
+from cupyops import proximal as px
 from cupyops.runtime.arrays import as_array
+from cupyops.torch import linear_operator
 from tests.images import noise_pair
 
 pytestmark = pytest.mark.gpu
@@ -120,3 +125,63 @@ def test_more_than_two_to_the_31_elements(cupy, much_memory):
     # Two rows that lie more than 2^31 elements apart.
     rows = [image[::1029, 0, 0] for image in (x, y)]
     assert co.ssim(*rows) == co.ssim(*(row.copy() for row in rows))
+
+
+def test_a_stream_that_was_set_with_use_stays_current(cupy, images):
+    camera = linear_operator(px.grad(px.Variable((9, 11))))
+    x = px.Variable((33, 35))
+    calls = [
+        lambda: co.resize(images[0], (37, 41)),
+        lambda: camera(torch.ones(9, 11, device="cuda")),
+        lambda: px.Problem(px.sum_squares(px.resize(x, (7, 5)) - 1)).solve(device="cuda"),
+    ]
+    cupy.cuda.Device().synchronize()
+    stream = cupy.cuda.Stream()
+    stream.use()
+    try:
+        for call in calls:
+            call()
+            assert cupy.cuda.get_current_stream().ptr == stream.ptr
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+@pytest.mark.parametrize("own_stream", [False, True])
+def test_the_stream_of_a_cuda_array_interface_is_waited_for_on_the_gpu(cupy, images, own_stream):
+    expected = co.ssim(*images).item()
+    source = torch.from_dlpack(images[0])
+    x, producer = torch.zeros_like(source), torch.cuda.Stream()
+
+    class Foreign:
+        __cuda_array_interface__ = x.__cuda_array_interface__ | {
+            "version": 3,
+            "stream": producer.cuda_stream,
+        }
+
+    with cupy.cuda.Stream(non_blocking=True) if own_stream else cupy.cuda.Stream.null:
+        co.ssim(Foreign(), images[1])
+        torch.cuda.synchronize()
+        with torch.cuda.stream(producer):
+            torch.cuda._sleep(BUSY_CYCLES)
+            x.copy_(source)
+        result = co.ssim(Foreign(), images[1])
+        assert not producer.query()
+        assert result.item() == expected
+
+
+def test_a_tensor_under_the_per_thread_default_stream(cupy, images):
+    expected = co.ssim(*images).item()
+    source = torch.from_dlpack(images[0])
+    x = torch.zeros_like(source)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()), cupy.cuda.Stream.ptds:
+        torch.cuda._sleep(BUSY_CYCLES)
+        x.copy_(source)
+        assert co.ssim(x, images[1]).item() == expected
+
+
+def test_the_per_thread_default_stream_as_cupys_default():
+    code = "import torch, cupyops as co; x = torch.rand(30, 40, device='cuda')\n"
+    code += "assert co.ssim(x, x) == 1"
+    settings = {"CUPY_CUDA_PER_THREAD_DEFAULT_STREAM": "1", "PYTHONPATH": os.pathsep.join(sys.path)}
+    subprocess.run([sys.executable, "-c", code], env=os.environ | settings, check=True)

@@ -7,6 +7,7 @@ from typing import Any
 from cupyops.ops.bilateral import cpu, cuda
 from cupyops.ops.bilateral.problem import Options, check, settle
 from cupyops.runtime.dispatch import call
+from cupyops.runtime.layout import layout_doubts
 from cupyops.runtime.operator import Operator, Pass, Region, Wrt, frozen, implements
 from cupyops.runtime.spec import FLOAT_TYPES, Spec
 
@@ -16,7 +17,8 @@ def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     saving = bool(wrt) and problem.x.dtype in FLOAT_TYPES
     outputs = (problem.x.like(), *(problem.saved if saving else ()))
     launches = partial(cuda.forward, problem, (*inputs, *outputs))
-    return Pass(outputs, tuple, partial(cpu.forward, problem, saving), launches)
+    doubts = layout_doubts(options.layout, problem.x.shape)
+    return Pass(outputs, tuple, partial(cpu.forward, problem, saving), launches, doubts=doubts)
 
 
 def _backward(count: int, arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:

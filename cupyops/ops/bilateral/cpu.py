@@ -14,6 +14,10 @@ from cupyops.ops.bilateral.problem import Problem
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import INTEGER_TYPES
 
+# By the working type. A smaller sigma counts as this, which already leaves each pixel alone.
+_LEAST_SIGMA = {"float32": 1e-33, "float64": 1e-150}
+_FARTHEST = 1e6  # in sigmas. A weight is 0 long before, and a square of this is finite.
+
 
 class _Taps(NamedTuple):
     """All the pairs of pixels p and q = p + offset that lie in the image."""
@@ -85,7 +89,7 @@ def _taps(
         p: Any = (..., *(slice(max(-d, 0), side - max(d, 0)) for d, side in pairs))
         q: Any = (..., *(slice(max(d, 0), side - max(-d, 0)) for d, side in pairs))
         distances = (offset / spatial) ** 2
-        difference = (guide[q] - guide[p]) / range_
+        difference = ((guide[q] - guide[p]) / range_).clip(-_FARTHEST, _FARTHEST)
         squared = np.einsum("c...,c...->...", difference, difference)
         weight = np.exp(-0.5 * (squared + float(distances.sum())))
         yield _Taps(p, q, distances, difference, squared, weight)
@@ -97,8 +101,10 @@ def _inputs(
     """x, the guide, a sigma for each spatial axis, and the range's."""
     *images, spatial, range_ = inputs
     images = [_channels_first(problem, image) for image in images]
-    each = np.resize(spatial.astype(np.float64), len(problem.radii))
-    return images[0], images[-1], each, float(range_.item())
+    sigmas = np.append(np.resize(spatial.astype(np.float64), len(problem.radii)), range_.item())
+    least = _LEAST_SIGMA[problem.real]
+    sigmas[(sigmas != 0) & (abs(sigmas) < least)] = least
+    return images[0], images[-1], sigmas[:-1], float(sigmas[-1])
 
 
 def _channels_first(problem: Problem, image: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ from typing import Any
 
 from cupyops.ops.ms_ssim import cpu, cuda
 from cupyops.ops.ms_ssim.problem import Options, check
+from cupyops.ops.ssim import doubts
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.operator import Operator, Pass, Wrt, frozen, implements
 from cupyops.runtime.spec import Spec
@@ -17,8 +18,9 @@ def _forward(images: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     return Pass(
         outputs,
         lambda: tuple(cuda.scratch(problem, wrt).values()),
-        partial(cpu.forward, problem, wrt),
+        doubts.watching_range(options, partial(cpu.forward, problem, wrt)),
         partial(cuda.forward, problem, wrt, outputs),
+        doubts=doubts.of_arguments(images, options),
     )
 
 

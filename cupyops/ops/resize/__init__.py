@@ -5,9 +5,10 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cupyops.ops.resize import cpu, cuda, interpolate, problem
+from cupyops.ops.resize import cpu, cuda, interpolate, pictures, problem
 from cupyops.ops.resize.problem import Options, Problem, TileOptions
 from cupyops.ops.resize.weights import whole_band
+from cupyops.runtime.arrays import is_picture
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.operator import Describe, Operator, Pass, Region, Wrt, frozen, implements
 from cupyops.runtime.spec import Spec
@@ -17,7 +18,8 @@ def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -
     def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
         checked = check(images[0], options)
         scratch, launches = partial(cuda.scratch, checked), partial(cuda.forward, checked)
-        return Pass((checked.result,), scratch, partial(cpu.forward, checked), launches)
+        definition = partial(cpu.forward, checked)
+        return Pass((checked.result,), scratch, definition, launches, doubts=checked.doubts)
 
     def region(images: Sequence[Spec], options: Any, part: Region) -> Region:
         checked = check(images[0], options)
@@ -66,7 +68,8 @@ def resize(
     Parameters
     ----------
     x
-        A CuPy, NumPy or DLPack array, or a PIL image.
+        A CuPy, NumPy or DLPack array, whose channels are resized each by itself; or a PIL image,
+        whose colours are weighted by its alpha.
     size
         The new lengths of the spatial axes in the layout's order, such as (H, W), or one for all.
     scale_factor
@@ -101,4 +104,6 @@ def resize(
     options = Options(
         frozen(size), frozen(scale_factor), mode, antialias, align_corners, first_pass, layout
     )
+    if is_picture(x):
+        return pictures.resized(x, options, lambda image, how: call(RESIZE, (image,), how))
     return call(RESIZE, (x,), options)

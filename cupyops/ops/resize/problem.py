@@ -10,7 +10,7 @@ import numpy as np
 
 from cupyops.ops.resize.weights import FILTERS, Axis
 from cupyops.runtime import checks
-from cupyops.runtime.layout import Layout, resolve_layout
+from cupyops.runtime.layout import Layout, layout_doubts, resolve_layout
 from cupyops.runtime.spec import Spec, dense
 
 MAX_SIDE = 2**29  # so that indices along an axis fit in 32 bits
@@ -45,6 +45,7 @@ class Problem:
     layout: Layout
     axes: tuple[Axis, ...]  # one for each spatial axis
     first_pass: str | None = None
+    doubts: Sequence[str] = ()
 
     @property
     def fixed_point(self) -> bool:
@@ -114,7 +115,8 @@ def check(image: Spec, options: Options) -> Problem:
         Axis(*sizes, options.mode, antialias, corners, options.original is not None)
         for sizes in check_sizes(lengths, options.size, options.scale_factor, corners)
     )
-    return Problem(image, layout, axes, options.first_pass)
+    doubts = () if options.original else layout_doubts(options.layout, shape)
+    return Problem(image, layout, axes, options.first_pass, tuple(doubts))
 
 
 def check_tile(image: Spec, tile: TileOptions) -> Problem:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
-from cupyops.ops.ssim import cpu, cuda
+from cupyops.ops.ssim import cpu, cuda, doubts
 from cupyops.ops.ssim.problem import LossOptions, Options, check, mask_shape
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.operator import Masked, Mean, Operator, Pass, Region, Wrt, implements
@@ -20,9 +20,10 @@ def _forward(inputs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
     return Pass(
         outputs,
         lambda: tuple(cuda.forward_scratch(problem, wrt).values()),
-        partial(cpu.forward, problem, wrt),
+        doubts.watching_range(options, partial(cpu.forward, problem, wrt)),
         partial(cuda.forward, problem, wrt, outputs),
         saves_gradients=bool(wrt) and problem.reduction != "none",
+        doubts=doubts.of_arguments(inputs, options),
     )
 
 

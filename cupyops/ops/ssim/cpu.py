@@ -29,7 +29,7 @@ def forward(problem: Problem, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]
         if problem.has_l1:
             distances = problem.l1_weight * abs(_differences(problem, x, y))
             scores = problem.by_score * (scores - 1) + distances
-        return [scores * scored_weights]
+        return [_weighted(problem, scored_weights, scores)]
 
     def total(array: np.ndarray) -> np.ndarray:
         return array.sum(tuple(range(len(problem.result.shape), x.ndim)), np.float64, keepdims=True)  # type: ignore[no-any-return]
@@ -41,9 +41,11 @@ def forward(problem: Problem, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]
     pixels = total(weights) if problem.has_l1 else count
     upstream = scored_weights * (problem.by_score * over(pixels, count)).astype(problem.real)
     scores, *saved = evaluate(problem, wrt, x, y, upstream)
-    result = over(total(scored_weights * (1 - scores if problem.has_l1 else scores)), count)
+    losses = 1 - scores if problem.has_l1 else scores
+    result = over(total(_weighted(problem, scored_weights, losses)), count)
     if problem.has_l1:
-        distance = over(total(weights * abs(_differences(problem, x, y))), pixels)
+        distances = _weighted(problem, weights, abs(_differences(problem, x, y)))
+        distance = over(total(distances), pixels)
         result = problem.l1_weight * distance - problem.by_score * result
         saved = _with_l1(problem, wrt, x, y, weights, saved)
     norms = [over(1, np.stack([count, pixels], -1)).reshape(problem.norms.shape)]
@@ -78,6 +80,11 @@ def _weights(
     return np.broadcast_to(mask.astype(problem.real).reshape(shape), x.shape)
 
 
+def _weighted(problem: Problem, weights: np.ndarray | int, values: np.ndarray) -> np.ndarray:
+    """The product. Under a mask, a weight of 0 also removes NaN and infinity."""
+    return np.where(weights == 0, 0, weights * values) if problem.mask else weights * values
+
+
 def _scored(problem: Problem) -> tuple[slice, ...]:
     """The pixels that have scores."""
     margins = [
@@ -105,7 +112,7 @@ def _with_l1(
     differences = _differences(problem, x, y)
     sums = 2 * x.astype(problem.real) * problem.scales[0] - differences
     signs = np.where(abs(differences) <= problem.tie * abs(sums), 0, np.sign(differences))
-    slopes = problem.l1_weight * weights * signs
+    slopes = _weighted(problem, problem.l1_weight * weights, signs)
     return [g - slopes if i else g + slopes for i, g in zip(wrt, gradients, strict=True)]
 
 
@@ -130,15 +137,17 @@ def evaluate(
     if not wrt:
         return [scores]
 
-    by_level = 4 * upstream * (1 - 2 * v) / level
-    by_spread = 4 * upstream * (1 - 2 * u) / spread
+    by_level, by_spread = (1 - 2 * v) / level, (1 - 2 * u) / spread
 
     def through(
         signal: np.ndarray, mean: np.ndarray, by_mean: np.ndarray, by_variance: np.ndarray
     ) -> np.ndarray:
         """The gradient by s or d, given those by its local mean and by half its variance."""
-        linear = _blur_transpose(problem, by_mean - mean * by_variance)
-        return _unpad(problem, linear + signal * _blur_transpose(problem, by_variance))
+        linear, quadratic = (
+            _blur_transpose(problem, _weighted(problem, 4 * upstream, slopes))
+            for slopes in (by_mean - mean * by_variance, by_variance)
+        )
+        return _unpad(problem, linear + _weighted(problem, quadratic, signal))
 
     by_s = through(s, mean_s, by_level * u * true_s, by_spread * v)
     by_d = through(d, mean_d, by_level * (u - 1) * true_d, by_spread * (v - 1))

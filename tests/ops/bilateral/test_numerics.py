@@ -71,3 +71,17 @@ def test_a_fill_value_in_the_guide_is_an_edge(backend):
 def test_a_bad_sigma_that_the_host_does_not_see_gives_nan(backend, sigmas):
     inputs = [backend.put(a) for a in (noise(SHAPE), *np.float32(sigmas))]
     assert np.isnan(backend.get(co.bilateral(*inputs, radius=2))).all()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("tiny", [1e-25, -1e-50, 1e-300])
+@pytest.mark.parametrize("which", [0, 1])
+@pytest.mark.parametrize("is_array", [False, True])
+def test_a_vanishing_sigma_gives_the_image_and_its_gradients(backend, dtype, tiny, which, is_array):
+    x, sigmas = 1e9 * noise(SHAPE, dtype), [1.0, 3e8]
+    sigmas[which] = backend.put(tiny) if is_array else tiny
+    result, pullback = co.vjp(co.bilateral, backend.put(x), *sigmas, wrt=(0, 1, 2))
+    np.testing.assert_array_equal(backend.get(result), x)
+    by_x, *by_sigmas = pullback(1)
+    np.testing.assert_array_equal(backend.get(by_x), 1)
+    assert np.isfinite([float(gradient) for gradient in by_sigmas]).all()

@@ -1,0 +1,40 @@
+"""Resizes a PIL image. In some modes, Pillow's result is not that of the image's array."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cupyops.ops.resize.problem import Options, check
+from cupyops.runtime.spec import dense
+
+_PREMULTIPLIED = {"RGBA": "RGBa", "LA": "La"}
+_LAB_SIGNS = np.array([0, 128, 128], np.uint8)  # in its array, a and b are signed bytes
+
+
+def resized(image: Any, options: Options, resize: Callable[[Any, Options], Any]) -> Any:
+    """Return the array that Pillow would. `resize` is the operator, which knows nothing of modes."""
+    from PIL import Image
+
+    array = np.asarray(image)
+    layout = "HWC"[: array.ndim]
+    if options.layout is not None and str(options.layout).upper() != layout:
+        return resize(image, options)
+    options = options._replace(layout=layout)
+    axes = check(dense(array.shape, array.dtype.name), options).axes
+    size = axes[1].resized, axes[0].resized
+    if options.mode == "nearest" or all(axis.is_identity for axis in axes):
+        return resize(image, options)
+    if mode := _PREMULTIPLIED.get(image.mode):
+        weighted = resize(image.convert(mode), options)
+        return np.array(Image.frombytes(mode, size, weighted.tobytes()).convert(image.mode))
+    if image.mode == "LAB":
+        return resize(array ^ _LAB_SIGNS, options) ^ _LAB_SIGNS
+    has_pillows_filter = (
+        options.size is not None and options.antialias and not options.align_corners
+    )
+    if array.itemsize > 1 and has_pillows_filter:
+        # Pillow rounds these between its passes, which the operator does only in uint8.
+        native = Image.fromarray(array.astype(array.dtype.name))
+        return np.array(native.resize(size, Image.Resampling[options.mode.upper()]))
+    return resize(image, options)
