@@ -3,6 +3,7 @@
 import argparse
 import importlib
 import timeit
+import warnings
 from collections.abc import Callable
 from functools import partial
 from statistics import median
@@ -43,8 +44,10 @@ def report(name: str, terms: Any, device: str) -> float:
         if not (near := history["iteration"][errors <= WITHIN]).size:
             cells.append(f"only {errors.min():.0e}")
             continue
-        job = partial(problem.solve, solver, device=device, max_iters=int(near[0]))
-        cells.append(f"{near[0]} in {milliseconds(job):,.1f} ms; {errors[-1]:.0e}")
+        solve = partial(problem.solve, solver, device=device)
+        first, whole = milliseconds(partial(solve, max_iters=int(near[0]))), milliseconds(solve)
+        end = f"{history['iteration'][-1]} in {whole:,.1f} ms, {errors[-1]:.0e}"
+        cells.append(f"{near[0]} in {first:,.1f} ms; {end}")
     print(f"| {name} | {' | '.join(cells)} |", flush=True)
     return optimum
 
@@ -88,6 +91,7 @@ def report_peer(xp: ModuleType, image: Any, optimum: float) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gpu", action="store_true", help="in float32, at 512², not 128²")
+    warnings.filterwarnings("ignore", "The solver")  # of the solves that are cut short
     gpu = parser.parse_args().gpu
     device, side, dtype = ("cuda", 512, "float32") if gpu else ("cpu", 128, "float64")
     xp = importlib.import_module("cupy" if gpu else "numpy")
@@ -100,15 +104,20 @@ def main() -> None:
     terms = px.sum_squares(x - image) + TV_WEIGHT * px.tv(x)
     report_peer(xp, image, report("tv_denoising", terms, device))
 
-    def solve_anew(solver: str, count: int) -> None:
-        px.Problem(terms).solve(solver, max_iters=count, eps_rel=0)
+    def peak(solver: str, count: int, eps_rel: float = 0) -> float:
+        def solve_anew() -> None:
+            px.Problem(terms).solve(solver, max_iters=count, eps_rel=eps_rel)
+
+        return float(round(peak_bytes(xp, solve_anew) / image.nbytes, 1))
 
     for solver in SOLVERS:
         counts = (2, 20) if solver == "hqs" else (500, 5000)
-        jobs = [partial(solve_anew, solver, n) for n in counts]
-        jobs[0]()
-        peaks = tuple(round(peak_bytes(xp, job) / image.nbytes, 1) for job in jobs)
-        print(f"{solver} on TV denoising: peaks of {peaks} images in {counts} iterations.")
+        peak(solver, counts[0])
+        peaks = tuple(peak(solver, count) for count in counts)
+        print(
+            f"{solver} on TV denoising: peaks of {peaks} images in {counts} iterations, and of "
+            f"{peak(solver, counts[1] // 5, eps_rel=1e-12)} with a tolerance that it cannot reach."
+        )
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ __device__ __forceinline__ Real quotient(Real a, Real b) {
   return b == 0 ? 0 : a / b;
 }
 
-// An element's share of f(z), for a solver's objective.
+// An element's share of f(z) less its minimum, for a solver's objective.
 
 __device__ __forceinline__ Real value_sum_entries(Real z) {
   return z;
@@ -92,7 +92,8 @@ __device__ __forceinline__ Real value_huber(Real z, Real delta) {
 }
 
 __device__ __forceinline__ Real value_poisson(Real z, Real counts) {
-  return counts > 0 ? z - counts * log(prox_nonneg(z)) : z;
+  const Real ratio = prox_nonneg(z) / counts;
+  return counts > 0 ? counts * (ratio - 1 - log(ratio)) : prox_nonneg(z);
 }
 
 #endif

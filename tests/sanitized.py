@@ -51,7 +51,7 @@ def solvers(put):
         px.sum_squares(blurred - b) + 0.1 * px.tv(x) + px.nonneg(x),
         px.sum_squares(coarse - put(noise(coarse.shape))) + 0.1 * px.tv(x),
     ):
-        px.Problem(terms).solve(max_iters=14)
+        px.Problem(terms).solve(max_iters=14, eps_rel=0)
 
 
 PARTS = operators, graphs, solvers

@@ -7,7 +7,8 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
-from cupyops.runtime.gpu import Gpu, gpu, import_cupy
+from cupyops.runtime.gpu import Gpu, gpu
+from cupyops.runtime.installation import import_cupy
 
 _DLPACK_CUDA = 2
 

@@ -88,3 +88,8 @@ __all__ = [
     "weighted_sum_squares",
     "zero_prox",
 ]
+
+# A pickle names a class by its module, which must be this public one so that the code can move.
+for _each in map(globals().get, __all__):
+    if isinstance(_each, type):
+        _each.__module__ = __name__

@@ -1,5 +1,6 @@
 """The expressions that users write, and their algebra."""
 
+import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from itertools import count
@@ -15,15 +16,33 @@ from cupyops.proximal.nodes.pointwise import Broadcast, Multiply, Negate, total
 from cupyops.proximal.program import Program
 from cupyops.proximal.shapes import Shape, broadcasts, check_broadcasts, whole_numbers
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime import formats
 from cupyops.runtime.gpu import working_on
-
-_SERIALS = count()
 
 # How tightly the text of an expression binds.
 SUM, PRODUCT, ATOM = range(3)
 
 # Text and operands by turns. An operand comes with the tightness that spares it brackets.
 Words = Sequence["str | tuple[LinOp, int]"]
+
+# The name of a public function, or of an arithmetic sign, and then its arguments.
+Call = tuple[Any, ...]
+
+_OWN = ("_node", "_call", "_words", "_tightness", "_operands")
+
+
+class _Clock:
+    """Nanoseconds that always rise, also past those of a machine whose clock is ahead."""
+
+    def __init__(self) -> None:
+        self._latest = 0
+
+    def now(self, after: int = 0) -> int:
+        self._latest = now = max(time.time_ns(), self._latest + 1, after + 1)
+        return now
+
+
+_CLOCK = _Clock()
 
 
 class LinOp:
@@ -46,8 +65,9 @@ class LinOp:
 
     __array_ufunc__ = None  # so that NumPy and CuPy leave `array - x` to us
 
-    def __init__(self, node: Node, words: Words, tightness: int = ATOM) -> None:
+    def __init__(self, node: Node, call: Call, words: Words, tightness: int = ATOM) -> None:
         self._node = node
+        self._call = call
         self._words = words
         self._tightness = tightness
         self._operands = [word[0] for word in words if isinstance(word, tuple)]
@@ -103,7 +123,9 @@ class LinOp:
         return _subtracted(as_expression(other), self)
 
     def __neg__(self) -> "LinOp":
-        return LinOp(Negate((self._node,), self.shape), ["-", (self, ATOM)], PRODUCT)
+        return LinOp(
+            Negate((self._node,), self.shape), ("negate", self), ["-", (self, ATOM)], PRODUCT
+        )
 
     def __pos__(self) -> "LinOp":
         return self
@@ -123,6 +145,17 @@ class LinOp:
 
     def __repr__(self) -> str:
         return f"<LinOp of shape {self.shape}: {self._spelled()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        from cupyops.proximal import steps  # which needs the operators, as they need this module
+
+        return formats.state(self, _OWN, steps=steps.recorded(self))
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        from cupyops.proximal import format1, steps
+
+        state = format1.expression(state) if formats.version(state) == 1 else state
+        vars(self).update(vars(steps.replayed(state["steps"])), **state["attributes"])
 
     def _parts(self) -> list["LinOp"]:
         return in_order(self, attrgetter("_operands"))
@@ -157,11 +190,16 @@ class LinOp:
 
 
 class Variable(LinOp):
-    """An unknown array of the given shape. Its `value` is None until it is set."""
+    """An unknown array of the given shape. Its `value` is None until it is set.
+
+    A solve that is given no `x0` starts from `initval`, if that is set.
+    """
+
+    initval: Any = None
 
     def __init__(self, shape: int | Sequence[int]) -> None:
-        super().__init__(Leaf((), whole_numbers("shape", shape, 1)), ())
-        self._serial = next(_SERIALS)
+        super().__init__(Leaf((), whole_numbers("shape", shape, 1)), (), ())
+        self._created: tuple[int, ...] = (_CLOCK.now(),)  # and then when it was copied, each time
         self._value = None
 
     @property
@@ -175,6 +213,27 @@ class Variable(LinOp):
     def __repr__(self) -> str:
         return f"Variable({self.shape})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        fields = {"shape": self.shape, "created": self._created, "hidden": isinstance(self, Hidden)}
+        return formats.state(self, (*_OWN, "_created", "_value"), value=self._value, **fields)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        from cupyops.proximal import format1
+
+        state = format1.variable(state, type(self)) if formats.version(state) == 1 else state
+        Variable.__init__(self, state["shape"])
+        self._created = (*state["created"], _CLOCK.now(after=state["created"][-1]))
+        self._value = state["value"]
+        vars(self).update(state["attributes"])
+        if state["hidden"]:
+            self.__class__ = Hidden
+
+    @property
+    def _serial(self) -> tuple[Any, ...]:
+        """Sorts variables in the order of their creation, in any process. A copy has its original's
+        place, and comes after it."""
+        return self._created[0], len(self._created), self._created
+
 
 class Hidden(Variable):
     """An unknown that a prior brings along, and that is not among a problem's own variables."""
@@ -182,13 +241,16 @@ class Hidden(Variable):
     def __repr__(self) -> str:
         return f"hidden {super().__repr__()}"
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Variable, (self.shape,), self.__getstate__()  # since this class is private
+
 
 class Constant(LinOp):
     """A copy of an array, as an expression. Its `value` can be replaced by one of its shape."""
 
     def __init__(self, value: Any) -> None:
         self._data = _nonempty(Data.of("value", value))
-        super().__init__(Leaf((), self._data.shape, "constant"), ())
+        super().__init__(Leaf((), self._data.shape, "constant"), (), ())
 
     @property
     def value(self) -> Any:
@@ -200,6 +262,16 @@ class Constant(LinOp):
 
     def __repr__(self) -> str:
         return f"Constant({summary(self._data)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return formats.state(self, (*_OWN, "_data"), value=self._data.array)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        from cupyops.proximal import format1
+
+        state = format1.constant(state) if formats.version(state) == 1 else state
+        Constant.__init__(self, state["value"])
+        vars(self).update(state["attributes"])
 
 
 def names_of(variables: Sequence[Variable]) -> dict[Variable, str]:
@@ -232,21 +304,20 @@ def summary(array: Data) -> str:
 def added(terms: Sequence[Any]) -> LinOp:
     operands = list(map(as_expression, terms))
     words: list[Any] = [word for operand in operands for word in (" + ", (operand, SUM))]
-    return LinOp(total(_aligned(operands)), words[1:], SUM)
+    return LinOp(total(_aligned(operands)), ("sum", operands), words[1:], SUM)
 
 
 def multiplied(weight: Data, x: LinOp) -> LinOp:
     check_broadcasts(weight.name, weight.shape, x.shape)
     weight = weight if weight.shape else weight.derived(weight.array, "factor")
-    return LinOp(
-        Multiply((x._node,), x.shape, weight), [f"{summary(weight)} * ", (x, PRODUCT)], PRODUCT
-    )
+    node, call = Multiply((x._node,), x.shape, weight), ("mul_elemwise", weight, x)
+    return LinOp(node, call, [f"{summary(weight)} * ", (x, PRODUCT)], PRODUCT)
 
 
 def _subtracted(left: LinOp, right: LinOp) -> LinOp:
     first, second = _aligned([left, right])
     node = total([first, Negate((second,), second.shape)])
-    return LinOp(node, [(left, SUM), " - ", (right, PRODUCT)], SUM)
+    return LinOp(node, ("subtract", left, right), [(left, SUM), " - ", (right, PRODUCT)], SUM)
 
 
 def _aligned(terms: Sequence[LinOp]) -> list[Node]:

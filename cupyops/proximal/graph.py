@@ -1,19 +1,24 @@
 """The linear part of an expression, as an operator on vectors."""
 
+from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
 from typing import Any
 
 import numpy as np
 
-from cupyops.proximal import data, linear
+from cupyops.proximal import data, format1, linear
 from cupyops.proximal.expression import LinOp
 from cupyops.proximal.nodes.indexing import sliced, stacked
 from cupyops.proximal.nodes.node import Leaf
 from cupyops.proximal.program import Program
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks, gpu
+from cupyops.runtime import checks, formats, gpu
 from cupyops.runtime.gpu import working_on
+from cupyops.runtime.installation import import_cupy
+
+_OWN = {"_expr", "_variables", "_root", "_starts", "_input_size", "_output_size"}
+_OWN |= {"norm_bound", "_forward", "_adjoint"}
 
 
 class CompGraph:
@@ -28,6 +33,9 @@ class CompGraph:
     >>> K = CompGraph(grad(Variable(3)) + 7)
     >>> K.forward([1, 4, 9]), K.adjoint([1, 1, 1])
     (array([3., 5., 0.]), array([-1.,  0.,  1.]))
+    >>> from scipy.sparse.linalg import lsqr
+    >>> lsqr(CompGraph(2 * Variable(2)).as_linear_operator(), [2.0, 6.0])[0]
+    array([1., 3.])
     """
 
     def __init__(self, expr: LinOp) -> None:
@@ -79,16 +87,11 @@ class CompGraph:
         """K as SciPy's `LinearOperator`, or with ``device="cuda"`` as CuPy's, for their solvers.
 
         CuPy's solvers work in the operator's `dtype`, which is float64 or float32.
-
-        >>> from scipy.sparse.linalg import lsqr
-        >>> from cupyops.proximal import Variable
-        >>> lsqr(CompGraph(2 * Variable(2)).as_linear_operator(), np.array([2.0, 6.0]))[0]
-        array([1., 3.])
         """
         checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
         shape = self._output_size, self._input_size
         if data.wants_gpu(device):
-            gpu.import_cupy()
+            import_cupy()
             from cupyx.scipy.sparse.linalg import LinearOperator
 
             return LinearOperator(shape, self.forward_cuda, self.adjoint_cuda, dtype=dtype)
@@ -98,6 +101,14 @@ class CompGraph:
 
     def __repr__(self) -> str:
         return f"<CompGraph of {self._output_size}×{self._input_size}: {self._expr._spelled()}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return formats.state(self, _OWN, expression=self._expr)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        state = format1.graph(state) if formats.version(state) == 1 else state
+        CompGraph.__init__(self, state["expression"])
+        vars(self).update(state["attributes"])
 
     @cached_property
     def _forward(self) -> Program:

@@ -65,7 +65,7 @@ def conv(kernel: Any, x: Any, dims: int | None = None, *, implem: Any = None) ->
         node: Node = FourierFilter.of(x._node, padded, axes)
     else:
         node = Convolve((x._node,), x.shape, padded, axes, periodic=True)
-    return _call("conv", node, given, x, *[dims] * (dims is not None))
+    return _call("conv", node, given, x, *([] if dims is None else [int(dims)]))
 
 
 def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
@@ -263,25 +263,28 @@ def LinOpFactory(
         if operand.shape != source:
             raise ValueError(f"x has shape {operand.shape}, but the operator takes shape {source}.")
         node = Callback((operand._node,), target, forward, adjoint, bound)
-        return _call(getattr(forward, "__name__", "operator"), node, operand)
+        call = "LinOpFactory", operand, target, forward, adjoint, bound
+        name = getattr(forward, "__name__", "operator")
+        return LinOp(node, call, [f"{name}(", (operand, SUM), ")"])
 
     return operator
 
 
 def _call(name: str, node: Node, *arguments: Any) -> LinOp:
     """The expression for a node, which reads as a call with these arguments."""
+    return LinOp(node, (name, *arguments), [f"{name}(", *_words(arguments), ")"])
 
-    def words(items: Sequence[Any]) -> list[Any]:
-        return [word for item in items for word in (", ", *spelled(item))][1:]
 
-    def spelled(item: Any) -> list[Any]:
-        if isinstance(item, list):
-            return ["[", *words(item), "]"]
-        if isinstance(item, LinOp):
-            return [(item, SUM)]
-        return [summary(item) if isinstance(item, Data) else repr(item)]
+def _words(arguments: Sequence[Any]) -> list[Any]:
+    return [word for argument in arguments for word in (", ", *_spelled(argument))][1:]
 
-    return LinOp(node, [f"{name}(", *words(arguments), ")"])
+
+def _spelled(argument: Any) -> list[Any]:
+    if isinstance(argument, list):
+        return ["[", *_words(argument), "]"]
+    if isinstance(argument, LinOp):
+        return [(argument, SUM)]
+    return [summary(argument) if isinstance(argument, Data) else repr(argument)]
 
 
 def _listed(name: str, terms: Any) -> list[LinOp]:

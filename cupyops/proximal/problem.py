@@ -1,22 +1,24 @@
 """An inverse problem, and the loop that runs a solver on it."""
 
-import warnings
+import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops.proximal import data
+from cupyops.proximal import data, format1
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.base import ProxFn
-from cupyops.proximal.solvers import options
+from cupyops.proximal.solvers import admission, options
 from cupyops.proximal.solvers.machine import Machine
-from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Model
+from cupyops.proximal.solvers.objective import largest
 from cupyops.proximal.solvers.progress import Progress, Result, Status
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks
+from cupyops.runtime import checks, formats
 from cupyops.runtime.gpu import Gpu, working_on
 
 
@@ -24,6 +26,9 @@ class _Place(NamedTuple):
     device: Gpu | None
     dtype: str
     gives_numpy: bool
+
+
+_OWN = ("_solver", "_model", "_machines", "_methods", "_last", "_result", "_lock")
 
 
 class Problem:
@@ -57,6 +62,7 @@ class Problem:
         self._methods: dict[tuple[type[Method], Machine], Method] = {}
         self._last: Method | None = None
         self._result: Result | None = None
+        self._lock = threading.RLock()  # the methods' states are shared by all solves
 
     @property
     def result(self) -> Result | None:
@@ -88,10 +94,13 @@ class Problem:
         max_iters
             With both tolerances 0, exactly this many iterations run.
         eps_abs, eps_rel
-            The residuals that count as converged: for each element, and relative to their terms.
-            `eps_rel` is 1e-4 by default, or 1e-3 for "hqs".
+            With the default `eps_rel`, which is 1e-4 or for "hqs" 1e-3, "converged" means that the
+            objective is within 1e-3 of the optimum, measured from the sum of the terms' own minima.
+            That margin is in proportion to `eps_rel`. With an `eps_abs`, residuals of that size in
+            each element also count as converged.
         x0
-            The start, which is otherwise 0. With several variables, a list in order of creation.
+            The start, which is otherwise `initval` or 0. With several variables, a list in order of
+            creation.
         callback
             Called at each check with a copy of the iterate, in the form of `x0`. Returning True
             stops the solve.
@@ -119,50 +128,43 @@ class Problem:
         eps_rel = checks.number("eps_rel", _or(eps_rel, kind.eps_rel), 0, checks.LARGEST)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of the iterate, not {callback!r}.")
-        first = self._first_values(x0, checks.flag("warm_start", warm_start))
-        place = self._place(device, dtype, first)
-        progress = Progress(eps_abs, eps_rel, place.dtype)
+        warm_start = checks.flag("warm_start", warm_start)
 
-        with working_on(place.device):
-            multipliers = self._multipliers(place.device) if warm_start else {}
-            method = self._started(kind, place, {**multipliers, **first}, steps)
-            self._last = method
-            for fault in method.faults_of(steps):
-                warnings.warn(f"{fault}, so the result may be wrong. Leave it out.", stacklevel=2)
-            status: Status | None = None
-            latest = None  # the result and its objective, while no iteration has followed them
-            try:
+        with self._lock:
+            first = self._first_values(x0, warm_start)
+            place = self._place(device, dtype, first)
+            with working_on(place.device):
+                multipliers = self._multipliers(place.device) if warm_start else {}
+                method = self._last = self._started(kind, place, {**multipliers, **first}, steps)
+                for fault in method.faults_of(steps):
+                    checks.warn(f"{fault}, so the result may be wrong. Leave it out.")
+                progress = Progress(method, first, eps_abs, eps_rel)
                 with _bar(solver, max_iters) if verbose else nullcontext() as bar:
-                    while not status and method.iterations < max_iters:
-                        count, latest = min(conv_check, max_iters - method.iterations), None
-                        with np.errstate(all="ignore"):  # a check reports what is not finite
-                            method.advance(count - 1)
-                            check = method.advance_and_check()
-                            latest = check.x, check.objective
-                            status = progress.judge(method.iterations, check)
-                        if bar is not None:
-                            bar.set_postfix_str(f"objective {check.objective:.6g}", refresh=False)
-                            bar.update(count)
-                        if callback and self._is_stopped_by(callback, method, check.x, place):
-                            status = "diverged" if status == "diverged" else "stopped"
-                        if method.is_exhausted and progress.can_converge:
-                            break
-            except KeyboardInterrupt:
-                self._finish(method, place, latest, "stopped", progress)
-                raise
-            objective = self._finish(method, place, latest, status or "max_iters", progress)
-        if status == "diverged":
-            warnings.warn(
-                f"The solver {solver!r} diverged after {method.iterations} iterations. The cause "
-                "may be steps given by hand, an objective with no minimum, or a wrong adjoint, "
-                "norm_bound or proximal step in a part of your own.",
-                stacklevel=2,
-            )
+                    watch = partial(self._is_stopped, callback, bar, method, place)
+                    objective = self._run(method, progress, place, max_iters, conv_check, watch)
+            assert self._result
+            if trouble := progress.trouble(self._result):
+                checks.warn(f"The solver {solver!r} {trouble}")
         return objective
 
     def explain(self) -> str:
         """The splitting, the steps, the kernels and their tiling: those that the last solve ended
         with, or else those that the default one would start with."""
+        with self._lock:
+            return self._explanation()
+
+    def __getstate__(self) -> dict[str, Any]:
+        functions = [term.fn for term in self._model.terms]
+        result = self._result and dict(vars(self._result))
+        return formats.state(self, _OWN, functions=functions, solver=self._solver, result=result)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        state = format1.problem(state) if formats.version(state) == 1 else state
+        Problem.__init__(self, state["functions"], solver=state["solver"])
+        self._result = state["result"] and Result(**state["result"])
+        vars(self).update(state["attributes"])
+
+    def _explanation(self) -> str:
         if not (method := self._last):
             place = self._place(None, None, {})
             with working_on(place.device):
@@ -182,6 +184,11 @@ class Problem:
     def _first_values(self, x0: Any, warm_start: bool) -> dict[Variable, Any]:
         variables = self._model.visible
         named = {
+            v: (f"The initval of {v!r}", _spread_over(v, v.initval))
+            for v in variables
+            if v.initval is not None
+        }
+        named |= {
             v: (f"The value of {v!r}", v.value)
             for v in self._model.variables
             if warm_start and v.value is not None
@@ -218,20 +225,60 @@ class Problem:
     def _started(
         self, kind: type[Method], place: _Place, first: Mapping[Any, Any], steps: dict[str, float]
     ) -> Method:
-        self._model.check_finite()
         if place[:2] not in self._machines:
             self._machines[place[:2]] = Machine(self._model.constants, *place[:2])
         machine = self._machines[place[:2]]
         with np.errstate(all="ignore"):
+            admission.check(self._model, machine)
             if (kind, machine) not in self._methods:
                 self._methods[kind, machine] = kind(self._model, machine)
             self._methods[kind, machine].start(first, steps)
         return self._methods[kind, machine]
 
-    def _is_stopped_by(
-        self, callback: Callable[[Any], Any], method: Method, x: Any, place: _Place
+    def _run(
+        self,
+        method: Method,
+        progress: Progress,
+        place: _Place,
+        max_iters: int,
+        conv_check: int,
+        is_stopped: Callable[[Check], bool],
+    ) -> float:
+        status: Status | None = None
+        latest = None  # the last check, while no iteration has followed it
+        try:
+            while not status and method.iterations < max_iters:
+                count, latest = min(conv_check, max_iters - method.iterations), None
+                with np.errstate(all="ignore"):  # a check reports what is not finite
+                    method.advance(count - 1)
+                    latest = method.advance_and_check(may_restart=progress.can_converge)
+                    is_exhausted = method.is_exhausted and progress.can_converge
+                    status = progress.judge(latest, is_exhausted or method.iterations == max_iters)
+                    method.adapt(latest, progress.hints)
+                if is_stopped(latest) and status != "diverged":
+                    status = "stopped"
+                if is_exhausted:
+                    break
+        except KeyboardInterrupt:
+            self._finish(method, place, latest, "stopped", progress)
+            raise
+        return self._finish(method, place, latest, status or "max_iters", progress)
+
+    def _is_stopped(
+        self,
+        callback: Callable[[Any], Any] | None,
+        bar: Any,
+        method: Method,
+        place: _Place,
+        check: Check,
     ) -> bool:
-        arrays = [_handed_out(method.unknowns.view(x, v), place) for v in self._model.visible]
+        """Show a check to the progress bar and to the callback."""
+        if bar is not None:
+            bar.set_postfix_str(f"objective {check.objective:.6g}", refresh=False)
+            bar.update(check.iterations - bar.n)
+        if not callback:
+            return False
+        arrays = [_handed_out(method.unknowns.view(check.x, v), place) for v in self._model.visible]
         answer = callback(arrays if arrays[1:] else arrays[0])
         # Only a truth value stops, since a lambda returns whatever its last call does.
         return answer is True or ("bool" in str(getattr(answer, "dtype", "")) and bool(answer))
@@ -240,15 +287,15 @@ class Problem:
         self,
         method: Method,
         place: _Place,
-        latest: tuple[Any, float] | None,
+        latest: Check | None,
         status: Status,
         progress: Progress,
     ) -> float:
         with np.errstate(all="ignore"):
-            x, objective = latest or method.assess()
+            x, objective = (latest.x, latest.objective) if latest else method.assess()
             for v in self._model.variables:
                 v.value = _handed_out(method.unknowns.view(x, v), place)
-            infeasibility = method.infeasibility(x)
+            infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
 
@@ -273,6 +320,14 @@ def _flattened(functions: Any) -> list[ProxFn]:
             f"it holds a {type(functions).__name__}."
         )
     return [functions]
+
+
+def _spread_over(variable: Variable, initval: Any) -> Any:
+    """Give a number or a flat array the variable's shape."""
+    array = data.real_array("initval", initval)
+    if not array.ndim:
+        return np.broadcast_to(array, variable.shape)
+    return array.reshape(variable.shape) if array.shape == (variable.size,) else array
 
 
 def _start_for(variable: Variable, name: str, value: Any) -> Any:

@@ -67,7 +67,7 @@ class Program:
     def cpu(self, arrays: Sequence[np.ndarray], dtype: str) -> np.ndarray:
         """A new array, from one of that type and of its leaf's shape for each leaf."""
         result = self.on_cpu(dtype)(arrays, (), None)
-        return np.array(result, order="C", copy=None if result.flags.owndata else True)
+        return np.asarray(result, order="C") if result.flags.owndata else result.copy()
 
     def on_cpu(self, dtype: str) -> Run:
         """The same for many calls. Its result may be a view."""

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.runtime.gpu import Gpu, gpu, import_cupy
+from cupyops.runtime.gpu import Gpu, gpu
+from cupyops.runtime.installation import import_cupy
 from cupyops.runtime.spec import numpy_dtype
 
 _DLPACK_HOST = (1, 3)  # plain and pinned memory

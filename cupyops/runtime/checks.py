@@ -44,10 +44,11 @@ def number(name: str, value: object, lowest: float, highest: float) -> float:
     allowed = f"between {lowest:g} and {highest:g}"
     if isinstance(value, Real):
         raise ValueError(f"{name}={value!r} must lie {allowed}.")
-    has_one_element = set(getattr(value, "shape", [0])) <= {1}
-    advice = " Convert an array of one element with float()." if has_one_element else ""
+    advice = f"Pass one {allowed}"
+    if set(getattr(value, "shape", [0])) <= {1}:
+        advice = "Convert an array of one element with float()"
     raise TypeError(
-        f"{name} must be a Python or NumPy number {allowed}, not {type(value).__name__}.{advice}"
+        f"{name} must be a Python or NumPy number, not {type(value).__name__}. {advice}."
     )
 
 

@@ -2,10 +2,11 @@
 
 import os
 import platform
-from importlib import metadata
+from contextlib import suppress
+from importlib import import_module, metadata
 from pathlib import Path
 
-from cupyops.runtime.gpu import import_cupy
+from cupyops.runtime import installation
 from cupyops.runtime.kernel import SOURCES
 
 _PACKAGES = ("numpy", "scipy", "ml_dtypes", "torch")
@@ -13,6 +14,8 @@ _PACKAGES = ("numpy", "scipy", "ml_dtypes", "torch")
 
 def show_config() -> None:
     """Print the versions in use, the GPUs found, and where compiled kernels are cached.
+
+    It also says if torch and CuPy are built for different versions of CUDA.
 
     Examples
     --------
@@ -24,6 +27,12 @@ def show_config() -> None:
 
     rows = {"cupyops": __version__, "Python": platform.python_version()}
     rows |= {name: _version(name) for name in _PACKAGES}
+    with suppress(ImportError):
+        import_module("torch")  # first, as in a user's program, since CuPy takes its libraries
+    rows["torch's CUDA"] = installation.torch_cuda() or "none"
+    rows["CuPy's wheel"] = ", ".join(installation.cupy_builds()) or "none"
+    if fault := installation.mismatch():
+        rows["MISMATCH"] = fault
     rows |= _gpu_rows()
     rows["kernel sources"] = str(SOURCES)
     rows["kernel cache"] = os.environ.get("CUPY_CACHE_DIR", str(Path.home() / ".cupy/kernel_cache"))
@@ -41,7 +50,7 @@ def _version(package: str) -> str:
 def _gpu_rows() -> dict[str, str]:
     rows = {}
     try:
-        cupy = import_cupy()
+        cupy = installation.import_cupy()
         rows["CuPy"] = cupy.__version__
         runtime = cupy.cuda.runtime
         for index in range(runtime.getDeviceCount()):

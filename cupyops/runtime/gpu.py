@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from cupyops.runtime.installation import explained, import_cupy
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits, Table
 from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
@@ -19,17 +20,6 @@ from cupyops.runtime.tables import TableCache
 # Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
 # of its inputs on the host.
 Launcher = Callable[[Sequence[int], int, Sequence[float]], None]
-
-
-def import_cupy() -> ModuleType:
-    try:
-        import cupy
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            "Data on a GPU needs CuPy. Install cupyops with its extra cuda12 or cuda13, "
-            "whichever matches the CUDA version that nvidia-smi reports."
-        ) from error
-    return cupy  # type: ignore[no-any-return]
 
 
 class Gpu:
@@ -56,7 +46,13 @@ class Gpu:
         """Make this the current device for a while."""
         with self.xp.cuda.Device(self.index):
             self.xp.cuda.runtime.setDevice(self.index)  # a new thread has no context until this
-            yield
+            try:
+                yield
+            except (ImportError, OSError, RuntimeError) as error:
+                # CuPy loads NVRTC and cuFFT at their first use, which is always in here.
+                if better := explained(error):
+                    raise better from error
+                raise
 
     @contextmanager
     def on_stream(self, handle: int) -> Iterator[None]:
@@ -164,13 +160,9 @@ class Gpu:
         launcher = self.load(step.cuda(self.limits))
         allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch())]
         get_stream = self.xp.cuda.get_current_stream
+        count = len(step.outputs)
 
-        def run(
-            inputs: Sequence[Any], numbers: Sequence[float] = (), into: Any = None
-        ) -> list[Any]:
-            if self._get_device() != self.index:
-                with self.current():
-                    return run(inputs, numbers, into)
+        def run_here(inputs: Sequence[Any], numbers: Sequence[float], into: Any) -> list[Any]:
             made = [allocate() for allocate in allocators] if into is None else [into]
             stream = get_stream(self.index)
             launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
@@ -178,7 +170,15 @@ class Gpu:
                 # A replay uses these addresses again, so the pool must not reuse them for as long
                 # as the result can be read.
                 weakref.finalize(made[0], list.clear, [*inputs, *made[1:]])
-            return made[: len(step.outputs)]
+            return made[:count]
+
+        def run(
+            inputs: Sequence[Any], numbers: Sequence[float] = (), into: Any = None
+        ) -> list[Any]:
+            if self._get_device() == self.index:
+                return run_here(inputs, numbers, into)
+            with self.current():
+                return run_here(inputs, numbers, into)
 
         return run
 

@@ -126,7 +126,7 @@ def test_clips_that_would_be_taken_for_volumes(name, front_end):
 @pytest.mark.parametrize("value", [(0, 1), max], ids=["tuple", "callable"])
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
 def test_what_is_no_number(front_end, value):
-    with pytest.raises(TypeError, match=r"data_range must be a .* number between") as caught:
+    with pytest.raises(TypeError, match=r"data_range must be a .* Pass one between") as caught:
         call("ssim", front_end, *noise_pair((20, 30)), data_range=value)
     assert "float()" not in str(caught.value)
 

@@ -1,5 +1,6 @@
 """CVXPY's minimum of a sum of built-in functions, by an interior-point method."""
 
+import warnings
 from math import prod
 
 import numpy as np
@@ -10,27 +11,73 @@ from tests.proximal.graphs import matrix_of
 
 
 def minimum_of(terms):
-    import cvxpy as cp
-
-    unknowns = {v: cp.Variable(v.size) for fn in terms for v in fn.variables()}
-    total, constraints = 0, []
-    for fn in terms:
-        u = affine(fn.lin_op, unknowns)
-        total += fn.c.ravel() @ u + fn.gamma * cp.sum_squares(u) + fn.d
-        if fn.alpha:
-            weight = parameter(fn, "_weight", 1.0)
-            value, domain = atom(fn, cp.multiply(weight, fn.beta * u - fn.b.ravel()), weight != 0)
-            total += fn.alpha * value
-            constraints += domain
-    problem = cp.Problem(cp.Minimize(total), constraints)
-    problem.solve(cp.CLARABEL)
-    assert problem.status == "optimal"
-    return problem.value
+    return Objective(terms).solved()[0]
 
 
-def affine(expression, unknowns):
-    import cvxpy as cp
+class Objective:
+    """A sum of functions, each of a sparse matrix times its variables plus an offset."""
 
+    def __init__(self, terms):
+        self._terms = list(terms)
+        self.variables = list({v: None for fn in terms for v in fn.variables()})
+        self._maps = {fn: affine(fn.lin_op) for fn in terms}
+
+    def arguments(self, values):
+        return [m @ _joined(np, fn, values) + k for fn, (m, k) in self._maps.items()]
+
+    def size_of(self, fn, values):
+        """The largest of a function's data, or a thousandth of what it is the difference of."""
+        matrix, offset = self._maps[fn]
+        operands = abs(matrix) @ abs(_joined(np, fn, values))
+        return max(abs(offset).max(), abs(fn.b).max(), 1e-3 * operands.max())
+
+    def solved(self, centre=None, unit=1, **settings):
+        """The minimum and the variables there, or None if it is unbounded."""
+        import cvxpy as cp
+
+        unknowns = {v: cp.Variable(v.size) + (centre[v] if centre else 0) for v in self.variables}
+        total, constraints = 0, []
+        for fn in self._terms:
+            matrix, offset = self._maps[fn]
+            u = matrix @ _joined(cp, fn, unknowns) + offset
+            total += fn.c.ravel() @ u + fn.gamma * cp.sum_squares(u) + fn.d
+            if fn.alpha:
+                weight = parameter(fn, "_weight", 1.0)
+                z = cp.multiply(weight, fn.beta * u - fn.b.ravel())
+                value, domain = atom(fn, z, weight != 0)
+                total += fn.alpha * value
+                constraints += domain
+        problem = cp.Problem(cp.Minimize(total / unit), constraints)
+        problem.solve(cp.CLARABEL, **settings)
+        if problem.status.startswith("unbounded"):
+            return None
+        assert problem.status == "optimal" or (settings and problem.status == "optimal_inaccurate")
+        return problem.value * unit, {v: each.value for v, each in unknowns.items()}
+
+    def minimiser(self, floor):
+        """For weights that lie far apart: each solve is centred and scaled by the one before."""
+        import cvxpy as cp
+
+        found, unit = None, max(abs(fn.alpha) for fn in self._terms) or 1
+        tight = dict.fromkeys(["tol_gap_abs", "tol_gap_rel", "tol_feas"], 1e-11)
+        for _ in range(3):
+            try:
+                with warnings.catch_warnings():
+                    warnings.simplefilter("ignore")
+                    if not (answer := self.solved(found, unit, **tight)):
+                        break
+                unit, found = max(abs(answer[0] - floor), 1e-6 * unit), answer[1]
+            except (cp.SolverError, AssertionError):
+                unit *= 1e-3 if found is None else 1e2
+        return found
+
+
+def _joined(module, fn, values):
+    return module.hstack([values[v] for v in fn.variables()])
+
+
+def affine(expression):
+    """Its sparse matrix, and its offset."""
     variables = expression.variables()
     values = [v.value for v in variables]
     for v in variables:
@@ -38,8 +85,7 @@ def affine(expression, unknowns):
     offset = expression.value.ravel()
     for v, value in zip(variables, values, strict=True):
         v.value = value
-    matrix = scipy.sparse.csr_array(matrix_of(px.CompGraph(expression)))
-    return matrix @ cp.hstack([unknowns[v] for v in variables]) + offset
+    return scipy.sparse.csr_array(matrix_of(px.CompGraph(expression))), offset
 
 
 def parameter(fn, name, default=None):

@@ -112,3 +112,131 @@ class LocalProblem(RandomProblem):
 
     def _coupled(self, x, dims):
         return [-2, -1] if x.shape[-1] <= 3 else [-1]
+
+
+class WildProblem(RandomProblem):
+    """Between them these hold every operator and function, with weights from 1e-7 to 1e7, on data
+    that may lie far from 0. A weight is on the fit, on the priors, or on each.
+
+    `twins` has a built-in function for each one of the user's.
+    """
+
+    def __init__(self, seed):
+        self._random = np.random.default_rng([1, seed])
+        self._unit = unit = self._pick([1, 1, 1e-2, 255])
+        self._offset = unit * self._pick([0, 0, 1, 10, 100])
+        shape = self._pick([(7, 9), (8, 6), (4, 5, 3)])
+        steps = np.indices(shape)[0] > shape[0] / 2
+        self._truth = self._offset + unit * (0.5 * steps + self._uniform(0.1, 0.5, shape))
+        self.twins = {}
+        x = px.Variable(shape)
+        fit, priors = self._fit(x), [*self._prior(x), *self._extra(x)]
+        weights = 10 ** self._uniform(-7, 7, 2)
+        weights = np.array(self._pick([(weights[0], 1), (1, weights[1]), weights]))
+        self.is_moderate = bool((abs(np.log10(weights)) <= 4).all())
+        self.terms = [self._scaled(weights[0], fit), *[self._scaled(weights[1], p) for p in priors]]
+        self.terms += self._constraint(x)
+
+    def _scaled(self, weight, fn):
+        scaled = float(weight) * fn
+        if fn in self.twins:
+            self.twins[scaled] = float(weight) * self.twins[fn]
+        return scaled
+
+    def _seen(self, x):
+        kernel = self._uniform(0.1, 1, self._pick([(3,), (2, 2), (3, 3)]))
+        kernel /= kernel.sum()
+        columns = x.shape[-1]
+        places = np.array([self._random.integers(0, n, 40) for n in x.shape])
+        motion = np.eye(3) + self._uniform(-1, 1, (3, 3)) * [[0.1], [0.1], [0]]
+
+        def roll(source, target):
+            target[...] = source + 0.5 * source[::-1]
+
+        return self._pick(
+            [
+                lambda: x,
+                lambda: px.scale(-3, x),
+                lambda: px.mul_elemwise(self._uniform(0.5, 2, x.shape), x),
+                lambda: (self._uniform(0, 1, x.shape) < 0.6) * x,
+                lambda: px.conv(kernel, x),
+                lambda: px.subsample(px.conv_nofft(kernel, x), 2),
+                lambda: px.uneven_subsample(x, places),
+                lambda: px.pxwise_matrixmult(self._uniform(0, 1, (columns + 2, columns)), x),
+                lambda: px.mul_color(px.reshape(x, (-1, 3)), self._pick(["opp", "yuv"])),
+                lambda: px.warp(x, motion),
+                lambda: px.resize(x, (3, 4), self._pick(["bilinear", "bicubic"])),
+                lambda: px.vstack([px.subsample(x, 2), px.conv(kernel, x)]),
+                lambda: px.hstack([x, px.transpose(px.conv(kernel, x), range(len(x.shape))[::-1])]),
+                lambda: px.sum([x, px.conv_nofft(kernel, x)]),
+                lambda: px.LinOpFactory(x.shape, x.shape, roll, roll, self._pick([None, 1e3]))(x),
+            ]
+        )()
+
+    def _fit(self, x):
+        unit, seen = self._unit, self._seen(x)
+        x.value = self._truth
+        clean, x.value = seen.value, None
+        b = self._random.normal(clean, unit * self._pick([0.01, 0.1, 0.3]))
+        weight = self._uniform(0, 2, seen.shape).round()
+        counts = self._random.poisson(20 * abs(clean) / unit)
+        rate = 20 / unit * np.sign(clean) * seen + 1
+        return self._pick(
+            [
+                lambda: px.sum_squares(seen - b) / unit,
+                lambda: px.sum_squares(seen, beta=-2, b=-2 * b, d=unit**2) / unit,
+                lambda: px.weighted_sum_squares(seen - np.where(weight, b, 1e6), weight) / unit,
+                lambda: px.norm1(seen - b),
+                lambda: px.weighted_norm1(seen, weight, b=b),
+                lambda: px.group_norm1(seen - b, -1),
+                lambda: px.huber(seen - b, 0.1 * unit) / unit,
+                lambda: px.poisson_norm(rate, counts) * unit / 20,
+                lambda: px.weighted_poisson_norm(rate, counts, weight.clip(0, 1)) * unit / 20,
+                lambda: self._smooth(seen - b),
+            ]
+        )()
+
+    def _smooth(self, misfit):
+        fn = px.diff_fn(misfit, lambda z: (z * z).sum(), lambda z: 2 * z) / self._unit
+        self.twins[fn] = px.sum_squares(misfit) / self._unit
+        return fn
+
+    def _prior(self, x):
+        unit, centred = self._unit, x - self._offset
+        edges = self._uniform(0.2, 1, (*x.shape, 1))
+        return self._pick(
+            [
+                lambda: [px.tv(x, 2)],
+                lambda: [px.tv(x, 2, isotropic=False)],
+                lambda: [px.weighted_group_norm1(px.grad(x, 2), -1, edges)],
+                lambda: [px.huber(px.grad(x, 2), 0.05 * unit) / unit],
+                lambda: [px.sum_squares(px.grad(x, 2)) / unit],
+                lambda: [px.norm1(centred)],
+                lambda: [px.group_norm1(centred, 0)],
+                lambda: [px.zero_prox(centred, gamma=1, c=-unit) / unit],
+                lambda: [*px.tgv(x, 1, 2, 2)],
+            ]
+        )()
+
+    def _extra(self, x):
+        """Perhaps a linear cost, which a constraint keeps bounded."""
+        if self._uniform(0, 1) < 0.9:
+            return []
+        return [0.1 * px.sum_entries(x - self._offset), px.nonneg(x - self._offset)]
+
+    def _constraint(self, x):
+        """A flat image meets each, and the truth may not."""
+        unit, offset = self._unit, self._offset
+        mask = self._uniform(0, 1, x.shape) < 0.8
+        return self._pick(
+            [
+                [],
+                [],
+                [],
+                [px.nonneg(x - offset)],
+                [px.weighted_nonneg(offset + 0.6 * unit - x, mask)],
+                [px.box(x, offset + 0.2 * unit, offset + 0.7 * unit)],
+                [px.masked_nonneg(x - offset, mask)],
+                [px.box(px.grad(x), -0.3 * unit, 0.3 * unit)],
+            ]
+        )

@@ -38,6 +38,7 @@ def check_random_graph(backend, seed, sizes):
         assert px.dot_test(expression, device="cuda") < 1e-11
 
 
+@pytest.mark.sweep(15)
 @pytest.mark.parametrize("seed", range(200))
 def test_the_definition_of_a_random_graph(seed):
     expression = RandomGraph(seed, **SMALL).expression
@@ -56,6 +57,7 @@ def test_the_definition_of_a_random_graph(seed):
     assert np.allclose(values[1] - values[0], matrix @ x, 0, 1e-12)
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("seed", range(40))
 @pytest.mark.usefixtures("eager_patches")
 def test_a_random_graph_on_the_emulator(emulator, monkeypatch, seed):

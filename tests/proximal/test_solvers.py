@@ -49,6 +49,7 @@ def test_tv_denoising_where_the_data_is(backend):
     assert backend.get(x.value).dtype == ("float64" if backend.name == "cpu" else "float32")
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("solver", ALL)
 @pytest.mark.parametrize("name", CASES)
 def test_an_example_with_the_defaults(place, name, solver):
@@ -61,6 +62,7 @@ def test_an_example_with_the_defaults(place, name, solver):
     assert problem.result.infeasibility == 0
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("solver", EXACT)
 @pytest.mark.parametrize("name", CASES)
 def test_an_example_with_tight_tolerances(place, name, solver):
@@ -69,6 +71,7 @@ def test_an_example_with_tight_tolerances(place, name, solver):
     assert objective == pytest.approx(minimum_of_example(name), rel=1e-5)
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("seed", range(24))
 def test_a_random_problem(place, seed):
     terms = RandomProblem(seed).terms
@@ -205,6 +208,7 @@ def assert_follows_the_cpu(variables, terms, solver, dtype):
     np.testing.assert_allclose(numbers, expected_numbers, rtol=100 * tolerance, atol=tolerance)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize(
     ("name", "solver"), [*zip(CASES, ["admm", "pc", "hqs", "ladmm", "pc"], strict=True)]
 )
@@ -213,6 +217,7 @@ def test_the_kernels_of_an_example(kernels, name, solver):
     assert_follows_the_cpu([case.x], case.terms, solver, "float32")
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", range(4))
 def test_the_kernels_of_a_random_problem(kernels, eager_patches, monkeypatch, seed):
     monkeypatch.setattr(sums, "MOST_PARTS", 16)  # so that a thread adds several elements

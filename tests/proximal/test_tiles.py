@@ -89,6 +89,7 @@ def assert_all_agree(monkeypatch, seed, shapes, largest):
         assert_agrees(untiled, expected, dtype)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("seed", range(16))
 def test_a_random_local_problem(kernels, monkeypatch, seed):
     shapes = [(1201,), (5, 7), (1, 40), (37, 83), (48, 96), (29, 70, 3), (9, 13, 37), (6, 2)]

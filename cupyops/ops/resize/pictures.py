@@ -13,7 +13,7 @@ _LAB_SIGNS = np.array([0, 128, 128], np.uint8)  # in its array, a and b are sign
 
 
 def resized(image: Any, options: Options, resize: Callable[[Any, Options], Any]) -> Any:
-    """Return the array that Pillow would. `resize` is the operator, which knows nothing of modes."""
+    """Return the array that Pillow would. `resize` is the operator, which knows no modes."""
     from PIL import Image
 
     array = np.asarray(image)

@@ -1,11 +1,13 @@
 """A proximal function: its six parameters, its algebra, and its step on either device."""
 
 import copy
+import inspect
+import operator
 import warnings
 from collections.abc import Iterable, Mapping
 from math import inf, isfinite, isnan
 from numbers import Real
-from typing import Any, Self
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,10 +19,18 @@ from cupyops.proximal.nodes.node import Leaf
 from cupyops.proximal.program import Program
 from cupyops.proximal.shapes import Shape, check_broadcasts
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks, gpu
+from cupyops.runtime import checks, formats, gpu
 from cupyops.runtime.gpu import Gpu, working_on
 
 _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
+_STEEPEST = 1e150
+
+# The attribute that holds each further argument of the public functions.
+_ATTRIBUTES = {name: f"_{name}" for name in ("weight", "delta", "mask", "lower", "upper")}
+_ATTRIBUTES |= {"group_dims": "_groups", "bp": "_counts"}
+_ATTRIBUTES |= {name: f"_{name}" for name in ("fn", "func", "fprime")}
+
+_Self = TypeVar("_Self", bound="ProxFn")
 
 
 class ProxFn:
@@ -35,7 +45,8 @@ class ProxFn:
 
     Examples
     --------
-    >>> from cupyops.proximal import Variable
+    >>> import numpy as np
+    >>> from cupyops.proximal import ProxFn, Variable
     >>> class negative(ProxFn):
     ...     def _prox(self, rho, v):
     ...         return np.minimum(v, 0)
@@ -72,6 +83,15 @@ class ProxFn:
 
     def _eval(self, v: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _eval(v).")
+
+    @property
+    def _least(self) -> float:
+        """The minimum of a built-in f, where that is finite."""
+        return 0.0
+
+    def _above_least(self, v: Any) -> Any:
+        """f less `_least`, with no cancellation."""
+        return self._eval(v)
 
     def _violation(self, v: Any) -> Any:
         """How far the worst element lies outside f's domain."""
@@ -147,13 +167,15 @@ class ProxFn:
         x = data.dense(array, device, "float64").reshape(self._lin_op.shape)
         b, c = (each.on(device, "float64") for each in (terms.b, terms.c))
         with working_on(device):
+            if self._weight and not self._has_outer_terms:
+                x = np.where(self._weight.on(device, "float64") == 0, 0, x)
             rest = float((x * (c + terms.gamma * x)).sum()) + terms.d
             if not terms.alpha:
                 return rest
             z = terms.beta * x - b
             if self._weight:
                 weight = self._weight.on(device, "float64")
-                z, b = (np.where(weight == 0, 0, weight * each) for each in (z, b))
+                z, b = (weight * np.where(weight == 0, 0, each) for each in (z, b))
             z = data.dense(z, device, "float64")
             violation = float(self._violation(z))
             if isnan(violation):
@@ -162,7 +184,7 @@ class ProxFn:
                 return inf
             return terms.alpha * float(self._eval(z)) + rest
 
-    def __mul__(self, factor: float) -> Self:
+    def __mul__(self: _Self, factor: float) -> _Self:
         s = checks.number("A function's factor", factor, -checks.LARGEST, checks.LARGEST)
         terms = self._terms
         if s < 0 and (self._lowest_alpha == 0 or terms.gamma):
@@ -178,10 +200,10 @@ class ProxFn:
 
     __rmul__ = __mul__
 
-    def __truediv__(self, divisor: float) -> Self:
+    def __truediv__(self: _Self, divisor: float) -> _Self:
         return self * (1 / divisor)
 
-    def __neg__(self) -> Self:
+    def __neg__(self: _Self) -> _Self:
         return self * -1
 
     def __add__(self, other: Any) -> Any:
@@ -197,6 +219,31 @@ class ProxFn:
     def __repr__(self) -> str:
         return f"<{self._spelled()}>"
 
+    def __copy__(self: _Self) -> _Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __getstate__(self) -> dict[str, Any]:
+        names = inspect.signature(self._public_class().__init__).parameters
+        further = {name: _ATTRIBUTES[name] for name in names if name in _ATTRIBUTES}
+        given = self._terms._asdict() | {name: vars(self)[at] for name, at in further.items()}
+        arguments = {k: each.array if isinstance(each, Data) else each for k, each in given.items()}
+        own = {"_lin_op", "_terms", "_programs", "_least", *further.values()}
+        return formats.state(self, own, expression=self._lin_op, arguments=arguments)
+
+    def __setstate__(self, state: Mapping[str, Any]) -> None:
+        if formats.version(state) == 1:  # whose attributes are still today's
+            vars(self).update(state, _programs={})
+            return
+        self._public_class().__init__(self, state["expression"], **state["arguments"])
+        vars(self).update(state["attributes"])
+
+    @classmethod
+    def _public_class(cls) -> type["ProxFn"]:
+        """This class, or the one of this package that a user has derived it from."""
+        return next(each for each in cls.__mro__ if each.__module__ == "cupyops.proximal")
+
     def _spelled(self, names: Mapping[Variable, str] | None = None) -> str:
         usual = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}
         changed = [f", {k}={getattr(self, k):g}" for k in usual if getattr(self, k) != usual[k]]
@@ -206,6 +253,11 @@ class ProxFn:
     def _set(self, alpha: float, beta: float, b: Data, c: Data, gamma: float, d: float) -> None:
         if not checks.number("beta", beta, -checks.LARGEST, checks.LARGEST):
             raise ValueError("beta=0 leaves f without an argument. To drop f, pass alpha=0.")
+        if not 1 / _STEEPEST <= abs(beta) <= _STEEPEST:
+            raise ValueError(
+                f"beta={beta:g} must lie between {1 / _STEEPEST:g} and {_STEEPEST:g} in size, "
+                "since a proximal step needs its square. Change the problem's units."
+            )
         self._terms = Terms(
             checks.number("alpha", alpha, self._lowest_alpha, checks.LARGEST),
             float(beta),
@@ -231,6 +283,16 @@ class ProxFn:
     @property
     def _own_data(self) -> list[Data]:
         return [each for each in (*self._terms, *vars(self).values()) if isinstance(each, Data)]
+
+    @property
+    def _steepness(self) -> float:
+        """The usual factor from the expression to f's argument."""
+        return abs(self.beta) * (self._weight.typical if self._weight else 1)
+
+    @property
+    def _has_outer_terms(self) -> bool:
+        """Whether it has `c` or `gamma`, which a weight of 0 does not drop."""
+        return bool(self.gamma) or any(self._terms.c.extremes)
 
     @property
     def _devices(self) -> list[Gpu | None]:
@@ -279,6 +341,7 @@ class ProxFn:
         is_number = type(rho) is float
         arrays = [data.dense(each, device, dtype) for each in ([v] if is_number else [v, rho])]
         if device and self._is_generated:
+            self._terms.check_range(dtype)
             run = self._program(None if is_number else rho.shape).on(device, dtype)
             numbers = host_numbers(rho if is_number else 0, self._terms)
             return run(arrays, numbers, None).reshape(v.shape)
@@ -353,6 +416,9 @@ class ProxSum(tuple[ProxFn, ...]):
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return operator.add, (self[0], list(self[1:]))  # since this class is private
 
 
 def _terms_of(value: Any) -> Iterable[ProxFn]:

@@ -5,6 +5,7 @@ Each has its definition in NumPy calls, and names its twin in kernels_cu/prox.cu
 """
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import inf
 from typing import Any
 
@@ -145,11 +146,25 @@ class poisson_norm(ProxFn):
         return -v.min()
 
     def _eval(self, v: Any) -> Any:
-        counts = self._counts.like(v)
-        counted = counts * (self._weight.like(v) != 0 if self._weight else 1) > 0
-        if (counted & (v <= 0)).any():
+        return self._above_least(v) + self._least
+
+    @cached_property
+    def _least(self) -> float:
+        device = data.first_gpu(self._devices)
+        with working_on(device):
+            counts = self._counted(self._counts.on(device, "float64"))
+            each = counts * (1 - np.log(counts + (counts == 0)))
+            return float(each.mean()) * self.lin_op.size
+
+    def _above_least(self, v: Any) -> Any:
+        counts = self._counted(self._counts.like(v))
+        if ((counts > 0) & (v <= 0)).any():
             return inf
-        return (v - counts * np.log(np.where(counted, v, 1))).sum()
+        ratio = np.where(counts > 0, v, 1) / np.where(counts > 0, counts, 1)
+        return np.where(counts > 0, counts * (ratio - 1 - np.log(ratio)), np.maximum(v, 0)).sum()
+
+    def _counted(self, counts: Any) -> Any:
+        return np.where(self._weight.like(counts) == 0, 0, counts) if self._weight else counts
 
 
 class _Constraint(ProxFn):

@@ -27,6 +27,8 @@ Prox = Callable[[Node, Node], Node]
 
 ONE = number("one", 1)
 
+_BUILTIN = {each for each in vars(builtin).values() if isinstance(each, type)} - {ProxFn}
+
 
 class Affine(NamedTuple):
     """The map `weight x + offset`, element by element. None stands for 1 and for 0."""
@@ -95,7 +97,7 @@ def plus(x: Node, offset: Node | None) -> Node:
 
 def is_builtin(fn: ProxFn) -> bool:
     """Whether these graphs describe it. A subclass may have changed anything."""
-    return type(fn).__module__ == builtin.__name__ or not fn.alpha
+    return type(fn) in _BUILTIN or not fn.alpha
 
 
 def is_constraint(fn: ProxFn) -> bool:
@@ -140,7 +142,7 @@ def prox(fn: ProxFn, step: Node, v: Node) -> Node:
 
 
 def value(fn: ProxFn, x: Node) -> Node | None:
-    """An array whose sum is F(x) − d, with a constraint as 0. It is None if that is always 0."""
+    """An array whose sum is F(x) − `constant(fn)`, with a constraint as 0, or None for 0."""
     parts, (curvature, slope) = [], outer_quadratic(fn)
     if fn.alpha and fn._formula and fn._formula.value:
         share = fn.alpha / prod(x.shape[axis] for axis in fn._groups)
@@ -153,14 +155,26 @@ def value(fn: ProxFn, x: Node) -> Node | None:
     return total(parts) if parts else None
 
 
+def constant(fn: ProxFn) -> float:
+    """What `value` leaves out: `d`, and the minimum of `alpha f`, so that sums keep digits."""
+    return fn.d + fn.alpha * fn._least if is_builtin(fn) and fn.alpha else fn.d
+
+
 def argument(fn: ProxFn) -> Affine:
     """f's: `weight (beta x − b)`."""
     weight = known(fn._weight) if fn._weight else None
     b = _nonzero(fn._terms.b)
     return Affine(
         weight if fn.beta == 1 else times(weight, number("beta", fn.beta)),
-        b and times(weight, Negate((b,), b.shape)),
+        b and kept(fn, times(weight, Negate((b,), b.shape))),
     )
+
+
+def kept(fn: ProxFn, x: Node) -> Node:
+    """`x`, with 0 in place of whatever lies under a weight of 0."""
+    if not fn._weight:
+        return x
+    return mapped("kept", lambda w, x: unless_dropped(w, x, w), known(fn._weight), x)
 
 
 def _nonzero(array: Data) -> Node | None:
@@ -212,13 +226,13 @@ class _Moved(_OfFormula):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class _Shares(_OfFormula):
-    """An array whose sum is f, times the size of a group."""
+    """An array whose sum is f less its minimum, times the size of a group."""
 
     name = "share"
 
     def cpu(self, dtype: str, *inputs: np.ndarray) -> np.ndarray:
         groups = self.size // prod(self.shape[axis] for axis in self.together)
-        return np.full(self.shape, self.fn._eval(inputs[0]) / groups, dtype)
+        return np.full(self.shape, self.fn._above_least(inputs[0]) / groups, dtype)
 
     def element(self, at: Builder, index: Point) -> Value:
         assert self.formula.value

@@ -4,6 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from cupyops.proximal.codegen.builder import Builder, Point, broadcast, replaced
 from cupyops.proximal.codegen.ir import Argument, Named, Operation, Value
 from cupyops.proximal.data import Data
@@ -20,6 +22,15 @@ class Terms(NamedTuple):
     c: Data
     gamma: float
     d: float
+
+    def check_range(self, dtype: str) -> None:
+        """Refuse numbers whose products in a proximal step the type cannot hold."""
+        most, square = float(np.finfo(dtype).max), self.beta**2
+        if max(square, 1 / square, abs(self.alpha) * max(square, 1), 2 * self.gamma) > most:
+            raise ValueError(
+                f"alpha={self.alpha:g}, beta={self.beta:g} and gamma={self.gamma:g} overflow "
+                f"{dtype} in a proximal step. Change the problem's units, or work in a wider type."
+            )
 
 
 class Formula(NamedTuple):

@@ -2,13 +2,14 @@
 
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import accumulate
 from math import prod
 
 import numpy as np
 
 from cupyops.proximal.codegen.builder import Builder, Point
-from cupyops.proximal.codegen.indices import unflatten
+from cupyops.proximal.codegen.indices import Index, unflatten
 from cupyops.proximal.codegen.ir import Place, Value, Within
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.shapes import Shape
@@ -49,17 +50,15 @@ class Stack(Node):
         return np.concatenate([array.reshape(-1) for array in inputs])
 
     def element(self, at: Builder, index: Point) -> Value:
-        (offset,), starts = index, self.starts
+        return self._search(at, index[0], self.starts, range(len(self.inputs)))
 
-        def search(first: int, end: int) -> Value:
-            if end - first == 1:
-                source = self.inputs[first]
-                return at.read(source, unflatten(offset - starts[first], source.shape))
-            middle = (first + end) // 2
-            before = Within(offset, offset.low - 1, starts[middle] - 1)
-            return at.when([before], lambda: search(first, middle), lambda: search(middle, end))
-
-        return search(0, len(self.inputs))
+    def _search(self, at: Builder, offset: Index, starts: list[int], among: range) -> Value:
+        if len(among) == 1:
+            source = self.inputs[among[0]]
+            return at.read(source, unflatten(offset - starts[among[0]], source.shape))
+        half, search = len(among) // 2, partial(self._search, at, offset, starts)
+        before = Within(offset, offset.low - 1, starts[among[half]] - 1)
+        return at.when([before], partial(search, among[:half]), partial(search, among[half:]))
 
     def transposed(self, u: Node) -> Sequence[Node]:
         return [sliced(u, s.shape, i) for s, i in zip(self.inputs, self.starts, strict=False)]

@@ -1,7 +1,8 @@
 """Nodes whose element is a weighted sum of its neighbours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from math import pi, prod, sin
 
 import numpy as np
@@ -157,13 +158,13 @@ class Gradient(Node):
             exists = at.inside(after[axis], 1, self.shape[axis] - 1)
             return at.when([exists], lambda: at.read(source, after) - at.read(source, pixel))
 
-        def choose(axis: int) -> Value:
-            if axis == self.shape[-1] - 1:
-                return difference(axis)
-            chosen = Within(component, axis, axis)
-            return at.when([chosen], lambda: difference(axis), lambda: choose(axis + 1))
+        def choose(axis: int, later: Callable[[], Value]) -> Value:
+            return at.when([Within(component, axis, axis)], partial(difference, axis), later)
 
-        return choose(0)
+        chosen = partial(difference, self.shape[-1] - 1)
+        for axis in reversed(range(self.shape[-1] - 1)):
+            chosen = partial(choose, axis, chosen)
+        return chosen()
 
     def transposed(self, u: Node) -> Sequence[Node]:
         return [GradientTranspose((u,), self.inputs[0].shape)]

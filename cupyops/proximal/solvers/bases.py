@@ -50,7 +50,7 @@ def find(
     random = np.random.default_rng(0)
     probes = [machine.noise(layout.size, random) for _ in range(2)]
     arrays = [*probes, *map(operator, probes)]
-    tolerance = _ROUNDINGS * float(np.finfo(machine.dtype).eps)
+    tolerance = _ROUNDINGS * machine.epsilon
 
     def diagonalises(basis: Basis, v: Variable) -> bool:
         a, b, ha, hb = (basis.forward(machine.put(layout.view(each, v))) for each in arrays)

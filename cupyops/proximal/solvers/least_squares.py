@@ -74,7 +74,7 @@ class Direct(Solver):
 
     def prepare(self) -> None:
         image, self._inverses = self._operator(self._ones), {}
-        rounding = _DAMPING * float(np.finfo(self._machine.dtype).eps)
+        rounding = _DAMPING * self._machine.epsilon
         for v, basis in self._bases.items():
             diagonal = self._transformed(image, v).real
             noise = diagonal.max() * (rounding if basis.dims else 0)
@@ -103,7 +103,7 @@ class ConjugateGradients(Solver):
 
     def __init__(self, machine: Machine, layout: Pack, hessian: Hessian, numbers: Numbers) -> None:
         self._machine, self._size, self._numbers = machine, layout.size, numbers
-        self._hessian, variables = hessian, list(layout.shapes)
+        variables = list(layout.shapes)
         self._steps = {v: numbers.node(("step", v)) for v in variables}
         vectors = {(name, v): v.shape for name in "drp" for v in variables}
         self._search = search = Pack("search", {**vectors, "energy": (), "first": ()})
@@ -111,10 +111,10 @@ class ConjugateGradients(Solver):
         g = layout.nodes
         scaled = self._scaled(g)
         energy = _dot(g, scaled)
-        first = self._step({}, g, scaled, energy, energy)
+        first = self._step(hessian, {}, g, scaled, energy, energy)
         self._first = machine.compile("search", first, layout.leaf, numbers.leaf)
         d, r, p = ({v: search.nodes[name, v] for v in variables} for name in "drp")
-        following = self._step(d, r, p, search.nodes["energy"], search.nodes["first"])
+        following = self._step(hessian, d, r, p, search.nodes["energy"], search.nodes["first"])
         self._next = machine.compile("search", following, search.leaf, numbers.leaf)
 
     def restart(self) -> None:
@@ -129,7 +129,7 @@ class ConjugateGradients(Solver):
 
     def review(self) -> None:
         last, first = self._machine.read(self._energies)
-        left = sqrt(last / first) if first else 0
+        left = sqrt(last / first) if first > 0 else 0
         if left > _MOST_LEFT:
             self._count = min(ceil(self._count * _COUNT_FACTOR), _MOST_COUNT)
         elif left < _LEAST_LEFT:
@@ -141,12 +141,14 @@ class ConjugateGradients(Solver):
     def _scaled(self, r: Unknowns) -> Unknowns:
         return {v: times(self._steps[v], node) for v, node in r.items()}
 
-    def _step(self, d: Unknowns, r: Unknowns, p: Unknowns, energy: Node, first: Node) -> Node:
+    def _step(
+        self, hessian: Hessian, d: Unknowns, r: Unknowns, p: Unknowns, energy: Node, first: Node
+    ) -> Node:
         """The correction d, the residual r, the direction p, and r's preconditioned square."""
-        rounding = number("damping", _DAMPING * float(np.finfo(self._machine.dtype).eps))
+        rounding = number("damping", _DAMPING * self._machine.epsilon)
         image = {
             v: plus(node, times(mapped("damping", quotient, rounding, self._steps[v]), p[v]))
-            for v, node in self._hessian(p).items()
+            for v, node in hessian(p).items()
         }
         length = mapped("length", quotient, energy, _dot(p, image))
         r = {v: difference(r[v], times(length, image[v])) for v in r}

@@ -22,6 +22,7 @@ class Machine:
 
     def __init__(self, constants: Sequence[Constant], device: Gpu | None, dtype: str) -> None:
         self.device, self.dtype = device, dtype
+        self.epsilon, self.tiny = float(np.finfo(dtype).eps), float(np.finfo(dtype).tiny)
         self._constants = {constant._node: constant for constant in constants}
         self._seen: list[Data] = []
         self._recipes: dict[Node, Run] = {}

@@ -3,23 +3,22 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, reduce
-from math import inf, isnan
 from operator import attrgetter
 
 from cupyops.proximal import linear
 from cupyops.proximal.data import Data
-from cupyops.proximal.expression import Constant, Hidden, Variable, names_of, summary
+from cupyops.proximal.expression import Constant, Hidden, Variable, names_of
 from cupyops.proximal.functions import graphs
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.functions.graphs import Affine
+from cupyops.proximal.functions.priors import denoiser
 from cupyops.proximal.nodes.arithmetic import known
 from cupyops.proximal.nodes.node import Leaf, Node, in_order
 from cupyops.proximal.nodes.pointwise import Add, Multiply, Negate, Zero, total
+from cupyops.proximal.nodes.whole import Callback
 
 # A node for each variable.
 Unknowns = Mapping[Variable, Node]
-
-_MAY_BE_INFINITE = ("lower", "upper", "delta")
 
 
 class Term:
@@ -34,8 +33,9 @@ class Term:
         self._affine = fn.lin_op._node
 
     def at(self, x: Unknowns) -> Node:
-        """K x + k."""
-        return linear.substituted(self._affine, {v._node: x[v] for v in self.variables})
+        """K x + k, or 0 for an element that the function drops, whose k may be anything."""
+        u = linear.substituted(self._affine, {v._node: x[v] for v in self.variables})
+        return u if self.fn._has_outer_terms or not self.constants else graphs.kept(self.fn, u)
 
     def linear(self, x: Unknowns) -> Node:
         """K x. A variable that `x` lacks is 0."""
@@ -51,6 +51,11 @@ class Term:
         """k, unless it is 0."""
         zeros = {v: Zero((), v.shape) for v in self.variables}
         return self.at(zeros) if self.constants else None
+
+    @cached_property
+    def shift(self) -> Node | None:
+        """What the function's own `b` adds to its weighted argument, unless that is 0."""
+        return graphs.argument(self.fn).offset
 
     @cached_property
     def bounds(self) -> dict[Variable, float]:
@@ -77,6 +82,11 @@ class Term:
                 weights[node] = reduce(graphs.plus, inputs)
         return Affine(weights[root], self.offset)
 
+    @cached_property
+    def has_callback(self) -> bool:
+        """Whether K holds an operator of the user's."""
+        return any(isinstance(node, Callback) for node in in_order(self._affine))
+
     @property
     def data(self) -> list[Data]:
         """All of its arrays, with the constants' present values."""
@@ -101,22 +111,14 @@ class Model:
         self.visible = [v for v in self.variables if not isinstance(v, Hidden)]
         self.names = names_of(self.variables)
         self.constants = list({c: None for term in self.terms for c in term.constants})
+        self.has_denoiser = any(isinstance(fn, denoiser) and fn.alpha for fn in functions)
         if not self.visible:
             raise ValueError("The problem holds no variable, so there is nothing to solve for.")
 
-    def check_finite(self) -> None:
-        """An array is read only the first time."""
-        for term in self.terms:
-            for array in term.data:
-                extremes = array.extremes if array.array.size else ()
-                infinite = inf in map(abs, extremes) and array.name not in _MAY_BE_INFINITE
-                if infinite or any(map(isnan, extremes)):
-                    name = "constant" if array.name == "value" else array.name
-                    raise ValueError(
-                        f"In {term.fn!r}, the {name} {summary(array)} holds "
-                        f"{'infinity' if infinite else 'NaN'}. Where data is missing, put any "
-                        "number and give it a weight of 0."
-                    )
+    @cached_property
+    def constant(self) -> float:
+        """The part of the objective that is added on the host."""
+        return sum(graphs.constant(term.fn) for term in self.terms)
 
 
 def adjoint(pairs: Iterable[tuple[Term, Node]], variables: Iterable[Variable]) -> Unknowns:

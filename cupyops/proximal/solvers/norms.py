@@ -2,10 +2,15 @@
 
 from collections.abc import Sequence
 from math import isfinite, sqrt
+from typing import Any
 
 import numpy as np
 
+from cupyops.proximal.data import Data
 from cupyops.proximal.expression import Variable
+from cupyops.proximal.nodes.node import Node, in_order
+from cupyops.proximal.nodes.pointwise import MatrixProduct, Multiply
+from cupyops.proximal.nodes.whole import Callback
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, adjoint
 from cupyops.proximal.solvers.pack import Pack
@@ -13,14 +18,70 @@ from cupyops.proximal.solvers.pack import Pack
 _POWER_ITERATIONS = 60
 _MARGIN = 1.05  # since power iteration comes from below
 
+_ORDINARY = 10  # the ratio of gains that is not yet uneven
+_NO_GAIN = 1e-15  # of the largest, which is the rounding of a 0
+_MOST_DECOMPOSED = 2**18  # elements of a matrix
+_PROBES = 16
+
 
 def bounds_of(term: Term, machine: Machine) -> dict[Variable, float]:
     """On the norm of the term's operator from each variable that it depends on."""
-    bounds = {
-        v: bound if isfinite(bound) else _MARGIN * estimate([term], [v], machine)
-        for v, bound in term.bounds.items()
-    }
+    bounds = dict(term.bounds)
+    if term.has_callback:  # whose bound may be missing, far too high, or even too low
+        for v, bound in term.bounds.items():
+            norm = estimate([term], [v], machine)
+            bounds[v] = bound if norm <= bound <= _MARGIN * norm else _MARGIN * norm
     return {v: bound for v, bound in bounds.items() if bound}
+
+
+def evenness(term: Term, v: Variable, machine: Machine) -> float:
+    """Estimate the share of its norm that the operator has on its weakest elements of `v`.
+
+    It is 1 unless rows or columns differ greatly in size. A residual that is small beside the norm
+    can then still be large beside the weak ones.
+    """
+    least, most = {v._node: 1.0}, {v._node: 1.0}
+    root = term.linear({v: v._node})
+    for node in in_order(root):
+        if inputs := [source for source in node.inputs if most.get(source)]:
+            weakest, strongest = _gains(node, machine)
+            least[node] = weakest * min(least[source] for source in inputs)
+            most[node] = strongest * max(most[source] for source in inputs)
+    return min(_ORDINARY * least[root] / most[root], 1) if most.get(root) else 1.0
+
+
+def _gains(node: Node, machine: Machine) -> tuple[float, float]:
+    """The least and the largest gain of a node's parts, leaving out those that have none."""
+    if isinstance(node, Multiply):
+        parts = [abs(node.weight.array.astype("float64"))]
+    elif isinstance(node, MatrixProduct):
+        parts = _singular_values(node.matrices)
+    elif isinstance(node, Callback):
+        parts = [_row_norms(each, machine) for each in (node, *node.transposed(node))]
+    else:
+        return 1.0, 1.0
+    largest = max(float(part.max()) for part in parts)
+    smallest = [float(np.where(part > _NO_GAIN * largest, part, largest).min()) for part in parts]
+    return min(smallest), largest
+
+
+def _singular_values(matrices: Data) -> list[Any]:
+    """Where those would take long, the norms of the rows and columns stand in for them."""
+    array = matrices.array.astype("float64")
+    if array.size > _MOST_DECOMPOSED:
+        return [np.linalg.norm(array, axis=axis) for axis in (-1, -2)]
+    on_host = matrices.device.to_host(array) if matrices.device else array
+    return [np.linalg.svd(on_host, compute_uv=False)]
+
+
+def _row_norms(node: Node, machine: Machine) -> Any:
+    """Estimate them from the operator's images of noise."""
+    assert isinstance(node, Callback)
+    random, source = np.random.default_rng(0), node.inputs[0]
+    probes = (machine.noise(source.size, random).reshape(source.shape) for _ in range(_PROBES))
+    return np.sqrt(
+        sum(node.apply(p, machine.device).astype("float64") ** 2 for p in probes) / _PROBES
+    )
 
 
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:

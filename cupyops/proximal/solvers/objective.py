@@ -1,6 +1,6 @@
 """From an iterate to a result: its projection, its objective, and how far it is from feasible."""
 
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Collection, Container
 from functools import partial
 from math import inf, isnan, nan
 from typing import Any
@@ -31,14 +31,16 @@ def projected(model: Model, x: Unknowns, satisfied: Container[Term] = ()) -> dic
 
 
 def values(model: Model, x: Unknowns) -> dict[Term, Node]:
-    """Arrays whose sum, with each term's `d`, is the objective. Constraints count 0."""
-    found = {
-        term: graphs.value(term.fn, term.at(x))
-        if graphs.is_builtin(term.fn)
-        else Call((term.at(x),), (1,), partial(_value, term.fn))
-        for term in model.terms
-    }
+    """Arrays whose sum, with `Model.constant`, is the objective. Constraints count 0."""
+    found = {term: value(term.fn, term.at(x)) for term in model.terms}
     return {term: node for term, node in found.items() if node}
+
+
+def value(fn: ProxFn, u: Node) -> Node | None:
+    """`graphs.value`, for a function of the user's too."""
+    if graphs.is_builtin(fn):
+        return graphs.value(fn, u)
+    return Call((u,), (1,), partial(_value, fn))
 
 
 class Infeasibility:
@@ -55,13 +57,13 @@ class Infeasibility:
                 z = machine.compile("argument", graphs.argument(fn)(u), layout.leaf)
                 self._parts.append((term, z, type(fn)._violation))
 
-    def __call__(self, x: Any) -> float:
+    def __call__(self, x: Any) -> dict[Term, float]:
+        """For each term that has a domain."""
         x = self._machine.put(x) if self._parts else x
-        each = [float(how(t.fn, argument(x).reshape(t.shape))) for t, argument, how in self._parts]
-        return largest(each)
+        return {t: float(how(t.fn, u(x).reshape(t.shape))) for t, u, how in self._parts}
 
 
-def largest(sizes: Sequence[float]) -> float:
+def largest(sizes: Collection[float]) -> float:
     """It is 0 at least, and NaN if any is."""
     return nan if any(map(isnan, sizes)) else max([0.0, *sizes])
 

@@ -1,15 +1,13 @@
 """The solvers that need only K, Kᵀ and proximal steps: Chambolle-Pock and linearized ADMM."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from math import prod
 from typing import Any, ClassVar
 
 import numpy as np
 
-from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions import graphs
-from cupyops.proximal.functions.graphs import Quadratic
 from cupyops.proximal.nodes.arithmetic import mapped
 from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.solvers import norms
@@ -83,14 +81,6 @@ class PockChambolle(Method):
                 reaction = mapped("reaction", lambda t, c, x: (c - x) / t, step, centre, new[v])
             slopes[v] = graphs.plus(quadratic.gradient(new[v]), reaction)
         return new, slopes
-
-    def _quadratic(self, v: Variable) -> Quadratic:
-        parts = [
-            (term.quadratic or graphs.outer_quadratic(term.fn)).after(term.direct)
-            for term in self.absorbed
-            if term.variables == [v] and term.direct
-        ]
-        return reduce(Quadratic.added, parts, Quadratic())
 
     def _begin(self, steps: Mapping[str, float]) -> None:
         self.numbers["theta"] = steps.get("theta", 1.0)

@@ -1,19 +1,29 @@
 """The record of a solve's checks, and the verdict on each."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import inf, isfinite, isnan
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from cupyops.proximal.solvers.method import Check
+from cupyops.proximal.solvers.balance import Hints
+from cupyops.proximal.solvers.gap import Gap
+from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.objective import largest
 from cupyops.proximal.solvers.residuals import Residual
+from cupyops.proximal.solvers.tolerance import Tolerance
 
-Status = Literal["converged", "max_iters", "diverged", "stopped"]
+Status = Literal["converged", "stalled", "max_iters", "diverged", "stopped"]
 
 _RUNAWAY = 1e10  # times the expected size, for unknowns that still double from check to check
-_ROUNDINGS = 16  # of its operands, within which a residual that has stopped falling is done
+
+# The shares of the promise that an estimated error must be within: at once, or at two checks in a
+# row. The rest is a margin for the estimate.
+_SURE, _ENOUGH = 0.1, 0.5
+
+_FEWEST_CHECKS = 20  # before a solve can have stalled, since its steps need some to adapt
+_GAIN = 0.9  # by which the error must fall to count as falling
 
 
 @dataclass(frozen=True)
@@ -27,29 +37,91 @@ class Result:
 
 
 class Progress:
-    def __init__(self, eps_abs: float, eps_rel: float, dtype: str) -> None:
+    def __init__(
+        self, method: Method, first: Mapping[Any, Any], eps_abs: float, eps_rel: float
+    ) -> None:
+        """`first` has the values that the method started from."""
         self.can_converge = bool(eps_abs or eps_rel)
-        self._tolerances = eps_abs, eps_rel
-        self._rounding = _ROUNDINGS * float(np.finfo(dtype).eps)
+        self.tolerance = Tolerance(method, first, eps_rel)
+        self.hints = Hints()  # from the latest check
+        self._method, self._eps_abs, self._eps_rel = method, eps_abs, eps_rel
         self._rows: list[tuple[int, float, float, float]] = []
-        self._least: list[float] = []  # the least excess up to each check
+        self._errors: list[float] = []  # of the checks that fell short, over what is allowed
+        self._was_near = False
         self._growth = inf
 
-    def judge(self, iterations: int, check: Check) -> Status | None:
+    def judge(self, check: Check, is_last: bool) -> Status | None:
+        """Record a check, and return the status if it ends the solve."""
         residuals = [*check.primal, *check.dual]
-        self._rows.append((iterations, check.objective, _worst(check.primal), _worst(check.dual)))
+        worst = _worst(check.primal), _worst(check.dual)
+        self._rows.append((check.iterations, check.objective, *worst))
         runs_away = check.growth > max(_RUNAWAY, 2 * self._growth)
         self._growth = check.growth
         broken = isnan(check.objective) or not all(isfinite(r.norm + r.scale) for r in residuals)
         if runs_away or broken:
             return "diverged"
-        if not self.can_converge:
+        if not (self.can_converge and isfinite(check.objective)):
             return None
-        excess = max(each.excess(*self._tolerances) for each in residuals)
-        self._least.append(min([excess, *self._least[-1:]]))
-        if len(self._least) > 2 and self._least[-1] > 0.9 * self._least[len(self._least) // 2 - 1]:
-            excess = max(each.excess(*self._tolerances, self._rounding) for each in residuals)
-        return "converged" if excess <= 1 and isfinite(check.objective) else None
+
+        # A denoiser has no objective, so there only the residuals count.
+        has_denoiser, gap = self._method.model.has_denoiser, Gap(self._method, check)
+        error = max(each.excess(self._eps_abs, self._eps_rel) for each in residuals)
+        if error <= 1 and (self._eps_abs or has_denoiser):
+            return "converged"
+        is_dual = False
+        if self._eps_rel and not has_denoiser:
+            error, primal = self.tolerance.error(check, gap)
+            is_dual = primal <= _SURE and error > _ENOUGH
+            is_steady, self._was_near = is_last or self._was_near, error <= _ENOUGH
+            if error <= (_ENOUGH if is_steady else _SURE):
+                error = self.tolerance.confirmed(error, check, gap)
+                if error <= _ENOUGH:
+                    return "converged"
+        self.hints = Hints(is_dual, error > _ENOUGH and gap.is_at_rounding)
+        if error > _ENOUGH and self._has_stalled(error):
+            return "converged" if has_denoiser else "stalled"
+        return None
+
+    def trouble(self, result: Result) -> str | None:
+        """The end of a warning that opens with the solver's name, if the solve calls for one."""
+        method, after = self._method, f"after {result.iterations} iterations"
+        if result.status == "diverged":
+            return (
+                f"diverged {after}. The cause may be steps given by hand, an objective with no "
+                "minimum, or a wrong adjoint or proximal step in a part of your own."
+            )
+        if result.status == "stalled" and not self.hints.is_at_rounding:
+            return (
+                f"stalled {after}: a tighter penalty no longer helps, and it cannot show that the "
+                'result is within its tolerance. Try "pc" or "admm", or a larger max_inner_iters.'
+            )
+        if result.status == "stalled":
+            wider = 'dtype="float64", ' if method.machine.dtype == "float32" else ""
+            return (
+                f"stalled {after}: in {method.machine.dtype} it gets no nearer to its tolerance. "
+                f"Try {wider}subtracting an offset from the data, weights that are closer "
+                "together, or a larger eps_rel."
+            )
+        if result.status != "max_iters" or not self.can_converge or method.model.has_denoiser:
+            return None
+        limit = "rho_max" if method.is_exhausted else "max_iters"
+        missed = (
+            f" A constraint is missed by {result.infeasibility:.3g}, so check that all can be met."
+        )
+        return (
+            f"reached {limit} {after}, short of its tolerance. Raise {limit}, or try another "
+            f"solver.{missed if result.infeasibility else ''}"
+        )
+
+    def _has_stalled(self, error: float) -> bool:
+        errors = self._errors
+        errors.append(error)
+        if self._method.only_shortens_steps and self.hints.wants_longer_steps:
+            return len(errors) > 1 and error >= _GAIN * errors[-2]
+        if len(errors) < _FEWEST_CHECKS or not self.hints.is_at_rounding:
+            return False
+        half = len(errors) // 2
+        return min(errors[half:]) >= _GAIN * min(errors[:half])
 
     @property
     def history(self) -> dict[str, np.ndarray]:

@@ -1,12 +1,12 @@
-"""How far an iterate is from the optimum's conditions, and when that is near enough.
+"""How far an iterate is from the optimum's conditions, block by block.
 
 The optimum has K x + k = z for each term that is split off, and slopes y whose Σ Kᵀ y is 0 for each
-variable. Each of these blocks is held to the tolerances on its own, so none can hide behind
+variable. Each of these blocks is measured on its own, so none can hide behind
 another's units.
 """
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from math import sqrt
+from math import inf, sqrt
 from typing import Any, NamedTuple
 
 from cupyops.proximal.functions import graphs
@@ -28,6 +28,7 @@ class Iterate(NamedTuple):
     slopes: Mapping[Term, Node]  # a subgradient at that z, or at K x + k if the term has none
     own_slopes: Unknowns  # a subgradient of the terms that a variable's own proximal step takes
     halfway: Sequence[Node] = ()  # all that the iteration's second half needs of its first
+    drops: Sequence[Node] = ()  # sums by which tangents at K x + k lie under their functions there
 
 
 class Residual(NamedTuple):
@@ -35,18 +36,22 @@ class Residual(NamedTuple):
 
     norm: float
     scale: float  # of the things that it is the difference of
-    operands: float  # the same before any cancellation, which sets its rounding
+    operands: float  # the same before any cancellation, as it was expected
     elements: int
 
-    def excess(self, eps_abs: float, eps_rel: float, rounding: float = 0) -> float:
+    def excess(self, eps_abs: float, eps_rel: float) -> float:
         """Its norm over what the tolerances allow."""
-        allowed = eps_abs * sqrt(self.elements) + eps_rel * self.scale + rounding * self.operands
-        return self.norm / allowed if self.norm else 0.0
+        return ratio(self.norm, eps_abs * sqrt(self.elements) + eps_rel * self.scale)
+
+
+def ratio(size: float, allowed: float) -> float:
+    """The quotient, in which 0 is within any allowance and nothing else is within one of 0."""
+    return size / allowed if allowed else size and inf
 
 
 def arrays_of(iterate: Iterate) -> dict[Hashable, Node]:
     """Those whose norms `primal` and `dual` need."""
-    _, x, z, slopes, own_slopes, _ = iterate
+    _, x, z, slopes, own_slopes, *_ = iterate
     pulls = adjoint(slopes.items(), x)
     return {
         **{("misfit", term): difference(term.at(x), z[term]) for term in z},
@@ -58,23 +63,23 @@ def arrays_of(iterate: Iterate) -> dict[Hashable, Node]:
 
 
 def primal(
-    norms: Mapping[Hashable, float], scales: Scales, split: Iterable[Term]
+    squares: Mapping[Hashable, float], scales: Scales, split: Iterable[Term]
 ) -> list[Residual]:
     def of(term: Term) -> Residual:
         # A constraint such as K x = b has z = 0, but only its misfit relative to b matters.
         offset = scales.offsets[term] * graphs.is_constraint(term.fn)
-        scale = norms["z", term] + offset + _FLOOR * scales.arguments[term]
-        return Residual(norms["misfit", term], scale, scales.arguments[term], term.size)
+        scale = sqrt(squares["z", term]) + offset + _FLOOR * scales.arguments[term]
+        return Residual(sqrt(squares["misfit", term]), scale, scales.arguments[term], term.size)
 
     return list(map(of, split))
 
 
-def dual(norms: Mapping[Hashable, float], scales: Scales, bounds: Bounds) -> list[Residual]:
+def dual(squares: Mapping[Hashable, float], scales: Scales, bounds: Bounds) -> list[Residual]:
     residuals = []
     for v in scales.unknowns:
         gains = {term: each[v] for term, each in bounds.items() if v in each}
-        pulls = sum(gain * norms.get(("slope", term), 0) for term, gain in gains.items())
+        pulls = sum(gain * sqrt(squares.get(("slope", term), 0)) for term, gain in gains.items())
         usual = sum(gain * scales.slopes[term] for term, gain in gains.items())
-        scale = pulls + norms.get(("slope", v), 0) + _FLOOR * usual
-        residuals.append(Residual(norms["imbalance", v], scale, usual / MISFIT, v.size))
+        scale = pulls + sqrt(squares.get(("slope", v), 0)) + _FLOOR * usual
+        residuals.append(Residual(sqrt(squares["imbalance", v]), scale, usual / MISFIT, v.size))
     return residuals

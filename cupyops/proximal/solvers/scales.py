@@ -10,8 +10,10 @@ from typing import NamedTuple
 
 from cupyops.proximal.data import Data
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions import builtin
+from cupyops.proximal.functions import builtin, graphs
 from cupyops.proximal.functions.base import ProxFn
+from cupyops.proximal.nodes.arithmetic import known
+from cupyops.proximal.nodes.node import Node
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term
 
@@ -28,11 +30,14 @@ class Scales(NamedTuple):
     arguments: dict[Term, float]  # of K x
     slopes: dict[Term, float]
 
+    def curvature(self, term: Term) -> float:
+        return self.slopes[term] / (MISFIT * self.arguments[term])
+
 
 def estimate(model: Model, machine: Machine, bounds: Bounds) -> Scales:
     terms = list(bounds)
-    offsets = {term: _offset(term, machine) for term in terms}
-    targets = {term: max(offsets[term], _centre(term.fn) * sqrt(term.size)) for term in terms}
+    offsets = {term: _typical(term.offset, machine) * sqrt(term.size) for term in terms}
+    targets = {term: max(offsets[term], _centre(term, machine) * sqrt(term.size)) for term in terms}
     unknowns = _unknowns(model.variables, targets, bounds)
     arguments = {
         term: max(targets[term], *[b * unknowns[v] for v, b in bounds[term].items()]) or 1.0
@@ -45,19 +50,21 @@ def estimate(model: Model, machine: Machine, bounds: Bounds) -> Scales:
     return Scales(unknowns, offsets, arguments, _with_reactions(slopes, arguments, bounds))
 
 
-def _offset(term: Term, machine: Machine) -> float:
-    if not term.offset:
-        return 0.0
-    return Data("k", machine.value_of(term.offset), machine.device).typical * sqrt(term.size)
+def _typical(node: Node | None, machine: Machine) -> float:
+    return Data("k", machine.value_of(node), machine.device).typical if node else 0.0
 
 
-def _centre(fn: ProxFn) -> float:
-    """The size of an element at which the function is least."""
-    weight = fn._weight.typical if fn._weight else 1.0
-    places = [each.typical for each in fn._own_data if each.name in ("bp", "lower", "upper")]
-    inner = max(fn._terms.b.typical, max(places, default=0) / (weight or 1)) / abs(fn.beta)
+def _centre(term: Term, machine: Machine) -> float:
+    """The size of an element at which the function is least. Dropped elements do not count."""
+    fn = term.fn
+    places = [each for each in fn._own_data if each.name in ("bp", "lower", "upper")]
+    if fn._weight:
+        nodes = [term.shift, *[graphs.kept(fn, known(each)) for each in places]]
+        size = max(_typical(node, machine) for node in nodes) / (fn._weight.typical or 1)
+    else:
+        size = max(each.typical for each in (fn._terms.b, *places))
     outer = fn._terms.c.typical / (2 * fn.gamma) if fn.gamma else 0
-    return max(inner, outer)
+    return max(size / abs(fn.beta), outer)
 
 
 def _unknowns(
@@ -81,7 +88,7 @@ def _unknowns(
 
 def _slope(fn: ProxFn, distance: float) -> float:
     """Of one element, at that distance from the minimum. It is 0 where nothing is known."""
-    steepness = abs(fn.beta) * (fn._weight.typical if fn._weight else 1)
+    steepness = fn._steepness
     inner = 0.0
     if isinstance(fn, builtin.sum_squares):
         inner = 2 * steepness * distance
@@ -98,16 +105,16 @@ def _with_reactions(
     slopes: Mapping[Term, float], arguments: Mapping[Term, float], bounds: Bounds
 ) -> dict[Term, float]:
     """A constraint, or a function of the user's, pushes as hard as the terms that it resists."""
-    known = {term: slope for term, slope in slopes.items() if slope}
+    found = {term: slope for term, slope in slopes.items() if slope}
     for _ in slopes:
-        found = {}
-        for term in (each for each in slopes if each not in known):
+        further = {}
+        for term in (each for each in slopes if each not in found):
             pushes = [
-                known[other] * bounds[other].get(v, 0) / b
+                found[other] * bounds[other].get(v, 0) / b
                 for v, b in bounds[term].items()
-                for other in known
+                for other in found
             ]
             if any(pushes):
-                found[term] = min(filter(None, pushes))
-        known |= found
-    return {term: known.get(term, term.size / arguments[term]) for term in slopes}
+                further[term] = min(filter(None, pushes))
+        found |= further
+    return {term: found.get(term, term.size / arguments[term]) for term in slopes}

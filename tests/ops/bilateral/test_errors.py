@@ -54,7 +54,9 @@ def test_bad_types():
     x = noise(SHAPE)
     with pytest.raises(TypeError, match="guide has type int64"):
         co.joint_bilateral(x, x.astype(np.int64), 1, 1)
-    with pytest.raises(TypeError, match="sigma_range must be an array of numbers, not NoneType"):
+    with pytest.raises(
+        TypeError, match="sigma_range must be a number or an array of numbers, not NoneType"
+    ):
         co.bilateral(x, 1, None)
     with pytest.raises(TypeError, match="sigma_spatial has type complex128"):
         co.bilateral(x, 1j, 1)

@@ -44,5 +44,5 @@ def test_transparent_black_does_not_darken_an_edge(resize, options):
     pixels[:, :4] = 255
     result = np.asarray(resize(Image.fromarray(pixels), **options))
     alpha = result[..., 3]
-    assert ((0 < alpha) & (alpha < 255)).any()
+    assert ((alpha > 0) & (alpha < 255)).any()
     assert (result[alpha > 0, :3] == 255).all()

@@ -1,0 +1,56 @@
+"""The mean of a solve's latest states, from which it may restart.
+
+With little curvature the iterates circle the optimum, and in float32 they jitter around it. Their
+mean lies nearer in both cases. See Applegate et al., "Faster first-order primal-dual methods for
+linear programming using restarts and sharpness" (2023).
+"""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from cupyops.proximal.solvers.engines import Checked
+from cupyops.proximal.solvers.machine import Machine, Numbers
+
+_FEWEST_STATES = 3
+# Shares of the iterations so far: before a mean is tried, and before it is given up.
+_SHORTEST, _LONGEST = 0.1, 0.35
+
+
+class Restarts:
+    """It takes the states at checks only. What circles faster than that dies out by itself."""
+
+    def __init__(self, machine: Machine, numbers: Numbers) -> None:
+        self._machine, self._numbers = machine, numbers
+        self._total: Any = None
+        self._count = self._first = 0
+
+    def better_of(
+        self, checked: Checked, check_from: Callable[[Any], Checked], iterations: int
+    ) -> Checked:
+        """Return `checked`, or the same iteration from the mean if that ends nearer rest."""
+        if self._count:
+            self._total += checked.state
+        else:
+            self._total, self._first = checked.state.astype("float64"), iterations
+        self._count += 1
+        age = iterations - self._first
+        if self._count < _FEWEST_STATES or age < _SHORTEST * iterations:
+            return checked
+        mean = self._machine.zeros(self._total.size)
+        trial = check_from(np.divide(self._total, self._count, out=mean))
+        is_better = self._unrest(trial) < self._unrest(checked)
+        if is_better or age >= _LONGEST * iterations:
+            self._total, self._count = None, 0
+        return trial if is_better else checked
+
+    def _unrest(self, checked: Checked) -> float:
+        """The square of the next move, in the norm that the steps define."""
+        weights = {"misfit": "rho", "imbalance": "step"}
+        totals: Mapping[Any, float] = checked.totals
+        return sum(
+            self._numbers[weights[name], block] * square
+            for (name, block), square in totals.items()
+            if name in weights
+        )

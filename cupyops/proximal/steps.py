@@ -1,0 +1,60 @@
+"""An expression as a flat list of the public calls that made it, and back."""
+
+import operator
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from cupyops.proximal import operators
+from cupyops.proximal.data import Data
+from cupyops.proximal.expression import Call, Constant, LinOp, Variable
+
+
+def _own_operator(x: LinOp, *definition: Any) -> LinOp:
+    return operators.LinOpFactory(x.shape, *definition)(x)
+
+
+_FUNCTIONS: dict[str, Callable[..., LinOp]] = {
+    "negate": operator.neg,
+    "subtract": operator.sub,
+    "LinOpFactory": _own_operator,
+    **{
+        name: getattr(operators, name)
+        for name in (
+            *("conv", "conv_nofft", "grad", "hstack", "mul_color", "mul_elemwise"),
+            *("pxwise_matrixmult", "reshape", "resize", "subsample", "sum", "transpose"),
+            *("uneven_subsample", "vstack", "warp"),
+        )
+    },
+}
+
+
+def recorded(expression: LinOp) -> list[Call]:
+    """Return the calls in order. An argument `{"step": i}` is the result of call i.
+
+    Variables and constants stay objects, so that all in one pickle that shared one still do.
+    """
+    parts = [part for part in expression._parts() if not isinstance(part, Variable | Constant)]
+    numbers = {part: i for i, part in enumerate(parts)}
+    return [tuple(_plain(each, numbers) for each in part._call) for part in parts]
+
+
+def replayed(calls: Sequence[Call]) -> LinOp:
+    """Return the result of the last call."""
+    results: list[LinOp] = []
+    for name, *arguments in calls:
+        results.append(_FUNCTIONS[name](*_resolved(arguments, results)))
+    return results[-1]
+
+
+def _plain(argument: Any, numbers: Mapping[LinOp, int]) -> Any:
+    if isinstance(argument, list):
+        return [_plain(each, numbers) for each in argument]
+    if isinstance(argument, LinOp) and argument in numbers:
+        return {"step": numbers[argument]}
+    return argument.array if isinstance(argument, Data) else argument
+
+
+def _resolved(argument: Any, results: Sequence[LinOp]) -> Any:
+    if isinstance(argument, list):
+        return [_resolved(each, results) for each in argument]
+    return results[argument["step"]] if type(argument) is dict else argument
