@@ -19,6 +19,7 @@ from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
 from cupyops.torch._execute import Finish, plan_for, run
 from cupyops.torch._library import decode, register, to_bits
+from cupyops.torch._versions import IS_RECENT, eager_if_old
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
@@ -36,6 +37,7 @@ class Binding:
             self.backward = register(f"{name}_backward", operator, operator.backward)
             torch.library.register_autograd(self.backward, _no_second_derivative)
 
+    @eager_if_old
     def __call__(self, inputs: Sequence[Any], options: Any, mask: Any = None) -> Tensor:
         if mask is not None and self.masked:
             return self.masked(
@@ -179,8 +181,9 @@ def _spent(ctx: Any) -> bool:
     """Whether nothing will read the saved tensors after this backward pass.
 
     What a hook hands back is the hook's, and a captured backward pass can be replayed alone.
+    An older torch cannot be asked.
     """
-    return not (
+    return IS_RECENT and not (
         torch.compiler.is_compiling()
         or torch._C._autograd._get_current_graph_task_keep_graph()
         or any(saved.unpack_hook is not None for saved in ctx._raw_saved_tensors)

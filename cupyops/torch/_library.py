@@ -8,6 +8,7 @@ import torch
 from cupyops.runtime.operator import Describe, Operator, Wrt, frozen
 from cupyops.torch import _execute
 from cupyops.torch._parameters import settle
+from cupyops.torch._versions import IS_RECENT
 
 _SCHEMA_TYPES = {
     bool: "bool",
@@ -71,5 +72,6 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
 
     torch.library.impl(qualified, "default", real)
     torch.library.register_fake(qualified, fake)
-    torch.library.register_vmap(qualified, batched)
+    if IS_RECENT:
+        torch.library.register_vmap(qualified, batched)
     return registered

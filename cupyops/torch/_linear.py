@@ -12,6 +12,7 @@ from torch import Tensor
 from cupyops.proximal.expression import LinOp
 from cupyops.proximal.layer import Layer
 from cupyops.torch._execute import on_arrays
+from cupyops.torch._versions import IS_RECENT, eager_if_old
 
 # A registered operator takes no objects, so it finds its layer by a number.
 _LAYERS: WeakValueDictionary[int, Layer] = WeakValueDictionary()
@@ -36,6 +37,7 @@ def linear_operator(expr: LinOp) -> Callable[..., Tensor]:
     key = next(_KEYS)
     layer = _LAYERS[key] = Layer(expr)
 
+    @eager_if_old
     def linear(*variables: Tensor) -> Tensor:
         for variable in variables:
             if not isinstance(variable, Tensor) or variable.is_complex():
@@ -99,9 +101,10 @@ class _Rows(torch.autograd.Function):
 # A first call uploads the graph's arrays, which must not land in a compiled CUDA graph's memory.
 _NAME = "cupyops::linear_operator"
 _SCHEMA = "(Tensor vectors, int key, bool transposed) -> Tensor"
-torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.cudagraph_unsafe])
+torch.library.define(_NAME, _SCHEMA, tags=[torch.Tag.cudagraph_unsafe] if IS_RECENT else [])
 torch.library.impl(_NAME, "default", _real)
 torch.library.register_fake(_NAME, _fake)
-torch.library.register_vmap(_NAME, _batched)
+if IS_RECENT:
+    torch.library.register_vmap(_NAME, _batched)
 torch.library.register_autograd(_NAME, _Rows.backward, setup_context=_Rows.setup_context)
 _rows = torch.ops.cupyops.linear_operator.default

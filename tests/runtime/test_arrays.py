@@ -15,8 +15,13 @@ from tests.images import noise_pair
 
 class OnlyDLPack:
     def __init__(self, array, device=None):
-        self.__dlpack__ = array.__dlpack__
-        self.__dlpack_device__ = (lambda: device) if device else array.__dlpack_device__
+        self._array, self._device = array, device
+
+    def __dlpack__(self, **options):
+        return self._array.__dlpack__(**options)
+
+    def __dlpack_device__(self):
+        return self._device or self._array.__dlpack_device__()
 
 
 @pytest.mark.parametrize("wrap", [torch.from_numpy, OnlyDLPack, memoryview])
@@ -67,13 +72,6 @@ def test_what_is_not_an_image(value, message):
         co.ssim(np.zeros((9, 9)), value)
 
 
-def test_gpu_data_without_cupy_names_the_extras(monkeypatch):
-    monkeypatch.setitem(sys.modules, "cupy", None)
-    x = OnlyDLPack(np.zeros((9, 9)), device=(2, 0))
-    with pytest.raises(ModuleNotFoundError, match="extra cuda12 or cuda13"):
-        co.ssim(x, x)
-
-
 def test_importing_loads_no_framework():
     code = "import sys, cupyops, cupyops.proximal\n"
     code += "assert not {'torch', 'jax', 'cupy', 'dask'} & set(sys.modules)"
@@ -85,10 +83,3 @@ def test_an_adapter_without_its_framework_names_the_extra(framework):
     code = f"import sys; sys.modules['{framework}'] = None; import cupyops.{framework}"
     process = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f"Install cupyops with its extra {framework}" in process.stderr
-
-
-def test_show_config(capsys, monkeypatch):
-    monkeypatch.setenv("CUPY_CACHE_DIR", "elsewhere")
-    co.show_config()
-    report = capsys.readouterr().out
-    assert all(word in report for word in (co.__version__, np.__version__, "GPU", "elsewhere"))

@@ -84,6 +84,7 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
     runtime = SimpleNamespace(getDevice=lambda: current[0], setDevice=partial(setitem, current, 0))
     driver = SimpleNamespace(launchKernel=launch_kernel, ctxGetCurrent=runtime.getDevice)
     cupy = SimpleNamespace(
+        __version__="14.2.0",
         cuda=SimpleNamespace(Device=Device, runtime=runtime, driver=driver, MemoryPool=list),
         RawModule=lambda **_: SimpleNamespace(get_function=get_function),
     )

@@ -83,6 +83,7 @@ def test_checkpointing(device, loss):
     torch.testing.assert_close(actual, gradients(loss, x, y), atol=0, rtol=0)
 
 
+@pytest.mark.recent_torch
 def test_a_second_derivative_raises(device, loss):
     x, y = pair(SHAPE, device)
     (gradient,) = torch.autograd.grad(loss(x.requires_grad_(), y), x, create_graph=True)
@@ -92,6 +93,7 @@ def test_a_second_derivative_raises(device, loss):
         torch.func.grad(lambda x: torch.func.grad(loss)(x, y).sum())(x.detach())
 
 
+@pytest.mark.recent_torch
 def test_forward_mode_raises(device):
     x, y = pair(SHAPE, device)
     with pytest.raises(NotImplementedError, match="jvp"):
@@ -100,6 +102,7 @@ def test_forward_mode_raises(device):
         ssim(forward_ad.make_dual(x, y), y)
 
 
+@pytest.mark.recent_torch
 def test_func_grad_and_vmap(device, loss):
     x, y = pair(SHAPE, device)
     torch.testing.assert_close(torch.func.grad(loss, (0, 1))(x, y), gradients(loss, x, y))
@@ -109,7 +112,9 @@ def test_func_grad_and_vmap(device, loss):
     torch.testing.assert_close(outer[0], each)
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.recent_torch
 def test_compiles_to_one_graph(device, loss, dynamic):
     torch.compiler.reset()
     compiled = torch.compile(loss, fullgraph=True, dynamic=dynamic, backend="aot_eager")

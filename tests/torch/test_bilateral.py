@@ -159,6 +159,7 @@ def test_checkpointing_and_a_second_derivative(device):
         first.sum().backward()
 
 
+@pytest.mark.recent_torch
 def test_func_grad_and_vmap(device):
     inputs = all_inputs(device)
     actual = torch.func.grad(lambda *a: loss(*a, radius=None), (0, 1, 2, 3))(*inputs)
@@ -171,7 +172,9 @@ def test_func_grad_and_vmap(device):
     torch.testing.assert_close(outer[0], each)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.recent_torch
 def test_compiles_to_one_graph(device, dynamic):
     torch.compiler.reset()
     layer = ct.JointBilateralFilter2d(0.8, 1, 0.3, radius=2)
@@ -187,6 +190,7 @@ def test_compiles_to_one_graph(device, dynamic):
     torch.testing.assert_close(*slopes)
 
 
+@pytest.mark.recent_torch
 def test_compiling_with_the_default_window_of_a_tensor_asks_for_a_radius():
     torch.compiler.reset()
     compiled = torch.compile(ct.BilateralFilter2d(1, 1, 1), fullgraph=True, backend="aot_eager")

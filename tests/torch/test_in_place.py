@@ -21,11 +21,13 @@ def saved_at(result):
     return [tensor.data_ptr() for tensor in result.grad_fn.saved_tensors]
 
 
+@pytest.mark.sweep(6)
 @on_kernels
 @pytest.mark.parametrize("function", [ssim, l1_ssim_loss])
 @pytest.mark.parametrize("reduction", ["mean", "image"])
 @pytest.mark.parametrize("masked", [False, True])
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16])
+@pytest.mark.recent_torch
 def test_the_same_bits_in_the_saved_memory(device, function, reduction, masked, dtype):
     images = leaves(device, dtype=dtype)
     mask = images[0][0, 0] > 0.5 if masked else None
@@ -74,6 +76,7 @@ def test_memory_that_a_hook_hands_back_is_left_alone(device, everywhere):
 
 
 @on_kernels
+@pytest.mark.recent_torch
 def test_a_retry_after_a_failed_backward_pass_raises(device):
     result = ssim(*leaves(device))
     hook = result.grad_fn.register_hook(lambda *_: 1 / 0)

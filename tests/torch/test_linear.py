@@ -29,6 +29,7 @@ def test_with_and_without_a_batch_and_in_any_strides(place):
 
 
 @PLACES
+@pytest.mark.recent_torch
 def test_derivatives_of_any_order_in_both_modes(place):
     operator = linear_operator(blur())
     x = torch.rand(2, 5, 3, dtype=torch.float64, device=place, requires_grad=True)

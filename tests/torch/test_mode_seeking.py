@@ -30,6 +30,7 @@ def test_gradcheck(device, form):
     )
 
 
+@pytest.mark.recent_torch
 def test_compile_and_vmap(device):
     torch.compiler.reset()
     inputs = inputs_on(device)

@@ -166,6 +166,7 @@ def test_types_and_options_reach_the_operator(device, dtype):
 
 
 @pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.recent_torch
 def test_compiles_to_one_graph(device, dynamic):
     def function(x):
         return interpolate(resize(x, (x.shape[2] // 2, 11)), scale_factor=2, mode="bicubic")
@@ -177,6 +178,7 @@ def test_compiles_to_one_graph(device, dynamic):
         torch.testing.assert_close(value_and_gradient(compiled, x), value_and_gradient(function, x))
 
 
+@pytest.mark.recent_torch
 def test_func_grad_and_vmap(device):
     def loss(x):
         return resize(x, (9, 40)).square().sum()

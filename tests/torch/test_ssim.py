@@ -28,6 +28,7 @@ def full_size(device):
     return (5, 5, 1080, 1920) if device.type == "cuda" else (1, 5, 200, 300)
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("padding", ["same", "valid"])
 def test_the_check_of_fused_ssim(device, padding, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
@@ -122,6 +123,7 @@ def test_fused_ssim_without_training(device):
     assert not fused_ssim(a.requires_grad_(), b, train=False).requires_grad
 
 
+@pytest.mark.recent_torch
 def test_fused_ssim_and_the_module_compile():
     a, b = pair((1, 3, 20, 30), "cpu")
     for function in (fused_ssim, SSIM(window=7)):
