@@ -1,6 +1,8 @@
 import fcntl
 import os
+import random
 import shutil
+from collections import defaultdict
 
 import numpy as np
 import pytest
@@ -23,6 +25,23 @@ settings.load_profile("seeded")
 os.environ |= {"XLA_PYTHON_CLIENT_PREALLOCATE": "false", "JAX_NUM_CPU_DEVICES": "2"}
 
 CUDA = pytest.param("cuda", marks=pytest.mark.gpu)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--sweeps", action="store_true", help="run every case of the sweeps")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Keep a seeded sample of each sweep's cases on each backend. A GPU runs them all."""
+    sweeps = defaultdict(list)
+    for item in [] if config.getoption("sweeps") else items:
+        if (mark := item.get_closest_marker("sweep")) and not item.get_closest_marker("gpu"):
+            sweeps[id(mark), "emulated" in item.callspec.id, mark.args[0]].append(item)
+    left_out = set()
+    for (*_, kept), cases in sweeps.items():
+        left_out.update(random.Random(cases[0].nodeid).sample(cases, max(len(cases) - kept, 0)))
+    config.hook.pytest_deselected(items=[*left_out])
+    items[:] = [item for item in items if item not in left_out]
 
 
 def pytest_runtest_setup(item):

@@ -55,6 +55,7 @@ WAYS = {
 }
 
 
+@pytest.mark.sweep(12)
 @every_case
 @pytest.mark.parametrize("way", WAYS)
 def test_values_and_gradients(backend, jax_device, case, way):
@@ -73,6 +74,7 @@ def test_the_value_alone(backend, jax_device, case):
     assert_same([np.asarray(actual)], case.expected(backend, inputs)[1][:1])
 
 
+@pytest.mark.sweep(2)
 @every_case
 def test_shard_map_with_inputs_that_all_devices_share(case):
     inputs, function = case.inputs(), case.in_front_end(cupyops.jax)

@@ -148,6 +148,7 @@ def assert_matches(backend, calls):
 every_operator = pytest.mark.parametrize("function", OPERATORS, ids=lambda f: f.__name__)
 
 
+@pytest.mark.sweep(7)
 @every_operator
 @pytest.mark.parametrize("seed", range(3))
 def test_a_few_calls_on_the_emulator(emulator, monkeypatch, function, seed):

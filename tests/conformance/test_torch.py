@@ -80,12 +80,14 @@ WAYS = {
 }
 
 
+@pytest.mark.sweep(20)
 @every_case
 @pytest.mark.parametrize("way", WAYS)
 def test_values_and_gradients(backend, device, case, way):
     check(backend, device, case, WAYS[way](case.in_front_end(cupyops.torch)))
 
 
+@pytest.mark.sweep(4)
 @every_case
 @pytest.mark.parametrize("dynamic", [False, True])
 def test_compiled_to_one_graph(backend, device, case, dynamic):
@@ -162,6 +164,7 @@ class Recorder(TorchDispatchMode):
         return operator(*arguments, **keywords or {})
 
 
+@pytest.mark.sweep(3)
 @every_case
 @pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_opcheck(case, place):

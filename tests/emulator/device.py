@@ -4,9 +4,10 @@ import ctypes
 import hashlib
 import os
 import subprocess
+import threading
 import weakref
 from contextlib import nullcontext
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -30,12 +31,12 @@ class Emulator:
 
     xp = np
 
-    def __init__(self, cache, limits=SMALL_H100, edit=lambda source: source):
+    def __init__(self, folder, limits=SMALL_H100, edit=lambda source: source):
         self.limits = limits
         self.launched = []
         self.graphs = []
         self._recorded = None
-        self._cache = cache
+        self._cache = folder
         self._edit = edit
         self._fresh = []
         self._put = {}
@@ -163,15 +164,32 @@ class Emulator:
         return memory
 
     def _build(self, kernel):
-        source = f"{HEADER.read_text()}{self._edit(kernel.source())}\nEMULATE({kernel.name})\n"
-        library = self._cache / f"{hashlib.sha256(source.encode()).hexdigest()}.so"
-        if not library.exists():
-            unfinished = library.with_suffix(f".{os.getpid()}")
-            flags = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-shared", "-fPIC"]
-            libraries = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]  # C++'s own is slow to link
-            command = ["g++", *flags, "-x", "c++", "-", *libraries, "-o", unfinished]
-            subprocess.run(command, input=source, text=True, check=True)
-            unfinished.replace(library)
+        header = _precompiled_header(self._cache)
+        source = f'#include "{header}"\n{self._edit(kernel.source())}\nEMULATE({kernel.name})\n'
+        library = self._cache / f"{_digest(source)}.so"
+        libraries = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]  # C++'s own is slow to link
+        _compile_once(library, source, "-shared", "-x", "c++", "-", *libraries)
         function = ctypes.CDLL(str(library)).emulate
         function.restype = ctypes.c_char_p
         return function
+
+
+@cache
+def _precompiled_header(folder):
+    """The path to include. g++ takes the .gch beside it in its place."""
+    header = folder / f"{_digest(HEADER.read_text())}.h"
+    _compile_once(header.with_suffix(".h.gch"), "", "-x", "c++-header", HEADER)
+    return header
+
+
+def _compile_once(target, source, *arguments):
+    if not target.exists():
+        unfinished = target.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
+        flags = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-fPIC"]
+        command = ["g++", *flags, *arguments, "-o", unfinished]
+        subprocess.run(command, input=source, text=True, check=True)
+        unfinished.replace(target)
+
+
+def _digest(text):
+    return hashlib.sha256(text.encode()).hexdigest()

@@ -26,6 +26,7 @@ def both_ways(expression):
     return [graph._forward, graph._adjoint]
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("target", nvrtc.TARGETS)
 def test_every_target(compiler, target):
     programs = both_ways(graph_p(2000, np.random.default_rng(0)))
@@ -33,6 +34,7 @@ def test_every_target(compiler, target):
     assert [used.static_shared_bytes for used in compiled(compiler, programs, target)] == [0] * 4
 
 
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_random_graph(compiler, seed):
     expression = RandomGraph(seed, (1, 2, 3, 37, 300, 640), 200_000).expression
@@ -72,6 +74,7 @@ def test_a_solver(compiler, monkeypatch, solver, target):
     assert {used.spilled_bytes for used in compiled(compiler, programs, target)} == {0}
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("target", nvrtc.TARGETS)
 def test_tiles_fit_every_target(compiler, target):
     x, limits = px.Variable((1000, 1200, 3)), nvrtc.TARGETS[target]

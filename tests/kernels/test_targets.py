@@ -98,7 +98,9 @@ def test_the_calls_reach_every_kernel():
     assert launched == {path.stem for path in SOURCES.glob("*.cu")}
 
 
-@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize(
+    "target", [t if t == 90 else pytest.param(t, marks=pytest.mark.sweep(1)) for t in TARGETS]
+)
 @pytest.mark.parametrize("call", EVERY_CALL)
 def test_compiles_and_fits(compiler, call, target):
     limits = TARGETS[target]
@@ -129,6 +131,7 @@ def test_every_plan_fits_shared_memory_and_its_scratch(limits):
             assert launches[0].blocks <= partials.size
 
 
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("target", [75, 86])
 @pytest.mark.parametrize(("dtype", "reduction"), [("float32", "mean"), ("float64", "none")])
 def test_the_plans_for_small_gpus_are_right(emulator_cache, monkeypatch, target, dtype, reduction):

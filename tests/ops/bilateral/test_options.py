@@ -29,6 +29,7 @@ CASES = {
 }
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize(("shape", "guides", "spatial", "radius"), CASES.values(), ids=CASES)
 def test_shapes_channels_and_windows(backend, shape, guides, spatial, radius):
     images = [noise(shape), *([noise((shape[0], guides, *shape[2:]), seed=1)] if guides else [])]

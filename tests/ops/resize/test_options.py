@@ -54,6 +54,7 @@ def test_any_call(backend, call, dtype, step):
     assert_matches_definition(backend, x, **options)
 
 
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("shape", "size", "layout"),

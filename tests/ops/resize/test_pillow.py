@@ -24,6 +24,7 @@ def ours(backend, image, size, mode, first_pass=FIRST_PASS):
     )
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("source", ["noise", "photograph"])
 @pytest.mark.parametrize("mode", MODES)
 def test_bytes_on_random_shapes(backend, mode, source):

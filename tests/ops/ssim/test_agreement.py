@@ -56,6 +56,7 @@ def test_pytorch_msssim(backend, images, dtype):
     assert np.abs(actual - expected).max() < TOLERANCE[dtype]
 
 
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize("padding", ["same", "valid", "reflect"])
 def test_conv2d_value_and_gradients(backend, images, dtype, padding):
     x, y = (torch.from_numpy(image).double().requires_grad_() for image in images)

@@ -7,6 +7,7 @@ import cupyops as co
 from tests.images import noise_pair
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("filler", [np.nan, np.inf])
 @pytest.mark.parametrize(
     ("function", "shape", "options"),

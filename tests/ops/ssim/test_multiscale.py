@@ -17,6 +17,7 @@ def related(shape, dtype="float32"):
     return x.astype(dtype), ((2 * x + noise(shape, seed=1)) / 3).astype(dtype)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("shape", "weights", "window"),
     [
@@ -45,6 +46,7 @@ def test_pytorch_msssim(backend, shape, weights, window, dtype, for_values, for_
         assert relative_error(backend.get(actual), right.numpy()) < for_gradients
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("shape", "layout", "dtype", "wrt"),
     [

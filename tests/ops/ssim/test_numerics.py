@@ -87,6 +87,7 @@ def test_the_offset_is_found_among_nans(backend):
     np.testing.assert_allclose(scores, right, atol=1e-5, equal_nan=True)
 
 
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize("bad", [np.nan, np.inf])
 @pytest.mark.parametrize("where", [(0, 0), (0, 129), (39, 0), (39, 129), (17, 100), (3, 126)])

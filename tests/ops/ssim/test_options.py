@@ -16,6 +16,7 @@ PADDINGS = ["same", "valid", "reflect"]
 REDUCTIONS = ["mean", "image", "none"]
 
 
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("wrt", [(0,), (1,), (1, 0)])
 @pytest.mark.parametrize("reduction", REDUCTIONS)
 @pytest.mark.parametrize("padding", PADDINGS)
@@ -24,6 +25,7 @@ def test_paddings_reductions_and_gradients(backend, padding, reduction, wrt):
     assert_matches_definition(backend, x, y, wrt, padding=padding, reduction=reduction)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("window", "sigma", "padding", "dtype"),
     [
@@ -41,6 +43,7 @@ def test_windows(backend, window, sigma, padding, dtype):
     assert_matches_definition(backend, x, y, (0, 1), window=window, sigma=sigma, padding=padding)
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("reduction", ["image", "none"])
 @pytest.mark.parametrize(
     ("types", "data_range", "map_type"),
@@ -87,6 +90,7 @@ def test_layouts(backend, layout):
     np.testing.assert_allclose(each.ravel(), expected.mean((1, 2, 3)), atol=1e-6)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("channels", "padding"), [(2, "same"), (3, "reflect"), (4, "valid"), (5, "same"), (7, "same")]
 )

@@ -50,6 +50,7 @@ def plain(x, y, mask, padding, reduction, weight):
     return (1 - weight) * reduced((x - y).abs()) + weight * reduced(1 - scores)
 
 
+@pytest.mark.sweep(7)
 @pytest.mark.parametrize("layout", SHAPES)
 @pytest.mark.parametrize("padding", PADDINGS)
 @pytest.mark.parametrize(
@@ -127,6 +128,7 @@ KERNEL_CASES = {
 }
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize("function", [co.ssim, co.l1_ssim_loss], ids=["ssim", "loss"])
 @pytest.mark.parametrize("case", KERNEL_CASES)
 def test_the_kernels(backend, function, case):
@@ -148,6 +150,7 @@ def test_a_valid_map_under_a_mask(backend, layout):
     )
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("types", "options"),
     [
@@ -274,6 +277,7 @@ def test_full_size(backend, shape, layout):
     assert_matches_definition(backend, x, y, function=co.l1_ssim_loss, mask=mask, layout=layout)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize(
     ("backend", "seed"),
     [("emulated", seed) for seed in range(8)]
