@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from numbers import Real
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -68,7 +69,8 @@ def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
     if isinstance(value, (tuple, list)):
         return _stack(name, [_as_tensor(name, part, device) for part in value], device)
     if hasattr(value, "__array__"):
-        return _as_tensor(name, torch.tensor(unmasked(name, value), device="cpu"), device)
+        array = unmasked(name, value) if isinstance(value, np.ma.MaskedArray) else value
+        return _as_tensor(name, torch.tensor(array, device="cpu"), device)
     raise TypeError(f"{name} must be a number or a tensor, not {type(value).__name__}.")
 
 

@@ -39,6 +39,7 @@ def original_gradcheck(function, device, shape, which):
     assert torch.autograd.gradcheck(function.apply, inputs, eps=eps, atol=atol)
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("which", range(6))
 def test_the_original_gradchecks_small(device, which):
     kind = "GPU" if device.type == "cuda" else "CPU"
@@ -232,3 +233,9 @@ def test_a_captured_training_step():
     range_ *= 2
     graph.replay()
     assert all(map(torch.equal, actual, step()))
+
+
+@pytest.mark.gpu
+def test_a_cupy_array_as_a_sigma(cupy):
+    x = torch.rand(1, 1, 20, 30, device="cuda")
+    assert torch.equal(bilateral(x, cupy.array([1.0, 2.0]), 0.5), bilateral(x, (1.0, 2.0), 0.5))
