@@ -67,6 +67,7 @@ def test_values_and_gradients(backend, jax_device, case, way):
     assert_same(list(map(np.asarray, actual)), expected)
 
 
+@pytest.mark.sweep(5)
 @every_case
 def test_the_value_alone(backend, jax_device, case):
     inputs = case.inputs()

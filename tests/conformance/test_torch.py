@@ -80,7 +80,7 @@ WAYS = {
 }
 
 
-@pytest.mark.sweep(20)
+@pytest.mark.sweep(12)
 @every_case
 @pytest.mark.parametrize("way", WAYS)
 def test_values_and_gradients(backend, device, case, way):

@@ -67,6 +67,7 @@ def test_the_step_is_the_minimum(name):
             assert objective(best + move) >= objective(best) + RHO / 2 * (move**2).sum() - 1e-10
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.usefixtures("eager_patches")
 def test_one_kernel_in_float32_with_a_rho_for_each_group(kernels, name):

@@ -77,6 +77,7 @@ def test_proximals_arrays(backend, case):
         assert_close(actual, expected.ravel(), 2e-5)
 
 
+@pytest.mark.sweep(5)
 @pytest.mark.parametrize(("operator", "mode"), [(px.conv, "wrap"), (px.conv_nofft, "nearest")])
 @pytest.mark.parametrize(
     ("shape", "taps"),

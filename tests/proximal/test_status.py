@@ -211,7 +211,7 @@ def test_constraints_that_cannot_be_met(name, solver, x):
         assert problem.result.infeasibility > 0
 
 
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("seed", range(12))
 def test_a_part_of_the_study(place, seed):
     solvers = ["pc", SOLVERS[1 + seed % 3]]

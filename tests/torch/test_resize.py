@@ -165,6 +165,7 @@ def test_types_and_options_reach_the_operator(device, dtype):
     )
 
 
+@pytest.mark.sweep(1)
 @pytest.mark.parametrize("dynamic", [False, True])
 @pytest.mark.recent_torch
 def test_compiles_to_one_graph(device, dynamic):

@@ -54,6 +54,7 @@ def test_a_scaled_loss_in_float16(device):
     assert error(gradient, right) < 1e-3
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("reduction", ["mean", "image", "none"])
 @pytest.mark.parametrize("padding", ["same", "valid", "reflect"])
 def test_gradcheck(device, padding, reduction):

@@ -15,6 +15,7 @@ FUNCTIONS = {
 }
 
 
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", FUNCTIONS)
 @pytest.mark.parametrize("shape", [(2, 1, 7, 8), (1, 2, 5, 6, 7)], ids=["image", "volume"])
 def test_gradcheck(device, name, shape):
