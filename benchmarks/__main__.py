@@ -13,6 +13,8 @@ NAMES = (
     "ssim",
     "ssim_losses",
     "resize",
+    "interpolate",
+    "changing",
     "bilateral",
     "mode_seeking",
     "proximal",

@@ -24,6 +24,7 @@ class Case(NamedTuple):
     series: str = ""  # the cases of a series are summed up by their geometric mean
     repeats: int = 1  # of the job, in one call of a contender
     queued: bool = True  # False if a call makes too many launches to queue them all
+    column: str = ""  # if given, the cases of one name share a row of speed-ups
 
 
 def import_peer(name: str) -> Any:
@@ -72,6 +73,7 @@ def run(case: Case, copy_rate: float) -> dict[str, Any]:
     return {
         "name": case.name,
         "series": case.series,
+        **({"column": case.column} if case.column else {}),
         "image_bytes": case.image_bytes,
         "limit_ms": case.least_bytes / copy_rate * 1e3,
         "contenders": {

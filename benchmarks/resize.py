@@ -9,7 +9,6 @@ import cupy
 import numpy as np
 import torch
 from PIL import Image
-from skimage import data
 from torch import Tensor
 from torch.nn.functional import interpolate
 
@@ -17,9 +16,6 @@ import cupyops as co
 import cupyops.torch
 from benchmarks.case import Case, Contender
 from benchmarks.report import OURS
-from cupyops.runtime.gpu import gpu
-from cupyops.runtime.tables import TableCache
-from cupyops.torch import _execute
 
 LARGE = (
     ((32, 3, 1080, 1920), (224, 224)),
@@ -32,7 +28,7 @@ SMALL_SIZES = ((320, 196), (460, 220), (120, 96), (1200, 196), (120, 1200))
 MODES = ("bilinear", "bicubic")
 DIRECTIONS = ("forward", "backward")
 
-_TORCH_ERROR = 3e-4  # of its float32 coordinates
+TORCH_ERROR = 3e-4  # of its float32 coordinates
 _REPLAYS = 20
 
 Resizer = Callable[[Tensor], Tensor]
@@ -47,12 +43,11 @@ def cases() -> Iterator[Case]:
         yield _bytes_case(shape, size, mode)
     for direction, size, mode in product(DIRECTIONS, SMALL_SIZES, MODES):
         yield _small_case(size, mode, direction)
-    yield from _photograph_cases()
     yield from _host_cases()
 
 
-def _name(shape: tuple[int, ...], size: Size, *notes: str) -> str:
-    return ", ".join([f"{'×'.join(map(str, shape))} to {size[0]}×{size[1]}", *notes])
+def case_name(shape: tuple[int, ...], size: tuple[int, ...], *notes: str) -> str:
+    return ", ".join([f"{'×'.join(map(str, shape))} to {'×'.join(map(str, size))}", *notes])
 
 
 def _resizers(size: Size, mode: str) -> dict[str, Resizer]:
@@ -62,7 +57,7 @@ def _resizers(size: Size, mode: str) -> dict[str, Resizer]:
     }
 
 
-def _job(resizer: Resizer, x: Tensor, upstream: Tensor, direction: str) -> Contender:
+def job(resizer: Resizer, x: Tensor, upstream: Tensor, direction: str) -> Contender:
     if direction == "forward":
         return lambda: [resizer(x)]
     leaf = x.detach().requires_grad_()
@@ -84,16 +79,16 @@ def _large_case(
     resizers = _resizers(size, mode)
     timed = [OURS] if channels_last else resizers  # torch is slower still on channels-last
     return Case(
-        name=_name(shape, size, mode, direction, *["channels last"] * channels_last),
-        contenders={name: _job(resizers[name], x, upstream, direction) for name in timed},
-        reference=lambda: _job(resizers["torch"], x.double(), upstream.double(), direction)(),
-        tolerance=_TORCH_ERROR,
+        name=case_name(shape, size, mode, direction, *["channels last"] * channels_last),
+        contenders={name: job(resizers[name], x, upstream, direction) for name in timed},
+        reference=lambda: job(resizers["torch"], x.double(), upstream.double(), direction)(),
+        tolerance=TORCH_ERROR,
         image_bytes=(upstream if direction == "forward" else x).nbytes,
         least_bytes=x.nbytes + upstream.nbytes,
     )
 
 
-def _pillow(images: Any, size: Size, mode: str) -> list[Tensor]:
+def pillow(images: Any, size: Size, mode: str) -> list[Tensor]:
     method = Image.Resampling[mode.upper()]
     resized = [Image.fromarray(image.cpu().numpy()).resize(size[::-1], method) for image in images]
     return [torch.from_numpy(np.array(resized)).cuda()]
@@ -103,9 +98,9 @@ def _bytes_case(shape: tuple[int, ...], size: Size, mode: str) -> Case:
     x = torch.randint(256, (shape[0], *shape[2:], 3), dtype=torch.uint8, device="cuda")
     result_bytes = shape[0] * size[0] * size[1] * 3
     return Case(
-        name=_name(shape, size, mode, "forward", "uint8 NHWC"),
+        name=case_name(shape, size, mode, "forward", "uint8 NHWC"),
         contenders={OURS: lambda: [cupyops.torch.resize(x, size, mode=mode, layout="NHWC")]},
-        reference=lambda: _pillow(x, size, mode),
+        reference=lambda: pillow(x, size, mode),
         tolerance=0,
         image_bytes=result_bytes,
         least_bytes=x.nbytes + result_bytes,
@@ -120,13 +115,13 @@ def _small_case(size: Size, mode: str, direction: str) -> Case:
         torch.cuda.synchronize()
         # A backward pass runs on the stream of its forward pass.
         with torch.cuda.stream(stream := torch.cuda.Stream()):
-            job = _job(resizer, x, upstream, direction)
+            call = job(resizer, x, upstream, direction)
             for _ in range(2):
-                job()
+                call()
                 stream.synchronize()
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph(), stream=stream):
             for _ in range(_REPLAYS):
-                results = job()
+                results = call()
 
         def replay() -> Any:
             graph.replay()
@@ -135,48 +130,15 @@ def _small_case(size: Size, mode: str, direction: str) -> Case:
         return replay
 
     return Case(
-        name=_name(SMALL, size, mode, direction),
+        name=case_name(SMALL, size, mode, direction),
         contenders={name: replayed(resizer) for name, resizer in resizers.items()},
-        reference=lambda: _job(resizers["torch"], x.double(), upstream.double(), direction)(),
-        tolerance=_TORCH_ERROR,
+        reference=lambda: job(resizers["torch"], x.double(), upstream.double(), direction)(),
+        tolerance=TORCH_ERROR,
         image_bytes=x.nbytes,
         least_bytes=0,
         series=f"small images in a graph, {direction}",
         repeats=_REPLAYS,
     )
-
-
-def _photograph_cases() -> Iterator[Case]:
-    """The time for each of 1,000 uint8 photographs, no two of one size."""
-    mosaic = torch.from_numpy(np.tile(data.astronaut(), (3, 3, 1))).cuda()
-    heights, widths = (np.random.default_rng(seed).permutation(1000) + 300 for seed in (0, 1))
-    photographs = [mosaic[:h, :w].contiguous() for h, w in zip(heights, widths, strict=True)]
-
-    def in_float(x: Tensor) -> Tensor:
-        resized = _resizers((224, 224), "bicubic")["torch"](x.permute(2, 0, 1)[None].float())
-        return resized[0].permute(1, 2, 0).round().clamp(0, 255).byte()
-
-    def each(resizer: Resizer) -> list[Tensor]:
-        return [torch.stack([resizer(x) for x in photographs])]
-
-    def first_sight() -> list[Tensor]:
-        torch.cuda.synchronize()
-        _execute._plan.cache_clear()  # type: ignore[attr-defined]
-        gpu(0).tables = TableCache(cupy)
-        return each(ours)
-
-    ours = partial(cupyops.torch.resize, size=(224, 224), mode="bicubic", layout="HWC")
-    for note, job in (("new sizes", first_sight), ("sizes seen before", partial(each, ours))):
-        yield Case(
-            name=f"a uint8 photograph to 224×224, bicubic, {note}",
-            contenders={OURS: job, "torch in float": partial(each, in_float)},
-            reference=lambda: _pillow(photographs, (224, 224), "bicubic"),
-            tolerance=0.01,  # torch does not round between the passes
-            image_bytes=224 * 224 * 3,
-            least_bytes=0,
-            repeats=len(photographs),
-            queued=False,
-        )
 
 
 def _host_cases() -> Iterator[Case]:
@@ -187,6 +149,6 @@ def _host_cases() -> Iterator[Case]:
         "torch, no_grad": torch.no_grad()(lambda: [cupyops.torch.resize(leaf, (8, 8))]),
         "torch, recording": lambda: [cupyops.torch.resize(leaf, (8, 8)).detach()],
     }
-    reference = _job(_resizers((8, 8), "bilinear")["torch"], x, x, "forward")
+    reference = job(_resizers((8, 8), "bilinear")["torch"], x, x, "forward")
     for name, call in calls.items():
         yield Case(f"16×16 to 8×8, {name}", {OURS: call}, reference, 1e-5, x.nbytes, 0)

@@ -58,6 +58,8 @@ def _call(
         # Its mode matters, which a tile would lose, and it is all in memory already.
         given = {name: value for name, value in options._asdict().items() if name != "original"}
         return da.from_array(function(*inputs, **given))
+    if getattr(options, "layout", "") is None and any(map(interchange.is_colour_picture, inputs)):
+        options = options._replace(layout="HWC")
     images = list(map(_lazy, operator.inputs, inputs[: operator.images]))
     places = ["cpu" if isinstance(meta_from_array(a), np.ndarray) else "a GPU" for a in images]
     if len(set(places)) > 1:
@@ -65,7 +67,8 @@ def _call(
     numbers: list[np.ndarray] = []
     if operator.parameters:
         values = tuple(map(_on_host, inputs[operator.images :]))
-        numbers, options, _ = parameters.gather(operator, values, options, None)
+        given, options, _ = parameters.gather(operator, values, options, None)
+        numbers = [array.copy() for array in given]  # the user may change them before `compute`
     specs = _specs([*images, *numbers])
     step = operator.forward(specs, options, ())
     checks.warn(*step.doubts)

@@ -18,7 +18,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
               const RangeSigma* range, X* __restrict__ y_batch, Real* __restrict__ exact_batch,
               Real* __restrict__ norm_batch) {
   const Place place(p.filter.grid);
-  const Weights weights(p.filter, spatial, range);
+  const Weights weights(p.filter, place.image, spatial, range);
   const Image x(x_batch, p.x, place.image);
   const Image guide(guide_batch, p.guide, place.image);
 

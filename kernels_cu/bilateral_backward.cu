@@ -29,7 +29,8 @@ constexpr int NEAR = RADIUS_X <= UNROLL ? RADIUS_X : 0;
 struct BilateralBackward {
   Filter filter;
   Strides x, guide, upstream, y, norm, grad_x, grad_guide;
-  int64 partials_at[3];  // for z, y and x
+  int64 partials_at[3];  // for z, y and x, among the spatial sigmas' sums of one call
+  unsigned blocks_per_call;
 };
 
 // Adds a tap to an output's sums, and returns its u.
@@ -132,6 +133,7 @@ __device__ __forceinline__ void store_partials(const BilateralBackward& p, const
     const double sigma = weights.sigmas[i];
     const double scaled = i == 3 ? sigma * weights.scale : sigma;
     double* partials = i == 3 ? range_partials : spatial_partials + p.partials_at[i % 3];
+    if (i < 3) partials += int64(blockIdx.x - blockIdx.x % p.blocks_per_call) * (AXES - 1);
     partials[blockIdx.x] = sum / (scaled * scaled) * unit / sigma;
   }
 }
@@ -144,7 +146,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
                        X* __restrict__ grad_x_batch, Guide* __restrict__ grad_guide_batch,
                        double* spatial_partials, double* range_partials) {
   const Place place(p.filter.grid);
-  const Weights weights(p.filter, spatial, range);
+  const Weights weights(p.filter, place.image, spatial, range);
   const Image x(x_batch, p.x, place.image);
   const Image guide(guide_batch, p.guide, place.image);
   const Image upstream(upstream_batch, p.upstream, place.image);

@@ -24,8 +24,10 @@ constexpr Real LEAST_SIGMA = sizeof(Real) == 4 ? 1e-33 : 1e-150;
 
 struct Filter {
   double numbers[4];
-  int64 sigma_at[4];  // for z, y, x and the range: the index in its array, or else in `numbers`
+  int64 sigma_at[4];      // for z, y, x and the range: the index in its array, or else in `numbers`
+  int64 call_strides[2];  // of the two sigmas' arrays, from one call of a stack to the next
   int64 channels;
+  unsigned images_per_call;
   Grid grid;
 };
 
@@ -34,7 +36,9 @@ struct Weights {
   Real factors[4];  // of the squared distances, in the exponent
   Real scale;
 
-  __device__ Weights(const Filter& p, const SpatialSigma* spatial, const RangeSigma* range) {
+  __device__ Weights(const Filter& p, unsigned image, const SpatialSigma* spatial,
+                     const RangeSigma* range) {
+    const unsigned call = image / p.images_per_call;
     const auto number = [&](int64 i) {
       return usable(i == 0   ? p.numbers[0]
                     : i == 1 ? p.numbers[1]
@@ -44,10 +48,12 @@ struct Weights {
 #pragma unroll
     for (int axis = 0; axis < 3; ++axis) {
       const int64 i = p.sigma_at[axis];
-      sigmas[axis] = axis < 3 - AXES ? 1 : spatial ? usable(spatial[i]) : number(i);
+      sigmas[axis] = axis < 3 - AXES ? 1
+                     : spatial       ? usable(spatial[call * p.call_strides[0] + i])
+                                     : number(i);
       factors[axis] = factor(sigmas[axis]);
     }
-    sigmas[3] = range ? usable(*range) : number(p.sigma_at[3]);
+    sigmas[3] = range ? usable(range[call * p.call_strides[1]]) : number(p.sigma_at[3]);
     const float size = min(max(float(sigmas[3] < 0 ? -sigmas[3] : sigmas[3]), 1e-18f), 1e18f);
     scale = __uint_as_float(0x7f000000 - (__float_as_uint(size) & 0x7f800000));
     factors[3] = factor(sigmas[3] * scale);

@@ -23,9 +23,10 @@ struct Distance {
   int64 group_strides[ARRAYS];
   int64 steps[ARRAYS];  // between the elements of a lane
   int64 groups;
-  int64 teams;   // of a group
-  int64 pieces;  // of a group
-  int64 first_slope, slope_stride;
+  int64 groups_per_call;  // of a stack
+  int64 teams;            // of a group
+  int64 pieces;           // of a group
+  int64 first_slope, slope_stride, upstream_stride;
   int rank;
   int lanes;
 };
@@ -109,7 +110,9 @@ extern "C" __global__ void distance(const Distance p, A* __restrict__ a, B* __re
     if constexpr (BACKWARD) {
       uint8 codes[DEPTH] = {};
       load(p, share, 2, signs, codes);
-      const Real slope = *upstream * slopes[p.first_slope + group * p.slope_stride];
+      const int64 call = p.upstream_stride ? group / p.groups_per_call : 0;
+      const Real slope =
+          upstream[call * p.upstream_stride] * slopes[p.first_slope + group * p.slope_stride];
       if (a) store(p, share, 0, a, [&](int i) { return slope * sign_of(codes[i]); });
       if (b) store(p, share, 1, b, [&](int i) { return -slope * sign_of(codes[i]); });
     } else {

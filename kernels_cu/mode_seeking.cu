@@ -1,16 +1,17 @@
 // The mode-seeking loss, from the partial sums of the images' and the latents' distances. It also
 // gives the loss's slope by each group's two sums, which is all that the backward pass needs.
 //
-// There is one block. Teams of `lanes` threads take a group each. Bound by the launch.
+// There is a block for each call of a stack. Teams of `lanes` threads take a group each. Bound by
+// the launch.
 //
 // Compile-time: Real (the result's type).
 #include "pixel.cuh"
 #include "reduce.cuh"
 
 struct ModeSeeking {
-  int64 groups;
+  int64 groups;     // of a call
   int64 counts[2];  // of a group's partial sums, for the images and for the latents
-  double sizes[2];  // of the whole arrays
+  double sizes[2];  // of a call's whole arrays
   double eps;
   int lanes;
   int per_sample;
@@ -23,7 +24,7 @@ __device__ __forceinline__ double group_sum(const double* partials, int64 group,
   double sum = 0;
 #pragma unroll 8
   for (int64 i = group < p.groups ? lane : count; i < count; i += p.lanes) {
-    sum += partials[group * count + i];
+    sum += partials[(blockIdx.x * p.groups + group) * count + i];
   }
   sum = team_sum(sum, min(p.lanes, WARP));
   if (p.lanes <= WARP) return sum;
@@ -54,9 +55,10 @@ extern "C" __global__ void __launch_bounds__(1024)
     const double inverse = below == 0 && latents == 0 ? 0 : 1 / below;
     total += latents * inverse;
     if (!slopes) continue;
-    slopes[group] = -latents * inverse * inverse * per_image;
-    slopes[p.groups + group] = (p.per_sample ? inverse : images * inverse * inverse) * per_latent;
+    Real* pair = slopes + 2 * (blockIdx.x * p.groups + group);
+    pair[0] = -latents * inverse * inverse * per_image;
+    pair[1] = (p.per_sample ? inverse : images * inverse * inverse) * per_latent;
   }
   total = block_sum(total, warp_sums);
-  if (threadIdx.x == 0) *loss = total / p.groups;
+  if (threadIdx.x == 0) loss[blockIdx.x] = total / p.groups;
 }

@@ -7,7 +7,6 @@
 #include "reduce.cuh"
 
 struct MsSsim {
-  int64 planes;
   int64 starts[LEVELS];  // of each level's partial sums
   int64 counts[LEVELS];  // of those, for a plane
   double weights[LEVELS];
@@ -33,6 +32,6 @@ extern "C" __global__ void ms_ssim(const MsSsim p, const double* __restrict__ pa
 #pragma unroll
   for (int level = 0; level < LEVELS; ++level) {
     const double slope = p.weights[level] * product / means[level];
-    slopes[level * p.planes + plane] = means[level] <= 0 ? 0 : slope;
+    slopes[plane * LEVELS + level] = means[level] <= 0 ? 0 : slope;
   }
 }

@@ -4,8 +4,9 @@
 // A block owns ROWS rows of a piece of a slice, with channels innermost if they are so in memory.
 // Bound by memory bandwidth.
 //
-// Compile-time: Pixel (the stored type), Real, LEVELS, and what the header lists.
+// Compile-time: Pixel (the stored type), Real, LEVELS, READS_RANGE, and what the headers list.
 #include "column.cuh"
+#include "ssim_numbers.cuh"
 
 struct Level {
   Strides strides;
@@ -14,12 +15,13 @@ struct Level {
 };
 
 struct Backward {
+  Numbers given;
   Level levels[LEVELS];
   Strides out;
-  int64 planes;
   int64 upstream_stride;
   int64 channels;
   int64 lanes;  // the channels that lie side by side: all, or 1
+  unsigned images_per_result;
   int32 depth;
   int32 height;
   int32 width;
@@ -30,7 +32,8 @@ extern "C" __global__ void ms_ssim_backward(const Backward p, const Real* __rest
                                             const Real* __restrict__ slopes,
                                             const Pixel* __restrict__ finest,
                                             const Real* __restrict__ coarser,
-                                            Pixel* __restrict__ out) {
+                                            Pixel* __restrict__ out,
+                                            const Number* __restrict__ numbers) {
   unsigned rest = blockIdx.x;
   const auto next = [&](unsigned n) {
     const int index = rest % n;
@@ -46,12 +49,14 @@ extern "C" __global__ void ms_ssim_backward(const Backward p, const Real* __rest
   if (column >= p.width) return;
 
   const Band band = {first, min(first + ROWS, p.height)};
+  Real by_result = upstream[rest / p.images_per_result * p.upstream_stride];
+  if (READS_RANGE) by_result *= p.given.scale(numbers, p.given.call_of_block());
   Real sums[ROWS] = {};
 #pragma unroll
   for (int l = 0; l < LEVELS; ++l) {
     const Level& level = p.levels[l];
-    const Real slope = slopes[l * p.planes + image * p.channels + channel];
-    const Real factor = slope * level.factor * upstream[image * p.upstream_stride];
+    const Real slope = slopes[(image * p.channels + channel) * LEVELS + l];
+    const Real factor = slope * level.factor * by_result;
     const int64 top = level.strides.at(image, channel, (slice + level.slice) >> l, 0,
                                        (column + level.column) >> l);
     const Column<const Pixel> first_level(finest + top, level.strides.row);

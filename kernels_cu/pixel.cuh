@@ -10,6 +10,7 @@ using uint8 = unsigned char;
 using uint16 = unsigned short;
 using int16 = short;
 using int32 = int;
+using uint32 = unsigned;
 using int64 = long long;
 using float32 = float;
 using float64 = double;

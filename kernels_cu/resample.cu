@@ -1,4 +1,4 @@
-// Separable resampling: out = Wy * in * Wx^T, for banded Wy and Wx (ops/resize/tables.py).
+// Separable resampling: out = Wy * in * Wx^T, for banded Wy and Wx (resample_table.cuh).
 //
 // A block owns ROWS output rows of one tile of a slab (resample_slab.cuh). It filters vertically
 // first, a thread for each input column, because those loads coalesce and each then serves all ROWS
@@ -7,47 +7,40 @@
 // columns. The backward pass is this kernel on the transposed tables. Bound by memory bandwidth in
 // floating point, and by instruction issue on bytes.
 //
-// A weight of 0 is skipped, not multiplied, so that a NaN spoils only the windows that hold it.
+// resample_weights.cu writes the tables first. For a small image that launch would take as long as
+// this one, so with OWN_WEIGHTS each block writes its own part of them, in shared memory.
 //
-// Compile-time: In, Out (stored types), Real (the weights' type; int32 for Pillow's fixed point),
-// CHUNK (the input rows whose weights are in shared memory at once), WIDE (the columns for each
-// thread of a large tile), BLOCKS (to fit on a multiprocessor), and what the headers list.
+// Compile-time: In, Out (stored types), CHUNK (the input rows whose weights are in shared memory at
+// once), WIDE (the columns for each thread of a large tile), BLOCKS (to fit on a multiprocessor),
+// and what the headers list.
 #include "resample_slab.cuh"
+#include "resample_writer.cuh"
 
-constexpr int FRACTION_BITS = 22;
 constexpr int IN_FLIGHT = 16;  // the loads that a thread issues before it uses the first
 
 struct Resample {
-  int64 row_weights;  // where each table's weights start, in bytes; 0 leaves its filter out
-  int64 column_weights;
-  Strides in, out;
+  Table rows, columns;
+  Strides source, target;
   Index channels;
   Divisor tiles, row_groups, slabs, inner, lanes;
   int32 height;  // of the output
   int32 width;
-  int32 row_pitch;  // the rows of weights for each group
   int32 tile_width;
   int32 wide;  // whether to take WIDE columns for each thread
+#if OWN_WEIGHTS
+  Axis row_axis, column_axis;
+#endif
 };
 
-struct alignas(16) Quad {
-  Real v[4];
-};
-
-// The input rows of a group of output rows. Every other group takes them upwards, so that two
-// neighbours read the rows that they share at the same time, and one finds them in the cache.
-struct alignas(8) RowRange {
+// The input rows of a group of output rows, in the order in which it takes them.
+struct RowRange {
   int32 start;
+  int32 step;
   int32 count;
 };
 
-struct ColumnTable {
-  int32 taps;
-  int32 first[1];  // for each output column
-};
-
 struct Shared {
-  Quad weights[CHUNK][ROWS / 4];
+  Quad weights[CHUNK * (ROWS / 4)];
   Tile tile;
 };
 
@@ -63,19 +56,15 @@ struct Work {
 __device__ __forceinline__ void finish(Rows& sums) {
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    if (FIXED_POINT) sums.v[r] = max(min(int(sums.v[r]) >> FRACTION_BITS, 255), 0);
+    sums.v[r] = finished(sums.v[r]);
   }
 }
 
 __device__ __forceinline__ void start(Rows& sums) {
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
-    sums.v[r] = FIXED_POINT ? 1 << (FRACTION_BITS - 1) : 0;
+    sums.v[r] = EMPTY_SUM;
   }
-}
-
-__device__ __forceinline__ bool skipped(Real weight) {
-  return !FIXED_POINT && weight == 0;
 }
 
 // Asks the L2 cache for the warp's part of four rows from row `ahead` on, eight lanes a row.
@@ -91,7 +80,7 @@ __device__ __forceinline__ void prefetch_rows(const Slab<const In>& in, const In
 // Adds `count` rows, `step` apart and times the weights in shared memory, to each column's sums.
 template <int COLUMNS>
 __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top, int first,
-                                         int step, int count, const Shared& shared,
+                                         int step, int count, const Quad* weights,
                                          Rows (&sums)[COLUMNS]) {
   constexpr int BATCH = IN_FLIGHT / COLUMNS;
 #pragma unroll 1
@@ -110,7 +99,7 @@ __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top
     for (int j = 0; j < BATCH; ++j) {
 #pragma unroll
       for (int q = 0; q < ROWS / 4; ++q) {
-        const Quad w = shared.weights[done + j][q];
+        const Quad w = weights[(done + j) * (ROWS / 4) + q];
         // In a downscale, an input row lies under only a few of the output rows.
         if (COLUMNS > 1 && w.v[0] == 0 && w.v[1] == 0 && w.v[2] == 0 && w.v[3] == 0) continue;
 #pragma unroll
@@ -128,28 +117,28 @@ __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top
 
 // Copies a group's weights, from input row `done` on, into shared memory. Every thread must call
 // it.
-__device__ __forceinline__ void stage_weights(const Resample& p, const RowRange* table, int group,
-                                              int done, Shared& shared) {
-  const Quad* weights = (const Quad*)((const char*)table + p.row_weights);
-  weights += (int64(group) * p.row_pitch + done) * (ROWS / 4);
+__device__ __forceinline__ void stage_weights(const Resample& p, const Part& part, int done,
+                                              Shared& shared) {
+  const Quad* weights = part.weights + done * (ROWS / 4);
 #pragma unroll 1
-  for (int i = threadIdx.x; i < min(p.row_pitch - done, CHUNK) * (ROWS / 4); i += blockDim.x) {
-    shared.weights[i / (ROWS / 4)][i % (ROWS / 4)] = weights[i];
+  for (int i = threadIdx.x; i < min(p.rows.depth - done, CHUNK) * (ROWS / 4); i += blockDim.x) {
+    shared.weights[i] = weights[i];
   }
   __syncthreads();
 }
 
 // A window of more than CHUNK rows. Each chunk's sum is added in float64, or the total would drift.
 __device__ __forceinline__ void add_long_window(const Resample& p, const Work& work,
-                                                const RowRange* table, RowRange range, int step,
-                                                const In* top, Shared& shared, Rows& sums) {
+                                                const Part& part, RowRange range, const In* top,
+                                                Shared& shared, Rows& sums) {
   double totals[ROWS] = {};
   for (int done = 0; done < range.count; done += CHUNK) {
     __syncthreads();
-    stage_weights(p, table, work.group, done, shared);
+    stage_weights(p, part, done, shared);
     Rows parts[1] = {};
     const int count = min(range.count - done, CHUNK);
-    add_rows(work.in, top, range.start + step * done, step, count, shared, parts);
+    add_rows(work.in, top, range.start + range.step * done, range.step, count, shared.weights,
+             parts);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       totals[r] += parts[0].v[r];
@@ -165,15 +154,17 @@ __device__ __forceinline__ void add_long_window(const Resample& p, const Work& w
 // More than one column needs cells that are adjacent in memory.
 template <int COLUMNS>
 __device__ __forceinline__ void filter_vertically(const Resample& p, const Work& work,
-                                                  const RowRange* table, int cells,
-                                                  Shared& shared) {
-  const RowRange range = p.row_weights ? table[work.group] : RowRange{};
-  const int step = work.group % 2 ? -1 : 1;
-  if (p.row_weights) stage_weights(p, table, work.group, 0, shared);
+                                                  const Part& part, int cells, Shared& shared) {
+  const Span span = p.rows.outputs ? *part.span : Span{};
+  const bool upwards = work.group % 2;
+  const RowRange range = {upwards ? span.end - 1 : span.first, upwards ? -1 : 1,
+                          span.end - span.first};
+  if (p.rows.outputs && !OWN_WEIGHTS) stage_weights(p, part, 0, shared);
+  const Quad* weights = OWN_WEIGHTS ? part.weights : shared.weights;
 #pragma unroll 1
   for (int base = 0; base < cells; base += blockDim.x * COLUMNS) {
     const int own = base + threadIdx.x / WARP * WARP * COLUMNS;
-    const bool long_window = COLUMNS == 1 && range.count > CHUNK;
+    const bool long_window = COLUMNS == 1 && !OWN_WEIGHTS && range.count > CHUNK;
     if (own >= cells && !long_window) break;
     // The last warp moves back, so that its loads need no test.
     const int lane = threadIdx.x % WARP;
@@ -184,10 +175,10 @@ __device__ __forceinline__ void filter_vertically(const Resample& p, const Work&
     for (int k = 0; k < COLUMNS; ++k) {
       start(sums[k]);
     }
-    if (p.row_weights) {
-      if (!long_window) add_rows(work.in, top, range.start, step, range.count, shared, sums);
+    if (p.rows.outputs) {
+      if (!long_window) add_rows(work.in, top, range.start, range.step, range.count, weights, sums);
       if constexpr (COLUMNS == 1) {
-        if (long_window) add_long_window(p, work, table, range, step, top, shared, sums[0]);
+        if (long_window) add_long_window(p, work, part, range, top, shared, sums[0]);
       }
 #pragma unroll
       for (int k = 0; k < COLUMNS; ++k) {
@@ -207,35 +198,35 @@ __device__ __forceinline__ void filter_vertically(const Resample& p, const Work&
     for (int k = 0; k < COLUMNS; ++k) {
       const int cell = mine + k * WARP;
       if (COLUMNS == 1 ? cell >= cells : cell < own) continue;
-      p.column_weights ? shared.tile.write(cell, sums[k])
-                       : work.out.store(cell, sums[k], work.rows);
+      p.columns.outputs ? shared.tile.write(cell, sums[k])
+                        : work.out.store(cell, sums[k], work.rows);
     }
   }
 }
 
-// Filters the tile along its rows, into `cells` cells of the output from column `left` on. Weights
+// Filters the tile along its rows, into `cells` cells of the output. Weights
 // are loaded one use ahead, since they come from the L2 cache.
 __device__ __forceinline__ void filter_horizontally(const Resample& p, const Work& work,
-                                                    const ColumnTable* table, int left, int taps,
-                                                    int first, int cells, Tile& tile) {
-  const Quad* weights = (const Quad*)((const char*)table + p.column_weights) + left;
-  const int32* firsts = table->first + left;
+                                                    const Part& part, const Span& span, int cells,
+                                                    Tile& tile) {
+  const Quad* weights = part.weights;
+  const int32* firsts = part.firsts;
   int column = work.out.column_of(min(int(threadIdx.x), cells - 1));
   int next_first = firsts[column];
   Quad next = weights[column];
   __syncthreads();
 #pragma unroll 1
   for (int cell = threadIdx.x; cell < cells; cell += blockDim.x) {
-    int from = cell + (next_first - first - column) * p.lanes.value;
+    int from = cell + (span.start_of(next_first) - span.first - column) * p.lanes.value;
     const Quad* mine = weights + column;
     column = work.out.column_of(min(cell + int(blockDim.x), cells - 1));
     next_first = firsts[column];
     Rows sums;
     start(sums);
 #pragma unroll 1
-    for (int left_over = taps; left_over > 0; left_over -= 4) {
+    for (int left_over = span.taps; left_over > 0; left_over -= 4) {
       const Quad w = next;
-      mine += p.width;
+      mine += p.columns.pitch;
       next = *(left_over > 4 ? mine : weights + column);
 #pragma unroll
       for (int i = 0; i < 4; ++i, from += p.lanes.value) {
@@ -252,41 +243,57 @@ __device__ __forceinline__ void filter_horizontally(const Resample& p, const Wor
   }
 }
 
+#if OWN_WEIGHTS
+// Every thread must call it.
+__device__ __forceinline__ void write_weights(const Writer<true>& rows,
+                                              const Writer<false>& columns) {
+  if (rows.table.outputs) rows.clear();
+  if (columns.table.outputs) columns.clear();
+  __syncthreads();
+  if (rows.table.outputs) rows.find_inputs();
+  if (columns.table.outputs) columns.find_inputs();
+  __syncthreads();
+  if (rows.table.outputs) rows.write(nullptr);
+  if (columns.table.outputs) columns.write(nullptr);
+  __syncthreads();
+}
+#endif
+
 extern "C" __global__ void __launch_bounds__(256, BLOCKS)
     resample(const Resample p, const In* __restrict__ source, Out* __restrict__ target,
-             const RowRange* __restrict__ rows, const ColumnTable* __restrict__ columns) {
+             const char* __restrict__ tables) {
   Shared& shared = shared_memory<Shared>();
-  int outer = blockIdx.x;
-  const auto take = [&](const Divisor& extent) {
-    const int whole = outer;
-    outer = extent.quotient(whole);
-    return int(whole - outer * extent.value);
-  };
-  const int left = take(p.tiles) * p.tile_width;
-  const int group = take(p.row_groups);
-  const Index channel = Index(take(p.slabs)) * int(p.lanes.value);
-  const int inner = take(p.inner);
+  int32 outer = blockIdx.x;
+  const int tile = p.tiles.take(outer), left = tile * p.tile_width;
+  const int group = p.row_groups.take(outer);
+  const Index channel = Index(p.slabs.take(outer)) * int(p.lanes.value);
+  const int inner = p.inner.take(outer);
   const auto corner = [&](const Strides& s, int column) {
     return outer * s.outer + inner * s.inner + channel * s.channel + column * s.column;
   };
 
+#if OWN_WEIGHTS
+  const Part rows(p.rows, (char*)&shared, 0, true), columns(p.columns, (char*)&shared, 0, false);
+  write_weights({p.row_axis, p.rows, rows, group}, {p.column_axis, p.columns, columns, tile});
+#else
+  const Part rows(p.rows, tables, group, true), columns(p.columns, tables, tile, false);
+#endif
+
   const int count = min(p.tile_width, p.width - left);
-  const int taps = p.column_weights ? columns->taps : 1;
-  const int first = p.column_weights ? columns->first[left] : left;
-  const int last = p.column_weights ? columns->first[left + count - 1] : left + count - 1;
-  const int cells = (last + taps - first) * p.lanes.value;
+  const Span span = p.columns.outputs ? *columns.span : Span{left, left + count, 1};
+  const int cells = (span.end - span.first) * p.lanes.value;
   const int channels = int(min(p.channels - channel, Index(p.lanes.value)));
-  const Index top = Index(group) * ROWS * p.out.row;
-  const Work work = {{source + corner(p.in, first), p.in, p.lanes, channels},
-                     {target + (corner(p.out, left) + top), p.out, p.lanes, channels},
+  const Index top = Index(group) * ROWS * p.target.row;
+  const Work work = {{source + corner(p.source, span.first), p.source, p.lanes, channels},
+                     {target + (corner(p.target, left) + top), p.target, p.lanes, channels},
                      group,
                      min(p.height - group * ROWS, ROWS)};
 
-  if (p.wide && cells >= WARP * WIDE) {
+  if (!OWN_WEIGHTS && p.wide && cells >= WARP * WIDE) {
     filter_vertically<WIDE>(p, work, rows, cells, shared);
   } else {
     filter_vertically<1>(p, work, rows, cells, shared);
   }
-  if (!p.column_weights) return;
-  filter_horizontally(p, work, columns, left, taps, first, count * p.lanes.value, shared.tile);
+  if (!p.columns.outputs) return;
+  filter_horizontally(p, work, columns, span, count * p.lanes.value, shared.tile);
 }

@@ -5,6 +5,7 @@
 #ifndef CUPYOPS_RESAMPLE_SLAB_CUH
 #define CUPYOPS_RESAMPLE_SLAB_CUH
 
+#include "divisor.cuh"
 #include "resample_tile.cuh"
 
 // In elements.
@@ -14,18 +15,6 @@ struct Strides {
   Index channel;
   Index row;
   Index column;
-};
-
-// A number, with what it takes to divide by it in two instructions.
-struct Divisor {
-  unsigned value;
-  unsigned multiplier;
-  unsigned shift;
-
-  // For n below 2^31.
-  __device__ __forceinline__ int quotient(int n) const {
-    return unsigned((unsigned long long)(2u * n) * multiplier >> 32) >> shift;
-  }
 };
 
 template <typename T>

@@ -1,12 +1,10 @@
 // The tile in shared memory between the two filters of a resampling: ROWS rows of each column.
 //
-// Compile-time: Real, ROWS.
+// Compile-time: ROWS, and what the header lists.
 #ifndef CUPYOPS_RESAMPLE_TILE_CUH
 #define CUPYOPS_RESAMPLE_TILE_CUH
 
-#include "pixel.cuh"
-
-constexpr bool FIXED_POINT = Real(0.5) == 0;
+#include "resample_axis.cuh"
 
 struct alignas(16) Rows {
   Real v[ROWS];

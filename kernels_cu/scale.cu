@@ -1,13 +1,14 @@
 // The backward pass of a loss whose forward pass saved its gradient:
 // out = saved * factor * upstream[n], where n is the element's image.
-// With NORMS, there is also the factor norms[n][1].
+// With NORMS, there is also the factor norms[n][1], and with READS_RANGE 1 over the data range.
 //
 // Both arrays are dense and share their strides, so they are walked as flat memory, 16 bytes a
 // thread. They may be one array. Bound by memory bandwidth.
 //
 // Compile-time: Pixel (the stored type), Real (the working type, and the upstream gradient's),
-// PER_IMAGE (0 if one upstream number serves every image), NORMS.
-#include "pixel.cuh"
+// PER_IMAGE (0 if one upstream number serves every image), NORMS, READS_RANGE, and what the header
+// lists.
+#include "ssim_numbers.cuh"
 
 constexpr int PACKET = 16 / sizeof(Pixel);
 
@@ -16,6 +17,7 @@ struct alignas(16) Packet {
 };
 
 struct Scale {
+  Numbers given;
   int64 size;
   int64 images;
   int64 image_stride;
@@ -26,11 +28,13 @@ struct Scale {
 };
 
 extern "C" __global__ void scale(const Scale p, const Real* __restrict__ upstream,
-                                 const Real* __restrict__ norms, const Pixel* saved, Pixel* out) {
+                                 const Real* __restrict__ norms, const Pixel* saved, Pixel* out,
+                                 const Number* __restrict__ numbers) {
   const int64 first = (int64(blockIdx.x) * blockDim.x + threadIdx.x) * PACKET;
   const auto factor_at = [&](int64 i) {
     const int64 n = PER_IMAGE ? i / p.image_stride % p.images : 0;
-    const Real factor = NORMS ? p.factor * norms[n * p.norms_stride + p.norm] : p.factor;
+    Real factor = NORMS ? p.factor * norms[n * p.norms_stride + p.norm] : p.factor;
+    if (READS_RANGE) factor *= p.given.scale(numbers, n * p.given.calls / p.images);
     return factor * upstream[n * p.upstream_stride];
   };
   const bool aligned = (int64(saved) | int64(out)) % sizeof(Packet) == 0;

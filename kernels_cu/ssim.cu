@@ -271,11 +271,12 @@ __device__ __forceinline__ void store_parts(const Ssim& p, Shared& shared, doubl
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
-    ssim(const Ssim p, const X* __restrict__ x, const Y* __restrict__ y,
-         const Mask* __restrict__ mask, MapPixel* __restrict__ map, const Real* __restrict__ norms,
-         X* __restrict__ grad_x, Y* __restrict__ grad_y, Real* __restrict__ pooled,
-         const Cell* __restrict__ moments, Real* __restrict__ slopes,
-         const Offsets* __restrict__ offsets, double* __restrict__ partials) {
+    ssim(Ssim p, const X* __restrict__ x, const Y* __restrict__ y, const Mask* __restrict__ mask,
+         MapPixel* __restrict__ map, const Real* __restrict__ norms, X* __restrict__ grad_x,
+         Y* __restrict__ grad_y, Real* __restrict__ pooled, const Cell* __restrict__ moments,
+         Real* __restrict__ slopes, const Offsets* __restrict__ offsets,
+         double* __restrict__ partials, const Number* __restrict__ numbers) {
+  p.terms.read(numbers);
   Shared& shared = shared_memory<Shared>();
   const Arrays arrays = {x, y, mask, map, grad_x, grad_y, pooled, moments, slopes, offsets};
   shared.totals[threadIdx.x] = 0;

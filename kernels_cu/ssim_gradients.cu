@@ -6,11 +6,12 @@
 #include "ssim_depth.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    ssim_gradients(const Depth p, const X* __restrict__ x, const Y* __restrict__ y,
+    ssim_gradients(Depth p, const X* __restrict__ x, const Y* __restrict__ y,
                    const Mask* __restrict__ mask, MapPixel* __restrict__ map,
                    const Real* __restrict__ norms, const Real* __restrict__ slopes,
                    const Offsets* __restrict__ offsets, X* __restrict__ grad_x,
-                   Y* __restrict__ grad_y) {
+                   Y* __restrict__ grad_y, const Number* __restrict__ numbers) {
+  p.terms.read(numbers);
   const Terms& t = p.terms;
   const Line line(p);
   if (!line.exists) return;

@@ -23,10 +23,12 @@ __device__ __forceinline__ Offsets volume_offsets(const Depth& p, Line line, con
 }
 
 extern "C" __global__ void __launch_bounds__(THREADS)
-    ssim_moments(const Depth p, const X* __restrict__ x, const Y* __restrict__ y,
+    ssim_moments(Depth p, const X* __restrict__ x, const Y* __restrict__ y,
                  const Mask* __restrict__ mask, const Real* __restrict__ norms,
                  Real* __restrict__ pooled, Cell* __restrict__ moments,
-                 Offsets* __restrict__ offsets, double* __restrict__ partials) {
+                 Offsets* __restrict__ offsets, double* __restrict__ partials,
+                 const Number* __restrict__ numbers) {
+  p.terms.read(numbers);
   Shared& shared = shared_memory<Shared>();
   const Terms& t = p.terms;
   const Line line(p);

@@ -3,17 +3,19 @@
 //
 // A result is the mean of S or, with L1, that of ssim_weight (1 - S) + l1_weight |d|.
 //
-// Compile-time: X, Y, Mask, MapPixel (stored types), AXES, MAP, MASK, L1, PYRAMID, and what the
-// headers list.
+// Compile-time: X, Y, Mask, MapPixel (stored types), AXES, MAP, MASK, L1, PYRAMID, READS_WEIGHT,
+// READS_RANGE, and what the headers list.
 #ifndef CUPYOPS_SSIM_TERMS_CUH
 #define CUPYOPS_SSIM_TERMS_CUH
 
 #include "reduce.cuh"
 #include "ssim_columns.cuh"
+#include "ssim_numbers.cuh"
 
 constexpr bool READS_MAP = MAP && GRADIENTS;
 
 struct Terms {
+  Numbers given;
   Strides x, y, mask, map, grad_x, grad_y;
   Strides pooled;
   Strides moments;  // of a volume, filtered along its depth. Its slopes have the same strides.
@@ -31,6 +33,13 @@ struct Terms {
   Real l1_weight;
   Real tie;  // pixels count as equal if |d| <= tie |s|
   Taps taps;
+
+  // Puts in the numbers that this block's call has in an array, if any.
+  __device__ __forceinline__ void read(const Number* numbers) {
+    if (READS_RANGE) scale_x = scale_y = given.scale(numbers, given.call_of_block());
+    if (READS_WEIGHT) by_score = -given.weight(numbers, given.call_of_block());
+    if (READS_WEIGHT) l1_weight = 1 - given.weight(numbers, given.call_of_block());
+  }
 };
 
 // What sums and gradients are multiplied by, for one result.

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from cupyops.runtime import arrays, gpu
+from cupyops.runtime.plans import cached_plans
 from cupyops.torch import _execute
 from tests.emulator.memory import is_emulated
 
@@ -63,18 +65,17 @@ def emulate_tensors(emulator, monkeypatch):
         # A compiler's fake tensors have no memory to guard.
         if torch._C._len_torch_dispatch_stack() or device.type == "meta" or spec.size == 0:
             return plain_allocator(spec, device)
+        return partial(empty, spec)
+
+    def empty(spec):
         dtype = getattr(torch, spec.dtype)
-
-        def empty():
-            memory = emulator.allocate(spec.size * dtype.itemsize).bytes
-            storage = torch.from_numpy(memory).untyped_storage()
-            return torch.empty(0, dtype=dtype).set_(storage, 0, spec.shape, spec.strides)
-
-        return empty
+        memory = emulator.allocate(spec.size * dtype.itemsize).bytes
+        storage = torch.from_numpy(memory).untyped_storage()
+        return torch.empty(0, dtype=dtype).set_(storage, 0, spec.shape, spec.strides)
 
     monkeypatch.setattr(_execute, "allocator", allocator)
     monkeypatch.setattr(_execute, "gpu_of", lambda device: emulator)
     monkeypatch.setattr(_execute, "stream_of", lambda index: 0)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", emulator.capturing)
     # The cache must not mix these plans with the CPU's.
-    monkeypatch.setattr(_execute, "_plan", _execute._plan.__wrapped__)
+    monkeypatch.setattr(_execute, "_plan", cached_plans(_execute._plan.__wrapped__))

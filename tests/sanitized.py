@@ -26,6 +26,11 @@ def operators(put):
     train(put, co.resize, images[0], size=(20, 150), mode="bicubic")
     train(put, co.resize, volumes[0].astype("float16"), size=(5, 30, 9))
     train(put, co.resize, noise((3, 19, 6, 7)), size=(9, 4))
+    train(put, co.resize, noise((70, 40, 90)), size=(90, 20), layout="NHW")  # with tables
+    train(put, co.resize, noise((2, 5000)), size=3, layout="NW")  # with totals
+    train(put, co.resize, volumes[0], size=(5, 6, 9), antialias=False)
+    co.resize(put(colours[1]), (50, 31), mode="nearest", layout="HWC")
+    co.ssim(*[put(a).swapaxes(0, 1) for a in noise_pair((2, 3, 15, 17))], layout="NTHW")
     co.resize(put(colours[1]), (11, 31), layout="HWC")
     train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
     train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")

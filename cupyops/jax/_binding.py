@@ -9,12 +9,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
+from cupyops.jax import _sharded as sharded
 from cupyops.jax._callback import varying_like
 from cupyops.jax._execute import run
+from cupyops.jax._stacks import mesh_of
+from cupyops.jax._transposable import apply_linear
 from cupyops.runtime import checks
 from cupyops.runtime.arrays import unmasked
-from cupyops.runtime.operator import Describe, Operator, Wrt, adapted
+from cupyops.runtime.operator import OPERATORS, Batch, Describe, Mean, Operator, Wrt, adapted
 from cupyops.runtime.plans import cached_plans
+from cupyops.runtime.spec import dense
 
 
 def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
@@ -29,7 +33,46 @@ def _call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
     parameters = list(map(_parameter, operator.inputs[operator.images :], values))
     if operator.settle:
         options = operator.settle(options, lambda i, wait: _read(values[i], wait))
-    return _compiled(operator, options)(*images, *parameters)
+    chosen, static, numbers = _with_numbers(operator, options)
+    function, arrays = _compiled(chosen, static), [*images, *parameters, *numbers]
+    if mesh_of(images) is None:
+        return function(*arrays)
+    arrays = list(map(jnp.asarray, arrays))
+    step = chosen.forward([dense(a.shape, a.dtype.name) for a in arrays], static, ())
+    if not sharded.is_split_by_image(step):
+        return function(*arrays)
+    if "mask" not in operator.inputs or step.outputs[0].shape:
+        return sharded.by_image(function, step, arrays)
+    terms = [_masked_mean(mean, images, step.batches[2]) for mean in operator.means(options)]
+    return sum(terms[1:], terms[0])
+
+
+def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> jax.Array:
+    """Return one term of a sharded batch's result, in which each image counts by its mask."""
+    operator, _ = OPERATORS[mean.function].on(images[:-1], images[-1])
+    scores = _call(operator, images, mean.options._replace(reduction="image"))
+    shape = jax.eval_shape(lambda: _call(operator, images, mean.options)).shape
+    margins = [(n - m) // 2 for n, m in zip(images[0].shape, shape, strict=True)]
+    return sharded.masked_mean(mean, scores, jnp.asarray(images[-1]), mask, margins[mask.axes :])
+
+
+def _with_numbers(operator: Operator, options: Any) -> tuple[Operator, Any, list[Any]]:
+    """Return the operator to run, its options, and the array that holds its changing ones, if any."""
+    if not (numbered := operator.numbered):
+        return operator, options, []
+    values = {name: getattr(options, name, None) for name in numbered.names}
+    known = {name: value for name, value in values.items() if isinstance(value, Real)}
+    arrays = [value for value in values.values() if isinstance(value, jax.Array)]
+    defaults = operator.options._field_defaults
+    if not arrays and all(value == defaults[name] for name, value in known.items()):
+        return operator, options, []
+    are_numbers = all(a.size == 1 and a.dtype.kind not in "bc" for a in arrays)
+    are_numbers &= len(known) + len(arrays) == sum(value is not None for value in values.values())
+    if not are_numbers or (stand_ins := numbered.stand_ins(options, known)) is None:
+        return operator, options, []  # whose checks have the message
+    xp = jnp if arrays else np
+    numbers = [xp.asarray(1 if v is None else v, float).reshape(()) for v in values.values()]
+    return numbered.operator, stand_ins, [xp.stack(numbers)]
 
 
 @cached_plans
@@ -38,7 +81,8 @@ def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
 
     def function(*inputs: jax.Array) -> jax.Array:
         if operator.transpose:
-            return _linear(operator, options, inputs[0].shape)(*inputs)
+            transposed = operator.transpose(inputs[0].shape, options)
+            return apply_linear(_linear(operator, options), _linear(operator, transposed), *inputs)
         named = zip(operator.inputs, varying_like(inputs, inputs), strict=True)
         kept = [jax.lax.stop_gradient(each) if name == "mask" else each for name, each in named]
         return _nonlinear(operator, options)(*kept)
@@ -47,15 +91,8 @@ def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
     return jax.jit(function)  # type: ignore[no-any-return]
 
 
-def _linear(operator: Operator, options: Any, shape: tuple[int, ...]) -> Callable[..., jax.Array]:
-    """Its backward pass is the same operator, so it has derivatives of any order."""
-    assert operator.transpose
-    transposed = operator.transpose(shape, options)
-    function = jax.custom_vjp(lambda x: run(operator.forward, [x], options, ())[0])
-    function.defvjp(
-        lambda x: (function(x), None), lambda _, u: (_compiled(operator, transposed)(u),)
-    )
-    return function  # type: ignore[no-any-return]
+def _linear(operator: Operator, options: Any) -> Callable[[jax.Array], jax.Array]:
+    return lambda x: run(operator.forward, [x], options, ())[0]
 
 
 def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
@@ -68,6 +105,11 @@ def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
     def forward(*primals: Any) -> tuple[jax.Array, Any]:
         inputs = [primal.value for primal in primals]
         wrt = tuple(i for i, primal in enumerate(primals) if primal.perturbed)
+        if operator.inputs[-1] == "numbers" and primals[-1].perturbed:
+            raise TypeError(
+                "ssim_weight and data_range have no gradient. Pass them through "
+                "jax.lax.stop_gradient."
+            )
         result, *saved = once(operator.forward, inputs, wrt)
         # The keys of a dict are part of its structure, and so are not traced.
         return result, (inputs, [result] * operator.keeps_result + saved, dict.fromkeys(wrt))

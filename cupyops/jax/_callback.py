@@ -18,13 +18,13 @@ Fill = Callable[[list[Any], list[Any], Gpu | None, int], None]
 
 
 def in_place(fill: Fill, outputs: Sequence[Any]) -> Callable[..., list[jax.Array]]:
-    """A JAX function of the inputs, which `vmap` loops over. `outputs` have a shape and a type."""
+    """Return a JAX function of the inputs. `outputs` have a shape and a type."""
 
     def callback(context: Any, results: Sequence[Any], *inputs: Any) -> None:
         device, stream, view = place_of(context, results[0])
         fill(list(map(view, inputs)), list(map(view, results)), device, stream)
 
-    call = buffer_callback(callback, list(outputs), vmap_method="sequential")
+    call = buffer_callback(callback, list(outputs))
     return lambda *inputs: varying_like(call(*inputs), inputs)
 
 

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 
 from cupyops.jax._callback import in_place
+from cupyops.jax._stacks import stackable
+from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, Launcher
 from cupyops.runtime.operator import Describe, Wrt
 from cupyops.runtime.plans import cached_plans, with_warnings
@@ -16,15 +18,20 @@ from cupyops.runtime.spec import dense, item_size, numpy_dtype
 
 def run(describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt) -> list[jax.Array]:
     """The outputs of one pass. It is checked now, while JAX traces."""
-    forms = tuple((array.shape, array.dtype.name) for array in arrays)
-    return _plan(describe, forms, options, wrt)(*arrays)
+
+    def on_stacks(stacks: Sequence[jax.Array], stacked: int) -> list[jax.Array]:
+        forms = tuple((stack.shape, stack.dtype.name) for stack in stacks)
+        return _plan(describe, forms, options, wrt, stacked)(*stacks)
+
+    return stackable(on_stacks)(*arrays)
 
 
 @cached_plans
 def _plan(
-    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
+    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt, stacked: int
 ) -> Callable[..., list[jax.Array]]:
-    step = describe([dense(*form) for form in forms], options, wrt)
+    inputs = [dense(*form)._replace(stacked=stacked) for form in forms]
+    step = describe_folded(describe, inputs, options, wrt)
     # JAX's buffers are in C order, and so is each output of inputs that are.
     assert all(spec.memory_order() == list(range(len(spec.shape))) for spec in step.outputs)
 

@@ -1,14 +1,17 @@
 """A linear graph as a JAX function."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
-from functools import cache
+from functools import partial
+from math import prod
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
 from cupyops.jax._callback import in_place
+from cupyops.jax._stacks import stackable
+from cupyops.jax._transposable import apply_linear
 from cupyops.proximal.expression import LinOp
 from cupyops.proximal.layer import Layer
 from cupyops.runtime.gpu import Gpu
@@ -30,27 +33,30 @@ def linear_operator(expr: LinOp) -> Callable[..., jax.Array]:
     """
     layer = Layer(expr)
 
-    @cache
-    def rows(transposed: bool) -> Callable[[jax.Array], jax.Array]:
+    def on_vector(transposed: bool) -> Callable[[jax.Array], jax.Array]:
         def fill(inputs: list[Any], outputs: list[Any], device: Gpu | None, stream: int) -> None:
+            vectors, results = (
+                a.reshape(prod(a.shape[:-1]), a.shape[-1]) for a in (*inputs, *outputs)
+            )
             with device.on_stream(stream) if device else nullcontext():
-                layer.fill(transposed, inputs[0], outputs[0])
+                layer.fill(transposed, vectors, results)
 
-        def apply(x: jax.Array) -> jax.Array:
-            result = jax.ShapeDtypeStruct((len(x), layer.size(transposed)), x.dtype)
-            return in_place(fill, [result])(x)[0]
+        def on_stacks(stacks: Sequence[jax.Array], stacked: int) -> list[jax.Array]:
+            shape = (*stacks[0].shape[:-1], layer.size(transposed))
+            return in_place(fill, [jax.ShapeDtypeStruct(shape, stacks[0].dtype)])(*stacks)
 
-        function = jax.custom_vjp(apply)
-        function.defvjp(lambda x: (function(x), None), lambda _, u: (rows(not transposed)(u),))
-        return jax.jit(function)  # type: ignore[no-any-return]
+        return lambda vector: stackable(on_stacks)(vector)[0]
+
+    apply = partial(apply_linear, on_vector(False), on_vector(True))
 
     def linear(*variables: jax.Array) -> jax.Array:
         batch = layer.batch_shape([variable.shape for variable in variables])
         dtype = jnp.result_type(float, *variables)
         if dtype.kind == "c":
             raise TypeError(f"The variables have type {dtype}, but they must hold real numbers.")
-        flat = [v.reshape(*batch or (1,), n) for v, n in zip(variables, layer.sizes, strict=True)]
-        vectors = jnp.concatenate(flat, 1, jnp.promote_types(dtype, jnp.float32))
-        return rows(False)(vectors).reshape((*batch, *layer.shape)).astype(dtype)
+        flat = [v.reshape(*batch, n) for v, n in zip(variables, layer.sizes, strict=True)]
+        vectors = jnp.concatenate(flat, -1, jnp.promote_types(dtype, jnp.float32))
+        results = jax.vmap(apply)(vectors) if batch else apply(vectors)
+        return results.reshape((*batch, *layer.shape)).astype(dtype)
 
     return jax.jit(linear)  # type: ignore[no-any-return]

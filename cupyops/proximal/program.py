@@ -145,7 +145,7 @@ def fused_step(node: Node, fused: kernels.Fused, device: Gpu, dtype: str) -> _St
     sources = [source for source in fused.sources if isinstance(source, Node)]
     fixed = [s.on(device, kind) for s, kind in fused.sources.items() if isinstance(s, Data)]
     outputs = (spec.dense((node.size,), dtype),)
-    run = device.runner(Pass(outputs, tuple, tuple, lambda _: fused.launches))
+    run = device.runner(Pass(outputs, tuple, tuple, lambda _: fused.launches), len(fused.sources))
 
     def launch(arrays: Sequence[Any], numbers: Sequence[float], into: Any) -> Any:
         return run((*arrays, *fixed), numbers, into)[0]

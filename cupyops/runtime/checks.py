@@ -9,6 +9,7 @@ from numbers import Real
 import numpy as np
 
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, Spec
+from cupyops.runtime.symbols import to_float
 
 LARGEST = sys.float_info.max  # as a bound, it admits every finite number
 
@@ -16,10 +17,13 @@ LARGEST = sys.float_info.max  # as a bound, it admits every finite number
 _PASSED_OVER = ("cupyops", "torch", "jax", "numpy")
 
 
-def image_type(name: str, image: Spec) -> None:
+def image_type(name: str, image: Spec, labels: str = "") -> None:
+    """`labels` names an option under which the operator takes any integers."""
     if image.dtype in FLOAT_TYPES + INTEGER_TYPES:
         return
     advice = "Convert it to float32"
+    if labels and image.dtype.startswith(("bool", "int", "uint")):
+        advice = f"{advice}, unless it holds labels, which need {labels}"
     if image.dtype.startswith("complex"):
         advice = "Convert it to its magnitude, or to its real and imaginary parts, in float32"
     allowed = ", ".join(FLOAT_TYPES + INTEGER_TYPES)
@@ -39,8 +43,8 @@ def flag(name: str, value: object) -> bool:
 
 def number(name: str, value: object, lowest: float, highest: float) -> float:
     """`value` as a float, if it is a number in the given range."""
-    if isinstance(value, Real) and lowest <= float(value) <= highest:
-        return float(value)
+    if isinstance(value, Real) and lowest <= to_float(value) <= highest:
+        return to_float(value)
     allowed = f"between {lowest:g} and {highest:g}"
     if isinstance(value, Real):
         raise ValueError(f"{name}={value!r} must lie {allowed}.")

@@ -1,19 +1,23 @@
 """The array API's front end: runs an operator's passes on NumPy or CuPy arrays."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import parameters
+from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
-from cupyops.runtime.plans import cached_plans, with_warnings
+from cupyops.runtime.operator import Describe, Operator, Wrt
+from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
 from cupyops.runtime.spec import Spec, allocator
 
 # Where a pass runs: its GPU or None, and the indices of the inputs that are apart, on the host.
 Place = tuple[Gpu | None, tuple[int, ...]]
+
+_Plan = Callable[[Sequence[Any]], list[Any]]
 
 
 def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
@@ -43,21 +47,13 @@ def run(
 ) -> list[Any]:
     """The outputs of one pass."""
     forms = tuple([(array.shape, array.strides, array.dtype) for array in arrays])
-    return _plan(describe, forms, options, wrt, place)(arrays)
+    return _plan(forms, options, describe, wrt, place)(arrays)
 
 
 @cached_plans
-def _plan(
-    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt, place: Place
-) -> Callable[[Sequence[Any]], list[Any]]:
-    device, on_host = place
-    if device:
-        specs = [
-            _spec(*form)._replace(host=True) if i in on_host else _gpu_spec(*form)
-            for i, form in enumerate(forms)
-        ]
-        step = describe(specs, options, wrt)
-        return with_warnings(step, _gpu_runner(step, device, on_host))
+def _plan(forms: Sequence[Form], options: Any, describe: Describe, wrt: Wrt, place: Place) -> _Plan:
+    if place[0]:
+        return _plan_on_gpu(forms, options, describe, wrt, *place)
     step = describe([_spec(*form) for form in forms], options, wrt)
 
     def run_on_cpu(arrays: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -69,23 +65,42 @@ def _plan(
     return with_warnings(step, run_on_cpu)
 
 
-def _gpu_runner(
-    step: Pass, device: Gpu, on_host: tuple[int, ...]
-) -> Callable[[Sequence[Any]], list[Any]]:
-    run = device.runner(step)
-    to_host = [i for i, spec in enumerate(step.outputs) if spec.host]
+@for_any_size
+def _plan_on_gpu(
+    forms: Sequence[Form],
+    options: Any,
+    describe: Describe,
+    wrt: Wrt,
+    device: Gpu,
+    on_host: tuple[int, ...],
+) -> _Plan:
+    specs = [
+        _spec(*form)._replace(host=True) if i in on_host else _gpu_spec(*form)
+        for i, form in enumerate(forms)
+    ]
+    step = describe_folded(describe, specs, options, wrt)
+    run = device.runner(step, len(specs))
+    if on_host:
+        to_host = tuple(i for i, spec in enumerate(step.outputs) if spec.host)
+        run = partial(_run_with_numbers, run, device, on_host, to_host)
+    return with_warnings(step, run)
 
-    def run_with_numbers(arrays: Sequence[Any]) -> list[Any]:
-        inputs, numbers = list(arrays), []
-        for i in on_host:
-            numbers += inputs[i].ravel().tolist()
-            inputs[i] = inputs[0]  # any array on the GPU, since no launch names this one
-        outputs = run(inputs, numbers)
-        for i in to_host:
-            outputs[i] = device.to_host(outputs[i])
-        return outputs
 
-    return run_with_numbers if on_host else run
+def _run_with_numbers(
+    run: Callable[..., list[Any]],
+    device: Gpu,
+    on_host: Sequence[int],
+    to_host: Sequence[int],
+    arrays: Sequence[Any],
+) -> list[Any]:
+    inputs, numbers = list(arrays), []
+    for i in on_host:
+        numbers += inputs[i].ravel().tolist()
+        inputs[i] = inputs[0]  # any array on the GPU, since no launch names this one
+    outputs = run(inputs, numbers)
+    for i in to_host:
+        outputs[i] = device.to_host(outputs[i])
+    return outputs
 
 
 def _spec(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Spec:

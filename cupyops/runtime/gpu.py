@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 
 from cupyops.runtime.installation import explained, import_cupy
-from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits, Table
+from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
 from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
 from cupyops.runtime.streams import using
-from cupyops.runtime.tables import TableCache
 
 # Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
 # of its inputs on the host.
@@ -30,7 +29,6 @@ class Gpu:
         self.xp = import_cupy()
         self._get_device = self.xp.cuda.runtime.getDevice
         self._functions: dict[Kernel, Any] = {}
-        self.tables = TableCache(self.xp)
         attributes = self.xp.cuda.Device(index).attributes
         self.limits = Limits(
             attributes["MultiProcessorCount"],
@@ -119,68 +117,61 @@ class Gpu:
         with self.current():
             functions = [self._function(launch.kernel).kernel.ptr for launch in launches]
             context = self.xp.cuda.driver.ctxGetCurrent()
-        tables = list({a: 0 for each in launches for a in each.arrays if isinstance(a, Table)})
-        bound = [_bind(f, each, tables) for f, each in zip(functions, launches, strict=True)]
+        return partial(self._launch, context, tuple(map(_bind, functions, launches)))
+
+    def _launch(
+        self,
+        context: int,
+        launches: Sequence[tuple[Any, ...]],
+        addresses: Sequence[int],
+        stream: int,
+        numbers: Sequence[float],
+    ) -> None:
         # A RawKernel takes longer to convert its arguments than the driver takes to launch.
-        launch_kernel = self.xp.cuda.driver.launchKernel
-        get_context = self.xp.cuda.driver.ctxGetCurrent
-
-        def launch_all(
-            tables_at: Sequence[int],
-            addresses: Sequence[int],
-            stream: int,
-            numbers: Sequence[float],
-        ) -> None:
-            values = array("Q", (0, *tables_at, *addresses))
-            first = values.buffer_info()[0]
-            for shape, parameters, offsets, takes_numbers in bound:
-                if takes_numbers:
-                    filled = array("d", numbers)
-                    filled.frombytes(parameters[8 * len(numbers) :])
-                    parameters = filled
-                pointers = array("Q", [first + offset for offset in offsets])
-                pointers.insert(0, parameters.buffer_info()[0])
-                launch_kernel(*shape, stream, pointers.buffer_info()[0], 0)
-
-        launch = partial(self.tables.use, tables, launch_all) if tables else partial(launch_all, ())
-
-        def launcher(addresses: Sequence[int], stream: int, numbers: Sequence[float]) -> None:
-            if get_context() == context:
-                return launch(addresses, stream, numbers)
+        driver = self.xp.cuda.driver
+        if driver.ctxGetCurrent() != context:
             with self.current():
-                return launch(addresses, stream, numbers)
+                return self._launch(driver.ctxGetCurrent(), launches, addresses, stream, numbers)
+        values = array("Q", (0, *addresses))
+        first = values.buffer_info()[0]
+        for shape, parameters, offsets, takes_numbers in launches:
+            if takes_numbers:
+                filled = array("d", numbers)
+                filled.frombytes(parameters[8 * len(numbers) :])
+                parameters = filled
+            pointers = array("Q", [first + offset for offset in offsets])
+            pointers[0] = parameters.buffer_info()[0]
+            driver.launchKernel(*shape, stream, pointers.buffer_info()[0], 0)
 
-        return launcher
-
-    def runner(self, step: Pass) -> Callable[..., list[Any]]:
-        """A function that runs a pass on CuPy arrays, with CuPy's memory and current stream.
+    def runner(self, step: Pass, inputs: int) -> Callable[..., list[Any]]:
+        """Return a function that runs a pass on so many CuPy arrays, with CuPy's memory and stream.
 
         A pass with one output and no scratch can be given that output, as `into`.
         """
-        launcher = self.load(step.cuda(self.limits))
-        allocators = [allocator(self.xp, spec) for spec in (*step.outputs, *step.scratch())]
-        get_stream = self.xp.cuda.get_current_stream
-        count = len(step.outputs)
+        launches = step.cuda(self.limits)
+        allocators = tuple(allocator(self.xp, spec) for spec in step.arrays_for(launches, inputs))
+        return partial(self._run, self.load(launches), allocators, len(step.outputs))
 
-        def run_here(inputs: Sequence[Any], numbers: Sequence[float], into: Any) -> list[Any]:
-            made = [allocate() for allocate in allocators] if into is None else [into]
-            stream = get_stream(self.index)
-            launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
-            if stream.ptr and stream.is_capturing():
-                # A replay uses these addresses again, so the pool must not reuse them for as long
-                # as the result can be read.
-                weakref.finalize(made[0], list.clear, [*inputs, *made[1:]])
-            return made[:count]
-
-        def run(
-            inputs: Sequence[Any], numbers: Sequence[float] = (), into: Any = None
-        ) -> list[Any]:
-            if self._get_device() == self.index:
-                return run_here(inputs, numbers, into)
+    def _run(
+        self,
+        launcher: Launcher,
+        allocators: Sequence[Callable[[], Any]],
+        outputs: int,
+        inputs: Sequence[Any],
+        numbers: Sequence[float] = (),
+        into: Any = None,
+    ) -> list[Any]:
+        if self._get_device() != self.index:
             with self.current():
-                return run_here(inputs, numbers, into)
-
-        return run
+                return self._run(launcher, allocators, outputs, inputs, numbers, into)
+        made = [allocate() for allocate in allocators] if into is None else [into]
+        stream = self.xp.cuda.get_current_stream(self.index)
+        launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
+        if stream.ptr and stream.is_capturing():
+            # A replay uses these addresses again, so the pool must not reuse them for as long as
+            # the result can be read.
+            weakref.finalize(made[0], list.clear, [*inputs, *made[1:]])
+        return made[:outputs]
 
     def _borrowed(self, handle: int) -> Any:
         """A CuPy stream for a handle that stays its owner's."""
@@ -209,15 +200,12 @@ class Gpu:
         return self._functions[kernel]
 
 
-def _bind(function: int, launch: Launch, tables: list[Table]) -> tuple[Any, ...]:
-    """The driver's first arguments; the struct's bytes; where each pointer lies among a null
-    pointer, the tables and the pass's arrays; and whether the struct takes the host's numbers."""
+def _bind(function: int, launch: Launch) -> tuple[Any, ...]:
+    """Return the driver's first arguments; the struct's bytes; where each argument lies among a
+    null pointer and the pass's arrays; and whether the struct takes the host's numbers."""
     shape = (function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-    places = [None, *tables]
-    offsets = [
-        8 * (len(places) + a if isinstance(a, int) else places.index(a)) for a in launch.arrays
-    ]
-    return shape, array("B", launch.parameters.tobytes()), offsets, launch.takes_numbers
+    offsets = (0, *[0 if slot is None else 8 * (slot + 1) for slot in launch.arrays])
+    return shape, launch.parameters.packed(), offsets, launch.takes_numbers
 
 
 _GPUS: dict[int, Gpu] = {}

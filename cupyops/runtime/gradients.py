@@ -1,8 +1,6 @@
 """Gradients in the array API."""
 
-import inspect
 from collections.abc import Callable, Sequence
-from functools import cache
 from numbers import Real
 from typing import Any
 
@@ -12,8 +10,6 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime.dispatch import Place, gather, run
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 from cupyops.runtime.operator import OPERATORS, Operator, Wrt, split_arguments
-
-_signature = cache(inspect.signature)
 
 
 def vjp(
@@ -50,13 +46,11 @@ def vjp(
     if function not in OPERATORS:
         names = ", ".join(f"cupyops.{operator.name}" for operator in OPERATORS.values())
         raise TypeError(f"function must be one of {names}, not {function!r}.")
-    operator = OPERATORS[function]
-    bound = _signature(function).bind(*args, **kwargs)
-    wanted = _input_indices(operator, list(bound.arguments)[: len(args)], wrt)
-    operator, values, options = split_arguments(operator, bound)
+    operator, values, options = split_arguments(function, args, kwargs)
+    wanted = _input_indices(operator, len(args), wrt)
     arrays, options, place = gather(operator, values, options)
     for i in wanted:
-        if arrays[i].dtype.kind in "iu":
+        if arrays[i].dtype.kind in "biuc":
             raise TypeError(
                 f"{operator.inputs[i]} has type {arrays[i].dtype}, which has no gradient. "
                 "Convert it to float32, or leave it out of wrt."
@@ -77,7 +71,7 @@ def vjp(
 
     def pullback(g: Any) -> tuple[Any, ...]:
         gradients = gradients_for(_upstream(g, shape, dtype, device))
-        return tuple(gradients[rising.index(i)] for i in wanted)
+        return tuple([gradients[rising.index(i)] for i in wanted])
 
     return result, pullback
 
@@ -131,29 +125,34 @@ def _backward(
     return lambda upstream: run(operator.forward, [upstream], transposed, (), place)
 
 
-def _input_indices(operator: Operator, positional: list[str], wrt: Sequence[int]) -> list[int]:
-    """Turn positions among the arguments into indices among the operator's inputs."""
-    allowed = [i for i, name in enumerate(positional) if name in operator.inputs]
-    if not isinstance(wrt, tuple | list) or not wrt or any(i not in allowed for i in wrt):
+def _input_indices(operator: Operator, positional: int, wrt: Sequence[int]) -> list[int]:
+    """Check positions among the arguments, of which the first are the operator's inputs."""
+    allowed = range(min(positional, len(operator.inputs) - (operator.inputs[-1] == "mask")))
+    if not isinstance(wrt, tuple | list) or not wrt or not all(map(allowed.__contains__, wrt)):
         raise ValueError(
-            f"wrt={wrt!r} must be a tuple of one or more of {allowed}, "
+            f"wrt={wrt!r} must be a tuple of one or more of {list(allowed)}, "
             "the positions of the arrays among the positional arguments."
         )
-    return [operator.inputs.index(positional[i]) for i in wrt]
+    return list(map(int, wrt))
 
 
 def _upstream(g: Any, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | None) -> Any:
-    """`g` as an array of the result's shape and type."""
+    """Return `g` as an array of the result's shape and type."""
     xp = namespace(device)
-    with working_on(device):
-        if isinstance(g, Real):
+    if isinstance(g, Real):
+        with working_on(device):
             number = xp.full((), g, dtype)
-            return xp.broadcast_to(number, shape) if shape else number
-        g = interchange.as_array("g", g)
-        if interchange.device_of(g) is not device:
-            raise interchange.mixed_devices(("g", "the result"), (interchange.device_of(g), device))
-        if g.shape != shape:
-            raise ValueError(f"g has shape {g.shape}, but the result has shape {shape}.")
-        if g.dtype.kind == "c":
-            raise TypeError(f"g has type {g.dtype}. Convert it to the result's type, {dtype}.")
-        return g.astype(dtype, copy=False)
+        return xp.broadcast_to(number, shape) if shape else number
+    if type(g) is not xp.ndarray:
+        with working_on(device):
+            g = interchange.as_array("g", g)
+    if interchange.device_of(g) is not device:
+        raise interchange.mixed_devices(("g", "the result"), (interchange.device_of(g), device))
+    if g.shape != shape:
+        raise ValueError(f"g has shape {g.shape}, but the result has shape {shape}.")
+    if g.dtype == dtype:
+        return g
+    if g.dtype.kind == "c":
+        raise TypeError(f"g has type {g.dtype}. Convert it to the result's type, {dtype}.")
+    with working_on(device):
+        return g.astype(dtype)

@@ -1,11 +1,11 @@
 """Kernels and launches as plain data, which needs no GPU to build."""
 
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
+from cupyops.runtime.structs import Struct
 
 COMPILER_OPTIONS = ("-std=c++17",)
 WARP = 32
@@ -46,7 +46,9 @@ class Kernel(NamedTuple):
 
     @classmethod
     def of(cls, name: str, **settings: str | int) -> "Kernel":
-        return cls(name, tuple(settings.items()))
+        return cls(
+            name, tuple((k, v if isinstance(v, str) else int(v)) for k, v in settings.items())
+        )
 
     def source(self) -> str:
         """One self-contained text. CuPy's disk cache would not notice a change in an include."""
@@ -55,13 +57,6 @@ class Kernel(NamedTuple):
             for key, value in self.settings
         )
         return defines + _expand(self.text or f'#include "{self.name}.cu"', set())
-
-
-class Table(NamedTuple):
-    """Constant bytes that a kernel reads: `build(*arguments)`, made when first needed."""
-
-    build: Callable[..., bytes]
-    arguments: tuple[Hashable, ...]
 
 
 class Launch(NamedTuple):
@@ -76,18 +71,12 @@ class Launch(NamedTuple):
     blocks: int
     threads: int
     shared_bytes: int
-    parameters: np.ndarray
-    arrays: tuple[int | Table | None, ...]
+    parameters: Struct
+    arrays: tuple[int | None, ...]
 
     @property
     def takes_numbers(self) -> bool:
-        return "numbers" in (self.parameters.dtype.names or ())
-
-
-def struct(**fields: Any) -> np.ndarray:
-    """A C struct, from its members in order: NumPy scalars, NumPy arrays and other structs."""
-    members = [(name, value.dtype, value.shape) for name, value in fields.items()]
-    return np.array(tuple(fields.values()), np.dtype(members, align=True))
+        return any(at == 0 and name.endswith("numbers") for name, at in self.parameters.offsets)
 
 
 def stride_type(strides: Iterable[int]) -> str:
@@ -96,7 +85,7 @@ def stride_type(strides: Iterable[int]) -> str:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return (a + b - 1) // b
+    return (a + (b - 1)) // b
 
 
 def _expand(text: str, seen: set[str]) -> str:

@@ -1,10 +1,12 @@
 """The one description of an operator, from which every front end works."""
 
 import inspect
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import wraps
-from typing import Any, NamedTuple, TypeVar
+from functools import lru_cache, wraps
+from operator import itemgetter
+from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 
@@ -18,6 +20,13 @@ Wrt = tuple[int, ...]
 Region = tuple[range, ...]
 
 
+class Batch(NamedTuple):
+    """An input whose first `axes` axes a pass's launches step through as one."""
+
+    array: Spec
+    axes: int
+
+
 class Pass(NamedTuple):
     """One checked forward or backward computation, described before any data is touched.
 
@@ -29,6 +38,7 @@ class Pass(NamedTuple):
     A forward pass `saves_gradients` if its first saved arrays are the gradients but for a factor.
     The backward launches then read no input and need no scratch, and may write over those arrays.
     `doubts` are warnings for each call, about arguments that are allowed but probably a mistake.
+    `batches` has one for each of the first inputs. The rest are saved arrays, which must be dense.
     """
 
     outputs: tuple[Spec, ...]
@@ -37,6 +47,12 @@ class Pass(NamedTuple):
     cuda: Callable[[Limits], Sequence[Launch]]
     saves_gradients: bool = False
     doubts: Sequence[str] = ()
+    batches: Sequence[Batch] = ()
+
+    def arrays_for(self, launches: Sequence[Launch], inputs: int) -> tuple[Spec, ...]:
+        """Return the outputs, and the scratch up to the last array that these launches use."""
+        used = [slot + 1 - inputs for each in launches for slot in each.arrays if slot is not None]
+        return (*self.outputs, *self.scratch())[: max([len(self.outputs), *used])]
 
 
 Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]
@@ -52,6 +68,19 @@ class Masked(NamedTuple):
 
     operator: "Operator"
     shape: Callable[[Sequence[Spec], Any], tuple[int, ...]]
+
+
+class Numbered(NamedTuple):
+    """The operator that reads the options `names` from one more input, which has no gradient.
+
+    That is for compiled programs, in which a new value of an option would mean a new program.
+    `stand_ins(options, known)` gives the options to go with it, from the values that the host
+    knows. It gives None if one is not allowed.
+    """
+
+    operator: "Operator"
+    names: tuple[str, ...]
+    stand_ins: Callable[[Any, dict[str, float]], Any]
 
 
 class Mean(NamedTuple):
@@ -97,6 +126,7 @@ class Operator:
     tile: Callable[[Sequence[Spec], Any, Region], tuple[Describe, Any]] | None = None
     means: Callable[[Any], list[Mean]] = lambda options: []
     masked: Masked | None = None
+    numbered: Numbered | None = None
 
     def on(self, inputs: Sequence[Any], mask: Any) -> tuple["Operator", Sequence[Any]]:
         """The operator and the inputs for a call whose mask may be None."""
@@ -144,28 +174,58 @@ def adapted(
     how: str,
 ) -> Callable[..., _Result]:
     """A function of the array API for an adapter, which runs `call(operator, inputs, options)`."""
-    operator, signature = OPERATORS[function], inspect.signature(function)
 
     @wraps(function)
     def adapter(*args: Any, **kwargs: Any) -> _Result:
-        return call(*split_arguments(operator, signature.bind(*args, **kwargs)))
+        return call(*split_arguments(function, args, kwargs))
 
     adapter.__module__ = module
-    adapter.__doc__ = f"`cupyops.{operator.name}` {how}. It takes the same arguments."
+    adapter.__doc__ = f"`cupyops.{function.__name__}` {how}. It takes the same arguments."
     return adapter
 
 
 def split_arguments(
-    operator: Operator, bound: inspect.BoundArguments
+    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Operator, Sequence[Any], Any]:
-    """The operator to run, its inputs and its options, from the arguments of a public function."""
-    bound.apply_defaults()
-    arguments = dict(bound.arguments)
-    inputs = [arguments.pop(name) for name in operator.inputs]
-    chosen = operator.on(inputs, arguments.pop("mask", None))
-    return *chosen, operator.options(**{name: frozen(value) for name, value in arguments.items()})
+    """Return the operator to run, its inputs and its options, for a call of a public function."""
+    operator = OPERATORS[function]
+    defaults, places, sequences = _places(function, len(args), *kwargs)
+    given = [*args, *kwargs.values(), *defaults]
+    for place in sequences:
+        given[place] = frozen(given[place])
+    mask, *ordered = places(given)
+    count = len(operator.inputs)
+    return *operator.on(ordered[:count], mask), operator.options(*ordered[count:])
+
+
+@lru_cache(maxsize=256)
+def _places(function: Callable[..., Any], positional: int, *keywords: str) -> tuple[Any, ...]:
+    """Bind one form of call once, since that takes longer than a launch.
+
+    Return the defaults, which follow the given arguments in a list; what picks the mask, the inputs
+    and the options from that list; and the places there of the options that may be sequences.
+    """
+    operator, signature = OPERATORS[function], inspect.signature(function)
+    by_keyword = {name: place for place, name in enumerate(keywords, positional)}
+    places = dict(signature.bind(*range(positional), **by_keyword).arguments)
+    defaults = {"mask": None} | operator.options._field_defaults
+    missing = [name for name in defaults if name not in places]
+    places |= {name: place for place, name in enumerate(missing, positional + len(keywords))}
+    hints = get_type_hints(operator.options)
+    return (
+        [defaults[name] for name in missing],
+        itemgetter(*[places[name] for name in ("mask", *operator.inputs, *hints)]),
+        [places[name] for name, hint in hints.items() if str(hint).startswith("tuple")],
+    )
 
 
 def frozen(option: Any) -> Any:
-    """A list as a tuple, so that it can be part of a plan's key."""
-    return tuple(option) if isinstance(option, list) else option
+    """Return a list or an array of numbers as a tuple, so that it can be part of a plan's key."""
+    if option is None or type(option) in (int, float):
+        return option
+    if isinstance(option, tuple | list):
+        return tuple([each if type(each) is int else frozen(each) for each in option])
+    # A tracer has no numbers to give, and the checks have the better message for that.
+    with suppress(AttributeError, TypeError):
+        return frozen(option.tolist())
+    return option

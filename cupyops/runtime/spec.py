@@ -2,26 +2,32 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import pairwise
 from math import prod
 from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupyops.runtime.symbols import most
+
 FLOAT_TYPES = ("float32", "float64", "float16", "bfloat16")
 INTEGER_TYPES = ("uint8", "uint16", "int16")
+NOT_IN_NUMPY = ("bfloat16", "float8")  # how those types' names begin
 
 
 class Spec(NamedTuple):
     """An array without its data. Strides count elements, and the type has its NumPy name.
 
     `host` marks a parameter, or its gradient, that stays on the host while the pass runs on a GPU.
+    The first `stacked` axes are those of vmap; see batches.py.
     """
 
     shape: tuple[int, ...]
     strides: tuple[int, ...]
     dtype: str
     host: bool = False
+    stacked: int = 0
 
     @property
     def size(self) -> int:
@@ -31,7 +37,7 @@ class Spec(NamedTuple):
     def extent(self) -> int:
         """A bound on the offset of any element, and on any index."""
         pairs = zip(self.shape, self.strides, strict=True)
-        return sum((n - 1) * max(abs(stride), 1) for n, stride in pairs)
+        return sum((n - 1) * most(abs(stride), 1) for n, stride in pairs)
 
     def memory_order(self) -> list[int]:
         """The axes from outermost to innermost in memory; C order for a broadcast array."""
@@ -43,10 +49,42 @@ class Spec(NamedTuple):
         by_stride = iter(sorted(long, key=lambda axis: -abs(self.strides[axis])))
         return [next(by_stride) if axis in long else axis for axis in axes]
 
-    def like(self, shape: Sequence[int] | None = None, dtype: str | None = None) -> "Spec":
-        """A dense array with this one's memory order."""
-        shape = self.shape if shape is None else shape
-        return dense(shape, dtype or self.dtype, self.memory_order())
+    @property
+    def single(self) -> "Spec":
+        """The array of one call in a stack."""
+        return Spec(self.shape[self.stacked :], self.strides[self.stacked :], self.dtype, self.host)
+
+    def like(
+        self, shape: Sequence[int] | None = None, dtype: str | None = None, outermost: int = 0
+    ) -> "Spec":
+        """Return a dense array with this one's memory order, but for its `outermost` first axes."""
+        order = [*range(outermost), *[axis for axis in self.memory_order() if axis >= outermost]]
+        return dense(self.shape if shape is None else shape, dtype or self.dtype, order)
+
+    def broadcast(self, lengths: Sequence[int]) -> "Spec":
+        """Return the view whose first axes have these lengths, where they may have had 1."""
+        count = len(lengths)
+        steps = [
+            0 if n == 1 else step for n, step in zip(self.shape[:count], self.strides, strict=False)
+        ]
+        shape, strides = (*lengths, *self.shape[count:]), (*steps, *self.strides[count:])
+        return self._replace(shape=shape, strides=strides)
+
+    def merges(self, axes: int) -> bool:
+        """Whether one stride steps through the first so many axes together, in C order."""
+        long = [axis for axis in range(axes) if self.shape[axis] > 1]
+        return all(self.strides[a] == self.shape[b] * self.strides[b] for a, b in pairwise(long))
+
+    def merged_stride(self, axes: int) -> int:
+        """Return that stride."""
+        if axes == 1:
+            return self.strides[0]
+        return next((self.strides[a] for a in reversed(range(axes)) if self.shape[a] > 1), 0)
+
+    def lies_as(self, other: "Spec") -> bool:
+        """Whether each element has the same offset in an array of the same shape."""
+        axes = zip(self.shape, self.strides, other.strides, strict=True)
+        return all(a == b or n < 2 for n, a, b in axes)
 
 
 def dense(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) -> Spec:
@@ -65,20 +103,30 @@ def allocator(xp: ModuleType, spec: Spec) -> Callable[[], Any]:
     empty = partial(xp.empty, tuple(spec.shape[axis] for axis in order), numpy_dtype(spec.dtype))
     if order == sorted(order):
         return empty
-    axes = tuple(map(order.index, sorted(order)))
-    return lambda: empty().transpose(axes)
+    return partial(_transposed, empty, tuple(map(order.index, sorted(order))))
+
+
+def _transposed(empty: Callable[[], Any], axes: tuple[int, ...]) -> Any:
+    return empty().transpose(axes)
 
 
 def numpy_dtype(name: str) -> np.dtype:
-    if name == "bfloat16":
+    if name.startswith(NOT_IN_NUMPY):
         import ml_dtypes
 
-        return np.dtype(ml_dtypes.bfloat16)  # type: ignore[no-any-return]
+        return np.dtype(getattr(ml_dtypes, name))  # type: ignore[no-any-return]
     return np.dtype(name)
 
 
 def item_size(name: str) -> int:
-    return 2 if name == "bfloat16" else np.dtype(name).itemsize
+    if name.startswith(NOT_IN_NUMPY):
+        return 2 if name == "bfloat16" else 1
+    return np.dtype(name).itemsize
+
+
+def bits_type(name: str) -> str:
+    """Return the kernels' integer type of a type's size, for elements that are only moved."""
+    return {1: "uint8", 2: "uint16", 4: "int32", 8: "int64"}[item_size(name)]
 
 
 def working_type(*specs: Spec) -> str:

@@ -7,6 +7,7 @@ transforms reach it through a `Function` that has `setup_context`.
 """
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NoReturn
 
 import torch
@@ -17,9 +18,10 @@ from torch.autograd.graph import increment_version
 from cupyops.runtime import checks
 from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
-from cupyops.torch._execute import Finish, plan_for, run
+from cupyops.torch._execute import Task, plan_for, run
 from cupyops.torch._library import decode, register, to_bits
 from cupyops.torch._versions import IS_RECENT, eager_if_old
+from cupyops.torch._vmap import is_in_old_vmap, stacks, through_old_vmap
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
@@ -30,6 +32,8 @@ class Binding:
     def __init__(self, operator: Operator, suffix: str = "") -> None:
         self.operator = operator
         self.masked = Binding(operator.masked.operator, "_masked") if operator.masked else None
+        numbered = operator.numbered
+        self.numbered = Binding(numbered.operator, f"{suffix}_numbered") if numbered else None
         name = operator.name + suffix
         self.forward = register(name, operator, operator.forward)
         torch.library.register_autograd(self.forward, self._backward, setup_context=self._save)
@@ -45,6 +49,14 @@ class Binding:
             )
         if self.operator.parameters:
             inputs, options = _parameters.gather(self.operator, inputs, options)
+        if self.numbered and torch.compiler.is_compiling():
+            numbers, stand_ins = _parameters.changing_numbers(self.operator, inputs[0], options)
+            if numbers is not None:
+                return self.numbered.apply((*inputs, numbers), stand_ins, 0)
+        return self.apply(inputs, options, 0)
+
+    def apply(self, inputs: Sequence[Tensor], options: Any, stacked: int) -> Tensor:
+        """Run on tensors that open with `stacked` axes of vmap, with settled options."""
         compiling = torch.compiler.is_compiling()
         plain = not compiling and _plain(inputs)
         if not plain:
@@ -56,50 +68,64 @@ class Binding:
                     wrt += (i,)
         result: Tensor
         if plain and wrt:
-            result = _apply_plain(_Call(self, options, wrt), *inputs)
+            result = _apply_plain(_Call(self, options, wrt, stacked), *inputs)
         elif plain:
-            result = run(self.operator, self.operator.forward, inputs, options, wrt)[0]
+            task = Task(self.operator, self.operator.forward, wrt, stacked)
+            result = run(task, inputs, options)[0]
         elif not compiling and _transformed():
-            result = _Transformed.apply(_Call(self, options, wrt), *inputs)[0]
+            result = _Transformed.apply(_Call(self, options, wrt, stacked), *inputs)[0]
         else:
-            result = self.forward(list(inputs), to_bits(wrt), *options)[0]
+            result = self.forward(list(inputs), to_bits(wrt), stacked, *options)[0]
         return result
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
-        tensors, bits, *rest = inputs
-        _save(ctx, _Call(self, *decode(self.operator, bits, rest)), tensors, output)
+        tensors, bits, stacked, *rest = inputs
+        _save(ctx, _Call(self, *decode(self.operator, bits, rest), stacked), tensors, output)
 
     def _backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
         gradients = _needed_gradients(ctx, upstream[0], ctx.needs_input_grad[0])
-        return gradients, None, *[None] * len(ctx.call.options)
+        return gradients, None, None, *[None] * len(ctx.call.options)
 
 
 class _Call:
     """All of a call but its tensors. Not a tuple, which torch.func would take apart."""
 
-    __slots__ = ("binding", "options", "wrt")
+    __slots__ = ("binding", "options", "stacked", "wrt")
 
-    def __init__(self, binding: Binding, options: Any, wrt: Wrt) -> None:
+    def __init__(self, binding: Binding, options: Any, wrt: Wrt, stacked: int) -> None:
         self.binding = binding
         self.options = options
         self.wrt = wrt
+        self.stacked = stacked
+
+    def arguments(self) -> tuple[Any, ...]:
+        """Return what a registered operator takes after its tensors."""
+        return to_bits(self.wrt), self.stacked, *self.options
+
+    def deeper(self) -> "_Call":
+        """Return the call on stacks of its tensors."""
+        return _Call(self.binding, self.options, self.wrt, self.stacked + 1)
 
 
 class _Plain(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
         operator = call.binding.operator
-        run_forward, ctx.finish = plan_for(
-            operator, operator.forward, inputs, call.options, call.wrt
-        )
+        task = Task(operator, operator.forward, call.wrt, call.stacked)
+        run_forward, ctx.finish = plan_for(task, inputs, call.options)
         outputs = run_forward(inputs)
         _keep(ctx, call, inputs, outputs)
         return outputs[0]
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
-        finish = ctx.finish if ctx.finish and _spent(ctx) else None
-        return None, *_gradients(ctx.call, ctx.saved_tensors, upstream[0], finish)
+        call, kept = ctx.call, ctx.saved_tensors
+        if not (ctx.finish and _may_finish(ctx, upstream[0])):
+            return None, *_gradients(call, kept, upstream[0])
+        saved = kept[len(call.binding.operator.inputs) :]
+        ctx.finish(upstream[0], saved)
+        increment_version(saved[0])  # If this backward pass fails later, a retry must raise.
+        return None, *_for_each_input(call, saved)
 
 
 # The Python half of `apply` serves only the transforms, and takes as long as a launch.
@@ -107,29 +133,39 @@ _apply_plain = super(torch.autograd.Function, _Plain).apply  # type: ignore[misc
 
 
 class _Transformed(torch.autograd.Function):
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(call: _Call, *inputs: Tensor) -> tuple[Tensor, ...]:
-        return tuple(call.binding.forward(list(inputs), to_bits(call.wrt), *call.options))
+        return tuple(call.binding.forward(list(inputs), *call.arguments()))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+        ctx.forward_call = inputs[0]
         _save(ctx, inputs[0], inputs[1:], output)
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         return None, *_needed_gradients(ctx, upstream[0], ctx.needs_input_grad[1:])
 
+    @staticmethod
+    def jvp(ctx: Any, *tangents: Any) -> Any:
+        if ctx.call.binding.operator.backward:
+            raise NotImplementedError("This cupyops operator has no jvp. Use reverse mode.")
+        return tuple(_gradients(ctx.forward_call, (), tangents[1]))
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, call: _Call, *inputs: Tensor) -> Any:
+        tensors = stacks(inputs, axes[1:])
+        if not call.wrt:  # No transform inside this vmap needs the saved tensors.
+            return (call.binding.apply(tensors, call.options, call.stacked + 1),), 0
+        return _Transformed.apply(call.deeper(), *tensors), 0
+
 
 class _Backward(torch.autograd.Function):
     """The backward pass as a node of its own, so that differentiating through it raises."""
 
-    generate_vmap_rule = True
-
     @staticmethod
     def forward(call: _Call, *tensors: Tensor) -> tuple[Tensor, ...]:
-        return tuple(call.binding.backward(list(tensors), to_bits(call.wrt), *call.options))
+        return tuple(call.binding.backward(list(tensors), *call.arguments()))
 
     @staticmethod
     def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
@@ -138,6 +174,10 @@ class _Backward(torch.autograd.Function):
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> NoReturn:
         _no_second_derivative()
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, call: _Call, *tensors: Tensor) -> Any:
+        return _Backward.apply(call.deeper(), *stacks(tensors, axes[1:])), 0
 
 
 def _plain(tensors: Sequence[Tensor]) -> bool:
@@ -161,7 +201,8 @@ def _check_tensors(operator: Operator, inputs: Sequence[Any]) -> None:
 def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Keep what the backward pass needs, which for a linear operator is no tensor."""
     if transpose := call.binding.operator.transpose:
-        ctx.call = _Call(call.binding, transpose(tuple(inputs[0].shape), call.options), call.wrt)
+        options = transpose(tuple(inputs[0].shape)[call.stacked :], call.options)
+        ctx.call = _Call(call.binding, options, call.wrt, call.stacked)
     else:
         ctx.call = call
         ctx.save_for_backward(*inputs, *_needed_outputs(call, outputs))
@@ -177,16 +218,22 @@ def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Ten
     ctx.set_materialize_grads(False)
 
 
-def _spent(ctx: Any) -> bool:
-    """Whether nothing will read the saved tensors after this backward pass.
+def _may_finish(ctx: Any, upstream: Tensor) -> bool:
+    """Whether this is a plain backward pass, after which nothing will read the saved tensors.
 
     What a hook hands back is the hook's, and a captured backward pass can be replayed alone.
     An older torch cannot be asked.
     """
-    return IS_RECENT and not (
-        torch.compiler.is_compiling()
+    if not IS_RECENT or torch.compiler.is_compiling() or not _plain((upstream,)):
+        return False
+    for saved in ctx._raw_saved_tensors:
+        if saved.unpack_hook is not None:
+            return False
+    return not (
+        torch.is_grad_enabled()
         or torch._C._autograd._get_current_graph_task_keep_graph()
-        or any(saved.unpack_hook is not None for saved in ctx._raw_saved_tensors)
+        or upstream.is_neg()
+        or is_in_old_vmap(upstream)
         or torch.cuda.is_current_stream_capturing()
     )
 
@@ -199,32 +246,35 @@ def _needed_gradients(
     call, kept = ctx.call, ctx.saved_tensors
     wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
     if wrt != call.wrt and call.binding.operator.backward:
-        # Inside vmap, a tensor does not show that it requires a gradient, so nothing was saved.
-        call, inputs = _Call(call.binding, call.options, wrt), kept[: len(needed)]
+        # Inside a transform, a tensor does not show what an outer one wants, so that was not saved.
+        call, inputs = _Call(call.binding, call.options, wrt, call.stacked), kept[: len(needed)]
         outputs = _Transformed.apply(call, *[tensor.detach() for tensor in inputs])
         kept = (*inputs, *_needed_outputs(call, outputs))
     return _gradients(call, kept, upstream)
 
 
-def _gradients(
-    call: _Call, kept: Sequence[Tensor], upstream: Tensor, finish: Finish | None = None
-) -> list[Tensor | None]:
-    """A gradient, or None, for each input, from what `_keep` kept. `finish` may use that up."""
-    operator = call.binding.operator
+def _gradients(call: _Call, kept: Sequence[Tensor], upstream: Tensor) -> list[Tensor | None]:
+    """Return a gradient, or None, for each input, from what `_keep` kept.
+
+    Autograd sums that of an input that a stack shares, as it does for any broadcast.
+    """
+    compiling, operator = torch.compiler.is_compiling(), call.binding.operator
+    if not compiling and is_in_old_vmap(upstream):
+        return through_old_vmap(partial(_gradients, call, kept), upstream)
     if operator.backward is None:
-        return [call.binding((upstream,), call.options)]
+        return [call.binding.apply((upstream,), call.options, call.stacked)]
     count = len(operator.inputs)
     tensors = (*kept[:count], upstream, *kept[count:])
-    if torch.is_grad_enabled() or torch.compiler.is_compiling() or not _plain(tensors):
-        outputs = _Backward.apply(call, *tensors)
-    elif finish and not upstream.is_neg():
-        outputs = finish(upstream, kept[count:])
-        increment_version(outputs[0])  # If this backward pass fails later, a retry must raise.
-    else:
-        outputs = run(operator, operator.backward, tensors, call.options, call.wrt)
-    gradients: list[Tensor | None] = [None] * count
+    if torch.is_grad_enabled() or compiling or not _plain(tensors):
+        return _for_each_input(call, _Backward.apply(call, *tensors))
+    task = Task(operator, operator.backward, call.wrt, call.stacked)
+    return _for_each_input(call, run(task, tensors, call.options))
+
+
+def _for_each_input(call: _Call, wanted: Sequence[Tensor]) -> list[Tensor | None]:
+    gradients: list[Tensor | None] = [None] * len(call.binding.operator.inputs)
     for place, i in enumerate(call.wrt):
-        gradients[i] = outputs[place]
+        gradients[i] = wanted[place]
     return gradients
 
 

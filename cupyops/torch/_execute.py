@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,14 +11,24 @@ from torch import Tensor
 from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cupyops.runtime.arrays import mixed_devices
+from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, Launcher, gpu
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
-from cupyops.runtime.plans import cached_plans, with_warnings
-from cupyops.runtime.spec import Spec
+from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
+from cupyops.runtime.spec import NOT_IN_NUMPY, Spec
 from cupyops.torch._parameters import flat
 
-# From the upstream gradient and the saved tensors, gives the gradients in the latter's memory.
-Finish = Callable[[Tensor, Sequence[Tensor]], Sequence[Tensor]]
+# Turns the saved gradients into the wanted ones in place, given the upstream gradient.
+Finish = Callable[[Tensor, Sequence[Tensor]], None]
+
+
+class Task(NamedTuple):
+    """One of an operator's passes, on tensors that open with `stacked` axes of vmap."""
+
+    operator: Operator
+    describe: Describe
+    wrt: Wrt
+    stacked: int = 0
 
 
 class Plan(NamedTuple):
@@ -28,35 +38,29 @@ class Plan(NamedTuple):
     finish: Finish | None = None
 
 
-def run(
-    operator: Operator, describe: Describe, tensors: Sequence[Tensor], options: Any, wrt: Wrt
-) -> list[Tensor]:
-    """The outputs of one of the operator's passes, which autograd does not see."""
-    return plan_for(operator, describe, tensors, options, wrt).run(tensors)
+def run(task: Task, tensors: Sequence[Tensor], options: Any) -> list[Tensor]:
+    """Return the outputs of a pass, which autograd does not see."""
+    return plan_for(task, tensors, options).run(tensors)
 
 
-def plan_for(
-    operator: Operator, describe: Describe, tensors: Sequence[Tensor], options: Any, wrt: Wrt
-) -> Plan:
+def plan_for(task: Task, tensors: Sequence[Tensor], options: Any) -> Plan:
     forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
-    plan: Plan = _plan(operator, describe, forms, options, wrt)
-    return plan
+    return _plan(forms, options, task)
 
 
-def describe_tensors(
-    operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
-) -> Pass:
+def describe_tensors(task: Task, forms: Sequence[Form], options: Any) -> Pass:
     """Check a pass, given each tensor's shape, strides, type and device."""
-    devices = [form[3] for form in forms[: operator.images]]
+    names = task.operator.inputs[: task.operator.images]
+    devices = [form[3] for form in forms[: len(names)]]
     if len(set(devices)) > 1:
-        raise mixed_devices(operator.inputs[: operator.images], devices)
-    return describe(_specs(forms), options, wrt)
+        raise mixed_devices(names, devices)
+    return describe_folded(task.describe, _specs(forms, task.stacked), options, task.wrt)
 
 
-def _specs(forms: Sequence[Any]) -> list[Spec]:
+def _specs(forms: Sequence[Form], stacked: int) -> list[Spec]:
     return [
-        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."), device != forms[0][3])
-        for shape, strides, dtype, device, *_ in forms
+        Spec(tuple(shape), strides, str(dtype).removeprefix("torch."), on != forms[0][3], stacked)
+        for shape, strides, dtype, on, *_ in forms
     ]
 
 
@@ -66,73 +70,86 @@ def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
 
 
 @cached_plans
-def _plan(
-    operator: Operator, describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt
-) -> Plan:
-    if any(negated for *_, negated in forms):
-        return Plan(
-            lambda tensors: run(
-                operator, describe, [t.resolve_neg() for t in tensors], options, wrt
-            )
-        )
-    step = describe_tensors(operator, describe, forms, options, wrt)
+def _plan(forms: Sequence[Form], options: Any, task: Task) -> Plan:
+    if any(form[4] for form in forms):
+        return Plan(lambda tensors: run(task, [t.resolve_neg() for t in tensors], options))
     device = forms[0][3]
+    if target := gpu_of(device):
+        return _plan_on_gpu(forms, options, task, target)
+    step = describe_tensors(task, forms, options)
     make_outputs = [allocator(spec, device) for spec in step.outputs]
 
     def run_on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
         outputs = [make() for make in make_outputs]
         if device.type != "meta":
             for output, value in zip(outputs, step.cpu(*map(_to_numpy, tensors)), strict=True):
-                output.copy_(torch.from_numpy(np.asarray(value)))
+                output.copy_(torch.from_numpy(np.require(value, requirements="W")))
         return outputs
 
-    target = gpu_of(device)
-    if target is None:
-        return Plan(with_warnings(step, run_on_host))
-    launcher = target.load(step.cuda(target.limits))
-    make_all = make_outputs + [allocator(spec, device) for spec in step.scratch()]
-    count, index = len(make_outputs), device.index
-    on_host = [i for i, form in enumerate(forms) if form[3] != device]
-    to_host = [i for i, spec in enumerate(step.outputs) if spec.host]
+    return Plan(with_warnings(step, run_on_host))
 
-    def run_on_gpu(tensors: Sequence[Tensor]) -> list[Tensor]:
-        made = [make() for make in make_all]
-        numbers = [number for i in on_host for number in flat(tensors[i])] if on_host else ()
-        launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index), numbers)
-        for i in to_host:
-            made[i] = made[i].cpu()
-        return made[:count]
 
+@for_any_size
+def _plan_on_gpu(forms: Sequence[Form], options: Any, task: Task, target: Gpu) -> Plan:
+    step, device = describe_tensors(task, forms, options), forms[0][3]
+    launches = step.cuda(target.limits)
+    allocators = tuple(allocator(spec, device) for spec in step.arrays_for(launches, len(forms)))
+    on_host = tuple(i for i, form in enumerate(forms) if form[3] != device)
+    to_host = tuple(i for i, spec in enumerate(step.outputs) if spec.host)
+    launcher, outputs = target.load(launches), len(step.outputs)
+    run = partial(_run_on_gpu, launcher, device.index, allocators, outputs, on_host, to_host)
     finish = None
-    if step.saves_gradients:
-        finish = _finisher(operator, forms, step.outputs, options, wrt, target)
-    return Plan(with_warnings(step, run_on_gpu), finish)
+    if step.saves_gradients and not task.stacked:
+        finish = _finisher(task, forms, step.outputs, options, target)
+    return Plan(with_warnings(step, run), finish)
+
+
+def _run_on_gpu(
+    launcher: Launcher,
+    index: int,
+    allocators: Sequence[Callable[[], Tensor]],
+    outputs: int,
+    on_host: Sequence[int],
+    to_host: Sequence[int],
+    tensors: Sequence[Tensor],
+) -> list[Tensor]:
+    made = [allocate() for allocate in allocators]
+    numbers = [number for i in on_host for number in flat(tensors[i])] if on_host else ()
+    launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index), numbers)
+    for i in to_host:
+        made[i] = made[i].cpu()
+    return made[:outputs]
 
 
 def _finisher(
-    operator: Operator,
-    forms: Sequence[Any],
-    outputs: Sequence[Spec],
-    options: Any,
-    wrt: Wrt,
-    target: Gpu,
+    task: Task, forms: Sequence[Form], outputs: Sequence[Spec], options: Any, target: Gpu
 ) -> Finish:
-    unread, count, index = [0] * len(forms), len(wrt), forms[0][3].index
+    """Autograd gives the upstream gradient the result's shape, type and device."""
 
-    @lru_cache(maxsize=4)
     def load(strides: tuple[int, ...]) -> Launcher:
-        """Autograd gives the upstream gradient the result's shape, type and device."""
-        assert operator.backward
-        specs = [*_specs(forms), outputs[0]._replace(strides=strides), *outputs[1:]]
-        return target.load(operator.backward(specs, options, wrt).cuda(target.limits))
+        assert task.operator.backward
+        specs = [*_specs(forms, 0), outputs[0]._replace(strides=strides), *outputs[1:]]
+        return target.load(task.operator.backward(specs, options, task.wrt).cuda(target.limits))
 
-    def finish(upstream: Tensor, saved: Sequence[Tensor]) -> Sequence[Tensor]:
-        places = [tensor.data_ptr() for tensor in saved]
-        addresses = [*unread, upstream.data_ptr(), *places, *places[:count]]
-        load(upstream.stride())(addresses, stream_of(index), ())
-        return saved[:count]
+    dense = load(outputs[0].strides)
+    broadcast = load((0,) * len(outputs[0].shape)) if outputs[0].shape else dense
+    return partial(_finish, dense, broadcast, forms[0][3].index, (0,) * len(forms), len(task.wrt))
 
-    return finish
+
+def _finish(
+    dense: Launcher,
+    broadcast: Launcher,
+    index: int,
+    unread: Sequence[int],
+    gradients: int,
+    upstream: Tensor,
+    saved: Sequence[Tensor],
+) -> None:
+    launcher = broadcast  # as after a sum
+    if any(upstream.stride()):
+        launcher, upstream = dense, upstream.contiguous()
+    places = [tensor.data_ptr() for tensor in saved]
+    launcher([*unread, upstream.data_ptr(), *places, *places[:gradients]], stream_of(index), ())
 
 
 @contextmanager
@@ -169,4 +186,5 @@ def stream_of(index: int) -> int:
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:
     tensor = tensor.detach()
-    return (tensor.float() if tensor.dtype == torch.bfloat16 else tensor).numpy()
+    lacking = str(tensor.dtype).removeprefix("torch.").startswith(NOT_IN_NUMPY)
+    return (tensor.float() if lacking else tensor).numpy()

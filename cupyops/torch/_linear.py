@@ -13,6 +13,7 @@ from cupyops.proximal.expression import LinOp
 from cupyops.proximal.layer import Layer
 from cupyops.torch._execute import on_arrays
 from cupyops.torch._versions import IS_RECENT, eager_if_old
+from cupyops.torch._vmap import through_old_vmap
 
 # A registered operator takes no objects, so it finds its layer by a number.
 _LAYERS: WeakValueDictionary[int, Layer] = WeakValueDictionary()
@@ -91,11 +92,15 @@ class _Rows(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor, None, None]:
-        return _Rows.apply(upstream[0], ctx.key, not ctx.transposed), None, None
+        return _applied(upstream[0], ctx.key, not ctx.transposed), None, None
 
     @staticmethod
     def jvp(ctx: Any, *tangents: Any) -> Any:
-        return _Rows.apply(tangents[0], ctx.key, ctx.transposed)
+        return _applied(tangents[0], ctx.key, ctx.transposed)
+
+
+def _applied(vectors: Tensor, key: int, transposed: bool) -> Any:
+    return through_old_vmap(lambda each: [_Rows.apply(each, key, transposed)], vectors)[0]
 
 
 # A first call uploads the graph's arrays, which must not land in a compiled CUDA graph's memory.

@@ -19,6 +19,12 @@ def gather(operator: Operator, inputs: Sequence[Any], options: Any) -> tuple[lis
     device = images[0].device if isinstance(images[0], Tensor) else torch.device("cpu")
     names = operator.inputs[operator.images :]
     tensors = [_as_tensor(name, value, device) for name, value in zip(names, values, strict=True)]
+    if torch._C._are_functorch_transforms_active():
+        # Each call of a vmap may have values of its own, which are too many to travel by value.
+        tensors = [
+            t.to(device) if isinstance(v, (Tensor, tuple, list)) and not _numbers(v) else t
+            for v, t in zip(values, tensors, strict=True)
+        ]
     # A compiler knows the numbers, but not the tensors that are made of them.
     known = [value if _numbers(value) else t for value, t in zip(values, tensors, strict=True)]
     return [*images, *tensors], settle(operator, known, options)
@@ -43,6 +49,24 @@ def settle(operator: Operator, values: Sequence[Any], options: Any) -> Any:
 
     assert operator.settle
     return operator.settle(options, read)
+
+
+def changing_numbers(operator: Operator, image: Any, options: Any) -> tuple[Tensor | None, Any]:
+    """While compiling, return the numbers and the options for an operator's `numbered` twin, if the
+    compiler has seen one of those numbers change. As a float, each value would compile again."""
+    from torch.fx.experimental.symbolic_shapes import has_static_value  # which is slow to import
+
+    assert operator.numbered is not None
+    values = [getattr(options, name, None) for name in operator.numbered.names]
+    known = {n: v for n, v in zip(operator.numbered.names, values, strict=True) if v is not None}
+    if not isinstance(image, Tensor) or not _numbers([*known.values()]):
+        return None, options
+    if all(has_static_value(value) for value in known.values()):
+        return None, options
+    if (stand_ins := operator.numbered.stand_ins(options, known)) is None:
+        return None, options
+    one = torch.ones((), dtype=torch.float64, device=image.device)
+    return torch.stack([one if value is None else one * value for value in values]), stand_ins
 
 
 def flat(tensor: Tensor) -> list[float]:

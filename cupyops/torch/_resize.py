@@ -7,8 +7,9 @@ from torch import Tensor
 
 from cupyops.ops import resize as description
 from cupyops.ops.resize import interpolate as torch_arguments
-from cupyops.ops.resize.problem import Options
+from cupyops.ops.resize.problem import Options, mode_name, resize_mode
 from cupyops.runtime.layout import count_spatial
+from cupyops.runtime.operator import frozen
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 
@@ -38,7 +39,9 @@ def resize(
     torch.Size([2, 3, 64, 48])
     """
     sizes = _each(size, x, layout), _each(scale_factor, x, layout)
-    return _resize((x,), Options(*sizes, mode, antialias, align_corners, first_pass, layout))
+    return _resize(
+        (x,), Options(*sizes, resize_mode(mode), antialias, align_corners, first_pass, layout)
+    )
 
 
 class Resize(OptionsModule):
@@ -82,7 +85,9 @@ def interpolate(
     layout = "NCW" if getattr(input, "ndim", 0) == 3 else None
     sizes = _each(size, input, layout), _each(scale_factor, input, layout)
     recompute = bool(recompute_scale_factor)
-    options = torch_arguments.Options(*sizes, mode, align_corners, recompute, antialias)
+    options = torch_arguments.Options(
+        *sizes, mode_name(mode), align_corners, recompute, False if antialias is None else antialias
+    )
     return _interpolate((input,), options)
 
 
@@ -90,6 +95,9 @@ def _each(value: Any, x: Tensor, layout: str | None) -> Any:
     """A tuple with a number for each spatial axis, as a registered operator needs."""
     if value is None:
         return None
-    if not isinstance(value, (tuple, list)) and getattr(value, "ndim", 0) == 0:
-        value = (value,) * count_spatial(layout, getattr(x, "ndim", 0))
-    return tuple([number.item() if isinstance(number, Tensor) else number for number in value])
+    # A compiler's changing number is one of these, and has no attributes to ask for.
+    if not isinstance(value, (int, float, tuple, list)):
+        value = frozen(value)
+    if not isinstance(value, (tuple, list)):
+        return (value,) * count_spatial(layout, getattr(x, "ndim", 0))
+    return tuple([n if isinstance(n, (int, float)) else frozen(n) for n in value])

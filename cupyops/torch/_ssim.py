@@ -112,7 +112,7 @@ def ms_ssim(
     >>> cupyops.torch.ms_ssim(x, x)
     tensor(1.)
     """
-    each = frozen(weights.tolist() if isinstance(weights, Tensor) else weights)
+    each = frozen(weights)
     options = MultiscaleOptions(data_range, each, window, sigma, k1, k2, reduction, layout)
     return _ms_ssim((x, y), options)
 

@@ -98,11 +98,12 @@ def test_what_is_not_supported_raises(case):
     def loss(x):
         return (case.in_front_end(cupyops.jax)(x, *rest) ** 2).sum()
 
-    with pytest.raises(TypeError, match="forward-mode"):
-        jax.jvp(loss, (x,), (x,))
     second = jax.grad(lambda x: (jax.grad(loss)(x) ** 2).sum())
     if case.operator.transpose:
         assert second(x).any()
+        assert float(jax.jvp(loss, (x,), (x,))[1]) == pytest.approx(2 * float(loss(x)), 1e-5)
     else:
+        with pytest.raises(TypeError, match="forward-mode"):
+            jax.jvp(loss, (x,), (x,))
         with pytest.raises(NotImplementedError, match="no second derivative"):
             second(x)

@@ -117,7 +117,7 @@ def test_a_warning_of_arguments_comes_at_each_call_and_names_the_users_line(back
 def test_clips_that_would_be_taken_for_volumes(name, front_end):
     images = noise_pair((2, 8, 3, 16, 16))[: 2 if name == "ssim" else 1]
     options = {"resize": {"size": 8}, "bilateral": {"sigma_spatial": 1, "sigma_range": 1}}
-    with pytest.warns(UserWarning, match='volumes of depth 3.* "NCHW".* layout="NCDHW"'):
+    with pytest.warns(UserWarning, match='volumes of depth 3.* layout="NTCHW".* layout="NCDHW"'):
         result = call(name, front_end, *images, **options.get(name, {}))
     meant = call(name, front_end, *images, layout="NCDHW", **options.get(name, {}))
     np.testing.assert_array_equal(result, meant)

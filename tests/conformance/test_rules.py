@@ -11,7 +11,6 @@ import pytest
 
 import cupyops as co
 from cupyops import proximal as px
-from cupyops.runtime import tables
 from cupyops.runtime.gpu import gpu
 from cupyops.runtime.operator import OPERATORS
 from tests.conformance.cases import CASES
@@ -221,8 +220,7 @@ def test_an_unwritable_cache_of_kernels_says_what_to_do(tmp_path):
 
 @on_gpu
 @every_operator
-def test_nothing_piles_up_over_10000_shapes(cupy, monkeypatch, case):
-    monkeypatch.setattr(tables, "MOST_BYTES", 2**21)
+def test_nothing_piles_up_over_10000_shapes(cupy, case):
     inputs, count = [*map(cupy.asarray, case.inputs(shape=(1, 2, 120, 120)))], case.operator.images
     pool, held = cupy.cuda.MemoryPool(), []
     with cupy.cuda.using_allocator(pool.malloc):

@@ -186,13 +186,14 @@ def test_opcheck(case, place):
 def test_what_is_not_supported_raises(case):
     function = case.in_front_end(cupyops.torch)
     x, *rest = map(torch.tensor, case.inputs())
-    with pytest.raises(NotImplementedError, match="jvp"):
-        torch.func.jvp(lambda x: function(x, *rest), (x,), (x,))
     first = torch.func.grad(lambda x: function(x, *rest).square().sum())
     second = torch.func.grad(lambda x: first(x).square().sum())
     if case.operator.transpose:
         assert second(x).any()
+        assert torch.equal(torch.func.jvp(function, (x,), (2 * x,))[1], function(2 * x))
     else:
+        with pytest.raises(NotImplementedError, match="jvp"):
+            torch.func.jvp(lambda x: function(x, *rest), (x,), (x,))
         with pytest.raises(NotImplementedError, match="no second derivative"):
             second(x)
 

@@ -173,7 +173,13 @@ const char* launch(void (*)(Parameters, Pointers...), int blocks, int threads, s
   return error;
 }
 
+template <typename Parameters, typename... Pointers>
+Parameters parameters_of(void (*)(Parameters, Pointers...));
+
 }  // namespace emulator
+
+#define HAS_MEMBER(kernel, member, offset) \
+  static_assert(__builtin_offsetof(decltype(emulator::parameters_of(kernel)), member) == offset);
 
 #define EMULATE(kernel)                                                                      \
   extern "C" const char* emulate(int blocks, int threads, size_t shared_bytes, size_t bytes, \
@@ -209,6 +215,17 @@ T max(T a, T b) {
 
 static void atomicMin(unsigned* address, unsigned v) {
   *address = min(*address, v);
+}
+
+static void atomicMax(int* address, int v) {
+  *address = max(*address, v);
+}
+
+// Products that are rounded, and never fused with a sum.
+template <typename T>
+T rounded_product(T a, T b) {
+  const volatile T product = a * b;
+  return product;
 }
 
 template <typename T>
@@ -259,6 +276,13 @@ static int __float2int_rn(float v) {
 }
 
 #define __double2int_rn(v) int(__builtin_rint(v))
+#define __clz(v) ((v) ? __builtin_clz(v) : 32)
+#define __double2int_rd(v) int(__builtin_floor(v))
+#define __dmul_rn(a, b) rounded_product<double>(a, b)
+#define __double_as_longlong(v) __builtin_bit_cast(long long, v)
+#define __longlong_as_double(v) __builtin_bit_cast(double, v)
+#define sin(v) __builtin_sin(v)
+#define cos(v) __builtin_cos(v)
 #define pow(a, b) __builtin_pow(a, b)
 #define exp2(v) __builtin_exp2(v)
 #define __float_as_uint(v) __builtin_bit_cast(unsigned, v)

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from cupyops.runtime.kernel import Limits, Table
+from cupyops.runtime.kernel import Limits
 from cupyops.runtime.spec import item_size, numpy_dtype
 from tests.emulator.memory import POISON, Allocation
 
@@ -95,47 +95,45 @@ class Emulator:
         self._made[self.address(allocation.bytes)] = allocation.bytes
         return allocation
 
-    def runner(self, step):
-        launcher = self.load(step.cuda(self.limits))
+    def runner(self, step, inputs):
+        launches = step.cuda(self.limits)
+        specs = step.arrays_for(launches, inputs)
+        return partial(self._run_pass, self.load(launches), specs, len(step.outputs))
 
-        def run(inputs, numbers=(), into=None):
-            specs = (*step.outputs, *step.scratch())
-            made = list(map(self._empty, specs)) if into is None else [into]
-            launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
-            return made[: len(step.outputs)]
-
-        return run
+    def _run_pass(self, launcher, specs, outputs, inputs, numbers=(), into=None):
+        made = list(map(self._empty, specs)) if into is None else [into]
+        launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
+        return made[:outputs]
 
     def load(self, launches):
-        built = [(self._build(launch.kernel), launch) for launch in launches]
+        return partial(self._launch, tuple(map(self._build, launches)), tuple(launches))
 
-        def launcher(addresses, stream, numbers):
-            if self._recorded is not None:
-                return self._recorded.append(partial(launcher, [*addresses], stream, numbers))
-            written, self._fresh = self._fresh, []
-            if launches and launches[0].kernel.text and addresses[-1] not in addresses[:-1]:
-                # A generated kernel may be given its output, which it must fill as any other.
-                written += filter(None, [self._put.get(addresses[-1])])
-            # An array that is given twice may be updated in place, which must happen only once.
-            twice = [self._made.get(a) for a in set(addresses) if addresses.count(a) > 1]
-            updated = [(memory, memory.copy()) for memory in twice if memory is not None]
-            self.launched += launches
-            outcomes = []
-            for backwards in (False, True):
-                for allocation in written:
-                    allocation.bytes[:] = POISON
-                for memory, before in updated:
-                    memory[:] = before
-                for function, launch in built:
-                    self._run(function, launch, addresses, numbers, backwards)
-                if not all(allocation.intact() for allocation in written):
-                    raise KernelFault("a write to a guard band")
-                results = [each.bytes for each in written] + [memory for memory, _ in updated]
-                outcomes.append([memory.tobytes() for memory in results])
-            if outcomes[0] != outcomes[1]:
-                raise KernelFault("a result that depends on the order of threads")
-
-        return launcher
+    def _launch(self, functions, launches, addresses, stream, numbers):
+        if self._recorded is not None:
+            again = partial(self._launch, functions, launches, [*addresses], stream, numbers)
+            return self._recorded.append(again)
+        written, self._fresh = self._fresh, []
+        if launches and launches[0].kernel.text and addresses[-1] not in addresses[:-1]:
+            # A generated kernel may be given its output, which it must fill as any other.
+            written += filter(None, [self._put.get(addresses[-1])])
+        # An array that is given twice may be updated in place, which must happen only once.
+        twice = [self._made.get(a) for a in set(addresses) if addresses.count(a) > 1]
+        updated = [(memory, memory.copy()) for memory in twice if memory is not None]
+        self.launched += launches
+        outcomes = []
+        for backwards in (False, True):
+            for allocation in written:
+                allocation.bytes[:] = POISON
+            for memory, before in updated:
+                memory[:] = before
+            for function, launch in zip(functions, launches, strict=True):
+                self._run(function, launch, addresses, numbers, backwards)
+            if not all(allocation.intact() for allocation in written):
+                raise KernelFault("a write to a guard band")
+            results = [each.bytes for each in written] + [memory for memory, _ in updated]
+            outcomes.append([memory.tobytes() for memory in results])
+        if outcomes[0] != outcomes[1]:
+            raise KernelFault("a result that depends on the order of threads")
 
     def _empty(self, spec):
         size = item_size(spec.dtype)
@@ -145,27 +143,21 @@ class Emulator:
     def _run(self, function, launch, addresses, numbers, backwards):
         if launch.shared_bytes > self.limits.shared_per_block:
             raise KernelFault("more shared memory than the device has")
-        tables = {a: self._upload(a) for a in launch.arrays if isinstance(a, Table)}
-        places = {None: None, **dict(enumerate(addresses))}
-        places |= {table: memory.ctypes.data for table, memory in tables.items()}
-        pointers = [places[array] for array in launch.arrays]
-        parameters = launch.parameters.copy()
+        pointers = [None if slot is None else addresses[slot] for slot in launch.arrays]
+        parameters = np.array(launch.parameters.packed())
         if launch.takes_numbers:
-            parameters["numbers"][: len(numbers)] = numbers
+            parameters[: 8 * len(numbers)].view("float64")[:] = numbers
         values = (ctypes.c_void_p * (1 + len(pointers)))(parameters.ctypes.data, *pointers)
-        sizes = map(ctypes.c_size_t, (launch.shared_bytes, launch.parameters.nbytes, len(pointers)))
+        sizes = map(ctypes.c_size_t, (launch.shared_bytes, parameters.nbytes, len(pointers)))
         if error := function(launch.blocks, launch.threads, *sizes, values, backwards):
             raise KernelFault(f"{launch.kernel.name}: {error.decode()}")
 
-    def _upload(self, table):
-        content = np.frombuffer(table.build(*table.arguments), np.uint8)
-        memory = Allocation(content.size, 16).bytes
-        memory[:] = content
-        return memory
-
-    def _build(self, kernel):
-        header = _precompiled_header(self._cache)
-        source = f'#include "{header}"\n{self._edit(kernel.source())}\nEMULATE({kernel.name})\n'
+    def _build(self, launch):
+        """The build fails unless each member lies in C where Python puts it, under its name."""
+        kernel, header = launch.kernel, _precompiled_header(self._cache)
+        members = [f"HAS_MEMBER({kernel.name}, {n}, {at})" for n, at in launch.parameters.offsets]
+        parts = [self._edit(kernel.source()), f"EMULATE({kernel.name})", *members]
+        source = "\n".join([f'#include "{header}"', *parts, ""])
         library = self._cache / f"{_digest(source)}.so"
         libraries = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]  # C++'s own is slow to link
         _compile_once(library, source, "-shared", "-x", "c++", "-", *libraries)

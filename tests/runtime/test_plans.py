@@ -16,7 +16,8 @@ import pytest
 import cupyops as co
 from cupyops.runtime import gpu, kernel
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.kernel import Kernel, Launch, struct
+from cupyops.runtime.kernel import Kernel, Launch
+from cupyops.runtime.structs import of_type, struct
 from tests import backends
 from tests.images import noise_pair
 
@@ -85,12 +86,12 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
     driver = SimpleNamespace(launchKernel=launch_kernel, ctxGetCurrent=runtime.getDevice)
     cupy = SimpleNamespace(
         __version__="14.2.0",
-        cuda=SimpleNamespace(Device=Device, runtime=runtime, driver=driver, MemoryPool=list),
+        cuda=SimpleNamespace(Device=Device, runtime=runtime, driver=driver),
         RawModule=lambda **_: SimpleNamespace(get_function=get_function),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
-    launch = Launch(Kernel.of("scale"), 1, 32, 0, struct(size=np.int64(5)), (None, 1))
-    with_numbers = launch._replace(parameters=struct(numbers=np.zeros(2)))
+    launch = Launch(Kernel.of("scale"), 1, 32, 0, struct(**of_type("int64", size=5)), (None, 1))
+    with_numbers = launch._replace(parameters=struct(**of_type("float64", numbers=(0, 0))))
     Gpu(1).load([launch, with_numbers])([100, 200], 77, [1.5])
     assert events == [
         ("load", 1),

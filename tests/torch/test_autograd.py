@@ -138,7 +138,7 @@ def test_meta_tensors():
 @pytest.mark.parametrize("reduction", ["image", "none"])
 def test_opcheck(device, reduction):
     x, y = pair(SHAPE, device)
-    arguments = ([x.requires_grad_(), y], 1, *Options(reduction=reduction))
+    arguments = ([x.requires_grad_(), y], 1, 0, *Options(reduction=reduction))
     assert set(torch.library.opcheck(torch.ops.cupyops.ssim, arguments).values()) == {"SUCCESS"}
 
 

@@ -201,7 +201,7 @@ def test_compiling_with_the_default_window_of_a_tensor_asks_for_a_radius():
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_opcheck(device):
-    arguments = ([t.requires_grad_() for t in all_inputs(device)], 15, (2,), None)
+    arguments = ([t.requires_grad_() for t in all_inputs(device)], 15, 0, (2,), None)
     outcomes = torch.library.opcheck(torch.ops.cupyops.joint_bilateral, arguments)
     assert set(outcomes.values()) == {"SUCCESS"}
 

@@ -190,7 +190,7 @@ def test_func_grad_and_vmap(device):
 
 
 def test_opcheck():
-    arguments = ([pair((2, 3, 20, 30), "cpu")[0].requires_grad_()], 1, *Options((9, 40)))
+    arguments = ([pair((2, 3, 20, 30), "cpu")[0].requires_grad_()], 1, 0, *Options((9, 40)))
     assert set(torch.library.opcheck(torch.ops.cupyops.resize, arguments).values()) == {"SUCCESS"}
 
 

@@ -9,24 +9,35 @@ from cupyops.ops.bilateral.problem import Options, check, settle
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.layout import layout_doubts
 from cupyops.runtime.operator import Operator, Pass, Region, Wrt, frozen, implements
-from cupyops.runtime.spec import FLOAT_TYPES, Spec
+from cupyops.runtime.spec import FLOAT_TYPES, Spec, dense
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check(inputs, options)
     saving = bool(wrt) and problem.x.dtype in FLOAT_TYPES
-    outputs = (problem.x.like(), *(problem.saved if saving else ()))
+    outputs = (problem.layout.like(problem.x), *(problem.saved if saving else ()))
     launches = partial(cuda.forward, problem, (*inputs, *outputs))
     doubts = layout_doubts(options.layout, problem.x.shape)
-    return Pass(outputs, tuple, partial(cpu.forward, problem, saving), launches, doubts=doubts)
+    definition = partial(cpu.forward, problem, saving)
+    return Pass(
+        outputs, tuple, definition, launches, doubts=doubts, batches=problem.batches(inputs)
+    )
 
 
 def _backward(count: int, arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check(arrays[:count], options)
-    outputs = tuple(arrays[i].like()._replace(host=arrays[i].host) for i in wrt)
-    launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
+    outputs = tuple(
+        problem.layout.like(arrays[i])
+        if i < count - 2
+        else dense(arrays[i].shape, arrays[i].dtype)._replace(host=arrays[i].host)
+        for i in wrt
+    )
     return Pass(
-        outputs, partial(cuda.scratch, problem, wrt), partial(cpu.backward, problem, wrt), launches
+        outputs,
+        partial(cuda.scratch, problem, wrt),
+        partial(cpu.backward, problem, wrt),
+        partial(cuda.backward, problem, wrt, (*arrays, *outputs)),
+        batches=problem.batches(arrays),
     )
 
 

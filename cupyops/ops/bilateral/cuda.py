@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from math import prod
 from typing import Any
 
-import numpy as np
-
 from cupyops.ops.bilateral.problem import Problem, Wanted
 from cupyops.ops.bilateral.tiling import Block, choose_block, choose_stage, resident_blocks
 from cupyops.ops.reduction import finish_sum
-from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div, struct
+from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.structs import Struct, of_type, struct
 
 # An array of a pass: its index there, and its spec.
 _Array = tuple[int, Spec]
@@ -63,7 +62,8 @@ def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits)
         "grad_x": gradients.get(0),
         "grad_guide": None if problem.self_guided else gradients.get(1),
     }
-    partials_at = np.array(_padded(block.axes, 0), "i8") * _blocks(problem, block)
+    blocks_per_call = _blocks(problem, block) // problem.calls
+    partials_at = tuple(axis * blocks_per_call for axis in _padded(block.axes, 0))
     rest = (*images.values(), partials.get(count - 2), partials.get(count - 1))
     pointers = [array and array[0] for array in rest]
     flags = {f"FOR_{name.upper()}": flag for name, flag in zip(Wanted._fields, wanted, strict=True)}
@@ -75,7 +75,8 @@ def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits)
         images,
         pointers,
         flags,
-        partials_at=partials_at,
+        **of_type("int64", partials_at=partials_at),
+        **of_type("int32", blocks_per_call=blocks_per_call),
     )
     return [launch, *sums]
 
@@ -97,26 +98,34 @@ def _tiles(problem: Problem, block: Block) -> list[int]:
 
 
 def _blocks(problem: Problem, block: Block) -> int:
-    return problem.layout.pick(problem.x.shape, "N", 1)[0] * prod(_tiles(problem, block))
+    return problem.layout.sizes(problem.x.shape, "N")[0] * prod(_tiles(problem, block))
 
 
-def _strides(problem: Problem, block: Block, spec: Spec, index: str) -> np.ndarray:
+def _strides(problem: Problem, block: Block, spec: Spec, index: str) -> Struct:
     """The kernel's struct Strides. That of an axis of length 1 may be any number, so it is 0."""
-    strides = [stride * (n > 1) for n, stride in zip(spec.shape, spec.strides, strict=True)]
-    n, c = problem.layout.pick(strides, "NC", 0)
-    return struct(n=np.int64(n), rest=np.array((c, *_spatial(problem, block, strides, 0)), index))
+    strides = tuple(stride * (n > 1) for n, stride in zip(spec.shape, spec.strides, strict=True))
+    n, c = problem.layout.strides(spec._replace(strides=strides), "NC")
+    z, y, x = _spatial(problem, block, strides, 0)
+    return struct(**of_type("int64", n=n), **of_type(index, c=c, z=z, y=y, x=x))
 
 
-def _filter(problem: Problem, block: Block) -> np.ndarray:
-    """The kernel's struct Filter, less the numbers that open it."""
-    spatial = problem.sigma_spatial
+def _filter(problem: Problem, block: Block) -> Struct:
+    """The kernel's struct Filter."""
+    spatial, sigmas = problem.sigma_spatial.single, (problem.sigma_spatial, problem.sigma_range)
     step = 0 if spatial.size == 1 else 1 if spatial.host else spatial.strides[0]
-    sigma_at = [*(step * axis for axis in _padded(block.axes, 0)), spatial.size * spatial.host]
+    sigma_at = (*(step * axis for axis in _padded(block.axes, 0)), spatial.size * spatial.host)
+    images = problem.layout.sizes(problem.x.shape, "N")[0]
     sizes = _spatial(problem, block, problem.x.shape, 1)
     return struct(
-        sigma_at=np.array(sigma_at, "i8"),
-        channels=np.int64(problem.channels),
-        grid=np.array((*sizes, *_tiles(problem, block)), "i4"),
+        **of_type("float64", numbers=(0,) * 4),
+        **of_type(
+            "int64",
+            sigma_at=sigma_at,
+            call_strides=tuple(each.merged_stride(problem.layout.stacked) for each in sigmas),
+            channels=problem.channels,
+        ),
+        **of_type("int32", images_per_call=images // problem.calls),
+        **of_type("int32", grid=(*sizes, *_tiles(problem, block))),
     )
 
 
@@ -128,7 +137,7 @@ def _launch(
     images: dict[str, _Array | None],
     pointers: Sequence[int | None],
     flags: dict[str, Any],
-    **members: np.ndarray,
+    **members: Struct,
 ) -> Launch:
     """The struct holds the filter, the strides of x, the guide and `images`, and `members`."""
     stage = choose_stage(problem, block, limits)
@@ -163,6 +172,6 @@ def _launch(
     guide = 0 if problem.self_guided else 1
     inputs = (0, guide, None if spatial.host else guide + 1, None if range_.host else guide + 2)
     strides = {key: _strides(problem, block, spec, index) for key, spec in specs.items()}
-    parameters = struct(numbers=np.zeros(4), filter=_filter(problem, block), **strides, **members)
+    parameters = struct(filter=_filter(problem, block), **strides, **members)
     blocks = _blocks(problem, block)
     return Launch(kernel, blocks, block.threads, shared_bytes, parameters, (*inputs, *pointers))

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import ceil, frexp, inf, ldexp
+from math import ceil, frexp, inf, ldexp, prod
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout, resolve_layout
-from cupyops.runtime.operator import Read
+from cupyops.runtime.operator import Batch, Read
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, Spec, working_type
 
 MAX_RADIUS = {1: 64, 2: 64, 3: 32}  # by the number of spatial axes
@@ -50,18 +50,30 @@ class Problem:
 
     @property
     def channels(self) -> int:
-        return self.layout.pick(self.x.shape, "C", 1)[0]
+        return self.layout.sizes(self.x.shape, "C")[0]
 
     @property
     def guide_channels(self) -> int:
-        return self.layout.pick(self.guide.shape, "C", 1)[0]
+        return self.layout.sizes(self.guide.shape, "C")[0]
 
     @property
     def saved(self) -> tuple[Spec, ...]:
         """1 / W; and the result in the working type, if its own type would lose digits of that."""
         pairs = zip(self.layout.letters, self.x.shape, strict=True)
-        norm = self.x.like([1 if letter == "C" else n for letter, n in pairs], self.real)
-        return (norm,) if self.x.dtype == self.real else (norm, self.x.like(dtype=self.real))
+        shape = [1 if letter == "C" else n for letter, n in pairs]
+        norm, exact = (self.layout.like(self.x, each, self.real) for each in (shape, None))
+        return (norm,) if self.x.dtype == self.real else (norm, exact)
+
+    @property
+    def calls(self) -> int:
+        """The number of calls in a stack, each with sigmas of its own."""
+        return prod(self.x.shape[: self.layout.stacked])
+
+    def batches(self, arrays: Sequence[Spec]) -> list[Batch]:
+        """Return a pass's inputs, of which all but the sigmas are images, for a `Pass`."""
+        sigmas = (1, 2) if self.self_guided else (2, 3)
+        axes = self.layout.batch_axes
+        return [Batch(a, a.stacked if i in sigmas else axes) for i, a in enumerate(arrays)]
 
     def wanted(self, wrt: Sequence[int]) -> Wanted:
         guide = 0 if self.self_guided else 1
@@ -117,7 +129,7 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
     x, guide = images[0], images[-1]
     checks.image_type("x", x)
     checks.image_type("guide", guide)
-    layout = resolve_layout(options.layout, "x", x.shape)
+    layout = resolve_layout(options.layout, "x", x.shape, x.stacked)
     _check_guide(x, guide, layout, "guide" if len(images) == 2 else "x")
     sides = [x.shape[axis] for axis in layout.spatial]
     if any(side > MAX_SIDE for side in sides):
@@ -126,16 +138,19 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
     for name, sigma in (("sigma_spatial", spatial), ("sigma_range", range_)):
         if sigma.dtype not in _SIGMA_TYPES:
             raise TypeError(f"{name} has type {sigma.dtype}. Convert it to float32.")
-    each = f'x has shape {x.shape} and layout "{layout.letters}", so it must be one number'
-    each += f", or one for each of the {len(sides)} spatial axes." if len(sides) > 1 else "."
-    if spatial.size != 1 and spatial.shape != (len(sides),):
-        raise ValueError(f"sigma_spatial has shape {spatial.shape}. {each}")
-    if range_.size != 1:
+
+    def for_each_axis() -> str:
+        others = f", or one for each of the {len(sides)} spatial axes" if len(sides) > 1 else ""
+        return f'x has shape {x.shape} and layout "{layout.letters}", so it must be one number{others}.'
+
+    if spatial.single.size != 1 and spatial.single.shape != (len(sides),):
+        raise ValueError(f"sigma_spatial has shape {spatial.shape}. {for_each_axis()}")
+    if range_.single.size != 1:
         raise ValueError(f"sigma_range has shape {range_.shape}, but it must be one number.")
 
     assert options.radius is not None
-    if len(options.radius) not in (1, len(sides)):
-        raise ValueError(f"radius={options.radius} has {len(options.radius)} values. {each}")
+    if (count := len(options.radius)) not in (1, len(sides)):
+        raise ValueError(f"radius={options.radius} has {count} values. {for_each_axis()}")
     # An axis of length 1 has no neighbours, whatever its radius.
     pairs = zip(options.radius * len(sides), sides, strict=False)
     radii = tuple(0 if side == 1 else int(radius) for radius, side in pairs)
@@ -149,13 +164,15 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
 
 
 def _check_guide(x: Spec, guide: Spec, layout: Layout, name: str) -> None:
-    shapes = f"x has shape {x.shape} and guide has shape {guide.shape}."
+    def shapes() -> str:
+        return f"x has shape {x.shape} and guide has shape {guide.shape}."
+
     if len(guide.shape) != len(x.shape):
-        raise ValueError(f'{shapes} Both must have the axes "{layout.letters}".')
-    for letters, what in (("N", "batch size"), ("DHW", "spatial shape")):
-        if layout.pick(x.shape, letters, 1) != layout.pick(guide.shape, letters, 1):
-            raise ValueError(f'{shapes} In layout "{layout.letters}", they differ in {what}.')
-    (channels,) = layout.pick(guide.shape, "C", 1)
+        raise ValueError(f'{shapes()} Both must have the axes "{layout.letters}".')
+    for axes, what in ((range(layout.batch_axes), "batch size"), (layout.spatial, "spatial shape")):
+        if any(x.shape[axis] != guide.shape[axis] for axis in axes):
+            raise ValueError(f'{shapes()} In layout "{layout.letters}", they differ in {what}.')
+    (channels,) = layout.sizes(guide.shape, "C")
     if channels > MAX_GUIDE_CHANNELS or (channels == 0 and x.size):
         raise ValueError(
             f"{name} has {channels} channels, but a guide has from 1 to {MAX_GUIDE_CHANNELS}. "

@@ -56,9 +56,9 @@ def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
     axes = tuple(sorted(range(len(sides)), key=lambda axis: min(sides[axis], _SHORT_SIDE)))
     z, y, x = (0, 0, *(problem.radii[axis] for axis in axes))[-3:]
 
-    guides = problem.guide_channels
+    guides = int(problem.guide_channels)
     groups = ceil_div(problem.channels, _MOST_IN_GROUP)
-    group = guides if problem.self_guided else ceil_div(problem.channels, groups)
+    group = guides if problem.self_guided else int(ceil_div(problem.channels, groups))
     words, own, sums, cost = _needs(problem, wanted, guides, group)
     long_sums = (2 * z + 1) * (2 * y + 1) * (2 * x + 1) > _MOST_PLAIN_TAPS
     size = item_size(problem.real)

@@ -14,16 +14,16 @@ from cupyops.runtime.spec import Spec
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check(inputs, options)
     outputs, launches = (problem.result, *problem.saved(wrt)), partial(cuda.forward, problem, wrt)
-    return Pass(
-        outputs, partial(cuda.scratch, problem), partial(cpu.forward, problem, wrt), launches
-    )
+    scratch, definition = partial(cuda.scratch, problem), partial(cpu.forward, problem, wrt)
+    return Pass(outputs, scratch, definition, launches, batches=problem.batches())
 
 
 def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
     problem = check(arrays[: len(INPUTS)], options)
-    outputs = tuple(arrays[i].like() for i in wrt)
+    outputs = tuple(map(problem.like, wrt))
     launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches)
+    batches = problem.batches(arrays[len(INPUTS)])
+    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches, batches=batches)
 
 
 MODE_SEEKING_LOSS = Operator("mode_seeking_loss", INPUTS, Options, _forward, None, _backward)

@@ -22,7 +22,7 @@ def forward(problem: Problem, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]
     slopes = [-ratios * inverse, inverse if problem.per_sample else images * inverse**2]
     sizes = [[inputs[0].size], [inputs[2].size]]
     codes = [np.nan_to_num(np.sign(differences[pair]) + 1, nan=3) for pair in pairs_in(wrt)]
-    saved = [np.divide(slopes, sizes), *[each.astype(np.uint8) for each in codes]]
+    saved = [np.divide(slopes, sizes).T, *[each.astype(np.uint8) for each in codes]]
     return [ratios.mean(), *(saved if wrt else ())]
 
 
@@ -32,7 +32,7 @@ def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray
     codes = dict(zip(pairs_in(wrt), saved, strict=True))
 
     def gradient(i: int) -> np.ndarray:
-        factor = (-1) ** i * upstream * slopes[i // 2]
+        factor = (-1) ** i * upstream * slopes[:, i // 2]
         signs = np.array([-1, 0, 1, np.nan], problem.result.dtype)[codes[i // 2]]
         return np.reshape(signs.reshape(problem.groups, -1) * factor[:, None], signs.shape)
 

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-import numpy as np
-
 from cupyops.ops.mode_seeking.problem import MAX_AXES, Problem, pairs_in
-from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, struct
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.structs import of_type, struct
+from cupyops.runtime.symbols import least, most
 
 _THREADS = 256
 _FINISH_THREADS = 1024
@@ -37,8 +37,12 @@ class _Walk(NamedTuple):
 
 def scratch(problem: Problem) -> tuple[Spec, ...]:
     """The forward pass's partial sums, for the images and for the latents."""
-    most = max(_MOST_PARTIALS, problem.groups)
-    return (dense((most,), "float64"),) * 2
+    return (dense((most(_MOST_PARTIALS, _all_groups(problem)),), "float64"),) * 2
+
+
+def _all_groups(problem: Problem) -> int:
+    """Count the groups of every call in a stack."""
+    return problem.result.size * problem.groups
 
 
 def forward(problem: Problem, wrt: Wrt, limits: Limits) -> list[Launch]:
@@ -49,39 +53,45 @@ def forward(problem: Problem, wrt: Wrt, limits: Limits) -> list[Launch]:
     for pair in (0, 1):
         a, b = problem.inputs[2 * pair : 2 * pair + 2]
         walk = _walk(problem, (a, b, problem.signs(pair) if pair in signs else a))
-        teams = min(walk.pieces, max(_MOST_PARTIALS // problem.groups, 1))
+        teams = least(walk.pieces, most(_MOST_PARTIALS // _all_groups(problem), 1))
         pointers = (2 * pair, 2 * pair + 1, signs.get(pair), partials + pair, None, None)
-        launches.append(_launch(problem, pair, walk, teams, (0, 0), pointers))
+        launches.append(_launch(problem, pair, walk, teams, (0, 0, 0), pointers))
         counts.append(teams)
 
     parameters = struct(
-        groups=np.int64(problem.groups),
-        counts=np.array(counts, "i8"),
-        sizes=np.array([problem.inputs[i].size for i in (0, 2)], "f8"),
-        eps=np.float64(problem.eps),
-        lanes=np.int32(_power_of_two(max(counts) // _DEPTH, _FINISH_THREADS)),
-        per_sample=np.int32(problem.per_sample),
+        **of_type("int64", groups=problem.groups, counts=tuple(counts)),
+        **of_type(
+            "float64", sizes=tuple(problem.inputs[i].single.size for i in (0, 2)), eps=problem.eps
+        ),
+        **of_type(
+            "int32",
+            lanes=_power_of_two(most(*counts) // _DEPTH, _FINISH_THREADS),
+            per_sample=problem.per_sample,
+        ),
     )
     kernel = Kernel.of("mode_seeking", Real=problem.result.dtype)
     arrays = (partials, partials + 1, 4, 5 if wrt else None)
-    return [*launches, Launch(kernel, 1, _FINISH_THREADS, WARP * 8, parameters, arrays)]
+    calls = problem.result.size
+    return [*launches, Launch(kernel, calls, _FINISH_THREADS, WARP * 8, parameters, arrays)]
 
 
 def backward(problem: Problem, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
     """The launches on `arrays`, which are (*inputs, upstream, slopes, *signs, *gradients)."""
-    slopes = arrays[5].strides
+    slopes, upstream_stride = arrays[5], arrays[4].merged_stride(problem.stacked)
     gradients = {i: at for at, i in enumerate(wrt, len(arrays) - len(wrt))}
     launches = []
     for signs, pair in enumerate(pairs_in(wrt), 6):
         outputs = [gradients.get(i) for i in (2 * pair, 2 * pair + 1)]
         walk = _walk(problem, [arrays[at or signs] for at in (*outputs, signs)])
-        slopes_at, pointers = (pair * slopes[0], slopes[1]), (*outputs, signs, None, 4, 5)
+        group_stride = slopes.merged_stride(problem.stacked + 1)
+        slopes_at = pair * slopes.strides[-1], group_stride, upstream_stride
+        pointers = (*outputs, signs, None, 4, 5)
         launches.append(_launch(problem, pair, walk, walk.pieces, slopes_at, pointers))
     return launches
 
 
-def _power_of_two(least: int, most: int) -> int:
-    return min(1 << max(least - 1, 0).bit_length(), most)
+def _power_of_two(at_least: int, at_most: int) -> int:
+    return least(1 << most(at_least - 1, 0).bit_length(), at_most)
 
 
 def _walk(problem: Problem, specs: Sequence[Spec]) -> _Walk:
@@ -89,9 +99,10 @@ def _walk(problem: Problem, specs: Sequence[Spec]) -> _Walk:
     axes = [
         _Axis(size, tuple(spec.strides[i] for spec in specs))
         for i, size in enumerate(specs[0].shape)
+        if i >= problem.batch_axes
     ]
     still = _Axis(1, (0,) * len(specs))
-    groups = axes.pop(0) if problem.per_sample else still
+    group_strides = tuple(spec.merged_stride(problem.batch_axes) for spec in specs)
     merged: list[_Axis] = []
     for axis in sorted(axes, key=lambda axis: abs(axis.strides[0] or axis.strides[1])):
         if merged and axis.strides == tuple(merged[-1].size * s for s in merged[-1].strides):
@@ -101,7 +112,7 @@ def _walk(problem: Problem, specs: Sequence[Spec]) -> _Walk:
     # The densest axis, unless it is too short to fill a warp.
     line = max(merged, key=lambda axis: min(axis.size, WARP), default=still)
     rest = [axis for axis in merged if axis is not line]
-    return _Walk(groups.strides, line, rest, _power_of_two(ceil_div(line.size, _DEPTH), WARP))
+    return _Walk(group_strides, line, rest, _power_of_two(ceil_div(line.size, _DEPTH), WARP))
 
 
 def _launch(
@@ -109,19 +120,28 @@ def _launch(
     pair: int,
     walk: _Walk,
     teams: int,
-    slopes_at: tuple[int, int],
+    slopes_at: tuple[int, int, int],
     pointers: tuple[int | None, ...],
 ) -> Launch:
-    """`teams` counts those of one group."""
+    """`teams` counts those of one group. `slopes_at` has the first slope's offset, and the strides
+    of the slopes and of the upstream gradient."""
     signs, partials = pointers[2:4]
     axes = [walk.line, *walk.rest, *[walk.line] * MAX_AXES][:MAX_AXES]
     parameters = struct(
-        axes=np.array([(axis.size, *axis.strides) for axis in axes], "i8"),
-        group_strides=np.array(walk.group_strides, "i8"),
-        steps=np.array(walk.line.strides, "i8") * walk.lanes,
-        counts=np.array((problem.groups, teams, walk.pieces, *slopes_at), "i8"),
-        rank=np.int32(1 + len(walk.rest)),
-        lanes=np.int32(walk.lanes),
+        **of_type(
+            "int64",
+            axes=tuple(n for axis in axes for n in (axis.size, *axis.strides)),
+            group_strides=walk.group_strides,
+            steps=tuple(stride * walk.lanes for stride in walk.line.strides),
+            groups=_all_groups(problem),
+            groups_per_call=problem.groups,
+            teams=teams,
+            pieces=walk.pieces,
+            first_slope=slopes_at[0],
+            slope_stride=slopes_at[1],
+            upstream_stride=slopes_at[2],
+        ),
+        **of_type("int32", rank=1 + len(walk.rest), lanes=walk.lanes),
     )
     kernel = Kernel.of(
         "distance",
@@ -133,5 +153,5 @@ def _launch(
         BACKWARD=partials is None,
         SAVES=None not in (signs, partials),
     )
-    blocks = ceil_div(problem.groups * teams * walk.lanes, _THREADS)
+    blocks = ceil_div(_all_groups(problem) * teams * walk.lanes, _THREADS)
     return Launch(kernel, blocks, _THREADS, 0, parameters, pointers)

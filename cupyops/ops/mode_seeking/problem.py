@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cupyops.runtime import checks
+from cupyops.runtime.operator import Batch
 from cupyops.runtime.spec import Spec, dense, working_type
 
 INPUTS = ("img1", "img2", "z1", "z2")
@@ -23,22 +24,40 @@ class Problem:
     per_sample: bool
 
     @property
+    def stacked(self) -> int:
+        return self.inputs[0].stacked
+
+    @property
+    def batch_axes(self) -> int:
+        """The number of first axes that no sum of differences crosses."""
+        return self.stacked + self.per_sample
+
+    @property
     def groups(self) -> int:
-        """The number of ratios in the mean: the batch as a whole has one."""
-        return self.inputs[0].shape[0] if self.per_sample else 1
+        """The number of ratios in one call's mean: the batch as a whole has one."""
+        return self.inputs[0].single.shape[0] if self.per_sample else 1
 
     @property
     def result(self) -> Spec:
-        return dense((), working_type(*self.inputs))
+        return dense(self.inputs[0].shape[: self.stacked], working_type(*self.inputs))
 
     @property
     def slopes(self) -> Spec:
         """The loss's derivatives by each group's sum of differences: the images', the latents'."""
-        return dense((2, self.groups), self.result.dtype)
+        return dense((*self.result.shape, self.groups, 2), self.result.dtype)
+
+    def like(self, i: int, dtype: str | None = None) -> Spec:
+        """Return a dense array in the memory order of an input."""
+        return self.inputs[i].like(dtype=dtype, outermost=self.batch_axes if self.stacked else 0)
 
     def signs(self, pair: int) -> Spec:
-        """Of the images (pair 0) or the latents (1): 1 more than each sign, or 3 for NaN."""
-        return self.inputs[2 * pair].like(dtype="uint8")
+        """Each sign plus 1, or 3 for NaN, of the images' (0) or the latents' (1) differences."""
+        return self.like(2 * pair, "uint8")
+
+    def batches(self, *others: Spec) -> list[Batch]:
+        """Return the inputs and `others`, which have the result's shape, for a `Pass`."""
+        inputs = [Batch(array, self.batch_axes) for array in self.inputs]
+        return inputs + [Batch(array, self.stacked) for array in others]
 
     def saved(self, wrt: Sequence[int]) -> list[Spec]:
         return [self.slopes, *map(self.signs, pairs_in(wrt))] if wrt else []
@@ -48,7 +67,8 @@ def pairs_in(wrt: Sequence[int]) -> list[int]:
     return sorted({i // 2 for i in wrt})
 
 
-def check(inputs: Sequence[Spec], options: Options) -> Problem:
+def check(stack: Sequence[Spec], options: Options) -> Problem:
+    inputs = [spec.single for spec in stack]
     for name, spec in zip(INPUTS, inputs, strict=True):
         checks.image_type(name, spec)
         if not 1 <= len(spec.shape) <= MAX_AXES:
@@ -69,4 +89,4 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
         raise ValueError(f"{shapes(0, 2)}, so the loss is a mean of nothing.")
     checks.choice("form", options.form, ("sample", "batch"))
     eps = checks.number("eps", options.eps, 0, 1e30)
-    return Problem(tuple(inputs), eps, options.form == "sample")
+    return Problem(tuple(stack), eps, options.form == "sample")

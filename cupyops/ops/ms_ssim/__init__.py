@@ -7,13 +7,16 @@ from typing import Any
 from cupyops.ops.ms_ssim import cpu, cuda
 from cupyops.ops.ms_ssim.problem import Options, check
 from cupyops.ops.ssim import doubts
+from cupyops.ops.ssim.numbers import with_numbers
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.operator import Operator, Pass, Wrt, frozen, implements
 from cupyops.runtime.spec import Spec
 
 
-def _forward(images: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(images, options)
+def _forward(
+    images: Sequence[Spec], options: Options, wrt: Wrt, numbers: Spec | None = None
+) -> Pass:
+    problem = check(images, options, numbers)
     outputs = (problem.result, *problem.saved(wrt))
     return Pass(
         outputs,
@@ -21,17 +24,22 @@ def _forward(images: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
         doubts.watching_range(options, partial(cpu.forward, problem, wrt)),
         partial(cuda.forward, problem, wrt, outputs),
         doubts=doubts.of_arguments(images, options),
+        batches=problem.levels[0].batches(),
     )
 
 
-def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(arrays[:2], options)
-    outputs = tuple(arrays[i].like() for i in wrt)
-    launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches)
+def _backward(
+    arrays: Sequence[Spec], options: Options, wrt: Wrt, numbers: Spec | None = None
+) -> Pass:
+    problem = check(arrays[:2], options, numbers)
+    first = problem.levels[0]
+    outputs = tuple(first.layout.like(arrays[i]) for i in wrt)
+    launches = partial(cuda.backward, problem, wrt, (*arrays[2:], *outputs))
+    definition = partial(cpu.backward, problem, wrt)
+    return Pass(outputs, tuple, definition, launches, batches=first.batches(arrays[2]))
 
 
-MS_SSIM = Operator("ms_ssim", ("x", "y"), Options, _forward, None, _backward)
+MS_SSIM = with_numbers(Operator("ms_ssim", ("x", "y"), Options, _forward, None, _backward))
 
 
 @implements(MS_SSIM)

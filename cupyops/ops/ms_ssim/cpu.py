@@ -20,22 +20,24 @@ def forward(problem: Problem, wrt: Wrt, x: np.ndarray, y: np.ndarray) -> list[np
             _pool(level, a.astype(level.real) * s)
             for a, s in zip(images, level.scales, strict=True)
         ]
-    stack, weights = np.array(means), np.array(problem.weights)[:, None, None]
-    products = (np.maximum(stack, 0) ** weights).prod(0)
-    result = products.sum(1 if problem.result.shape else None) / max(problem.planes_per_result, 1)
-    outputs = [result, np.where(stack <= 0, 0, weights * products / stack)]
+    stack, weights = np.stack(means, -1), np.array(problem.weights)
+    products = (np.maximum(stack, 0) ** weights).prod(-1, keepdims=True)
+    result = products.reshape(*problem.result.shape, problem.planes_per_result).mean(-1)
+    slopes = np.where(stack <= 0, 0, weights * products / stack)
+    outputs = [result, slopes.reshape(problem.slopes.shape)]
     for first, *others in zip(*gradients, strict=True):
-        outputs += [first, np.concatenate([*map(np.ravel, others), []])]
+        pairs = zip(others, problem.coarser_sizes, strict=True)
+        rows = [each.reshape(*problem.batch, size) for each, size in pairs]
+        outputs += [first, np.concatenate([np.empty((*problem.batch, 0)), *rows], -1)]
     return outputs[: 1 + len(problem.saved(wrt))]
 
 
 def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
     _, _, upstream, slopes, *saved = arrays
-    slopes = slopes * np.reshape(upstream, (-1, 1)) / problem.planes_per_result
+    slopes = np.moveaxis(slopes * upstream[..., None, None] / problem.planes_per_result, -1, 0)
     gradients = []
     for i, first, others in zip(wrt, saved[::2], saved[1::2], strict=True):
-        ends = np.cumsum([level.images[0].size for level in problem.levels[1:]], dtype=int)
-        parts = [first, *np.split(others, ends)[:-1]]
+        parts = [first, *np.split(others, np.cumsum(problem.coarser_sizes, dtype=int), -1)[:-1]]
         total = None
         for level, slope, part in reversed(list(zip(problem.levels, slopes, parts, strict=True))):
             shape = level.images[0].shape

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import inf
+from math import inf, prod
 from typing import NamedTuple
 
 from cupyops.ops.ssim import problem as single
@@ -33,33 +33,48 @@ class Problem:
     result: Spec
 
     @property
-    def slopes(self) -> Spec:
-        """The derivatives of each plane's product by its levels' means."""
-        return dense((len(self.levels), *self.levels[0].sizes[:2]), self.result.dtype)
+    def inputs(self) -> int:
+        return 3 if self.levels[0].numbers else 2
 
     @property
-    def coarser_size(self) -> int:
-        """The elements of one image at all levels but the first."""
-        return sum(level.images[0].size for level in self.levels[1:])
+    def batch(self) -> tuple[int, ...]:
+        first = self.levels[0]
+        return first.images[0].shape[: first.layout.batch_axes]
+
+    @property
+    def slopes(self) -> Spec:
+        """The derivatives of each plane's product by its levels' means."""
+        return dense((*self.batch, self.levels[0].sizes[1], len(self.levels)), self.result.dtype)
+
+    @property
+    def coarser_sizes(self) -> list[int]:
+        """The elements of one image of the batch, at each level but the first."""
+        return [prod(level.sizes[1:]) for level in self.levels[1:]]
+
+    @property
+    def coarser(self) -> Spec:
+        """An array that holds those levels of each image, one after another."""
+        return dense((*self.batch, sum(self.coarser_sizes)), self.result.dtype)
 
     @property
     def planes_per_result(self) -> int:
-        images, channels = self.levels[0].sizes[:2]
-        return channels if self.result.shape else images * channels
+        return prod(self.batch[len(self.result.shape) :]) * self.levels[0].sizes[1]
 
     def saved(self, wrt: Sequence[int]) -> list[Spec]:
         """The slopes; and each image's gradients of the sums of scores, at the first level and then
-        at the others, one after another."""
-        coarser = dense((self.coarser_size,), self.result.dtype)
-        gradients = [spec for i in wrt for spec in (self.levels[0].images[i].like(), coarser)]
+        at the others."""
+        first = self.levels[0]
+        gradients = [
+            spec for i in wrt for spec in (first.layout.like(first.images[i]), self.coarser)
+        ]
         return [self.slopes, *gradients] if wrt else []
 
 
-def check(images: Sequence[Spec], options: Options) -> Problem:
+def check(images: Sequence[Spec], options: Options, numbers: Spec | None = None) -> Problem:
     checks.choice("reduction", options.reduction, ("mean", "image"))
     weights = _check_weights(options.weights)
     shared = {name: value for name, value in options._asdict().items() if name != "weights"}
-    first = single.check(images, single.Options(**shared))
+    first = single.check(images, single.Options(**shared), numbers)
     spatial, shape = first.layout.spatial, first.images[0].shape
     # A side of n is ceil(n / 2) at the next level.
     fitting = (
@@ -76,12 +91,10 @@ def check(images: Sequence[Spec], options: Options) -> Problem:
         )
 
     levels = [replace(first, padding="valid", reduction="plane")]
-    letters = first.layout.letters
-    planar = [letters.index(letter) for letter in "NCDHW" if letter in letters]
     for _ in weights[1:]:
         shape = tuple((n + 1) // 2 if axis in spatial else n for axis, n in enumerate(shape))
-        pooled = dense(shape, first.real, planar)
-        levels.append(replace(levels[0], images=(pooled, pooled), scales=(1, 1)))
+        pooled = dense(shape, first.real, first.layout.order(channels_last=False))
+        levels.append(replace(levels[0], images=(pooled, pooled), scales=(1, 1), reads_range=False))
     # An infinite C1 leaves the second fraction of S.
     levels[:-1] = [replace(level, c1=inf) for level in levels[:-1]]
     return Problem(tuple(levels), weights, first.result)

@@ -10,7 +10,16 @@ from cupyops.ops.resize.problem import Options, Problem, TileOptions
 from cupyops.ops.resize.weights import whole_band
 from cupyops.runtime.arrays import is_picture
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Describe, Operator, Pass, Region, Wrt, frozen, implements
+from cupyops.runtime.operator import (
+    Batch,
+    Describe,
+    Operator,
+    Pass,
+    Region,
+    Wrt,
+    frozen,
+    implements,
+)
 from cupyops.runtime.spec import Spec
 
 
@@ -18,8 +27,13 @@ def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -
     def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
         checked = check(images[0], options)
         scratch, launches = partial(cuda.scratch, checked), partial(cuda.forward, checked)
-        definition = partial(cpu.forward, checked)
-        return Pass((checked.result,), scratch, definition, launches, doubts=checked.doubts)
+        definition, batch = (
+            partial(cpu.forward, checked),
+            Batch(images[0], checked.layout.batch_axes),
+        )
+        return Pass(
+            (checked.result,), scratch, definition, launches, doubts=checked.doubts, batches=[batch]
+        )
 
     def region(images: Sequence[Spec], options: Any, part: Region) -> Region:
         checked = check(images[0], options)
@@ -39,7 +53,10 @@ def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -
 def _tile(images: Sequence[Spec], options: Options, part: Region) -> tuple[Describe, TileOptions]:
     assert RESIZE.region
     region = RESIZE.region(images, options, part)
-    return _TILE.forward, TileOptions(options, images[0].shape, part, region)
+    ends = [
+        tuple((int(each.start), int(each.stop)) for each in ranges) for ranges in (part, region)
+    ]
+    return _TILE.forward, TileOptions(options, images[0].shape, *ends)
 
 
 _TILE = _describe("resize", TileOptions, problem.check_tile)
@@ -76,7 +93,8 @@ def resize(
         In place of `size`: each length becomes ``floor(length * scale_factor)``, and s is the
         factor's inverse.
     mode
-        "box", "bilinear", "hamming", "bicubic", "lanczos" or "nearest".
+        "box", "bilinear", "hamming", "bicubic", "lanczos" or "nearest", or one of torchvision's
+        or Pillow's constants. "nearest" takes any type of up to 8 bytes, so labels stay exact.
     antialias
         With False, t is 1, which is torch's plain "bilinear" or "bicubic" interpolation.
     align_corners

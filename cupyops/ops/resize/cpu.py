@@ -10,6 +10,10 @@ from cupyops.ops.resize.weights import FRACTION_BITS, Axis
 def forward(problem: Problem, image: np.ndarray) -> list[np.ndarray]:
     if image.size == 0:
         return [np.empty(problem.result.shape, image.dtype)]
+    if problem.moves_pixels:
+        for index in problem.order():
+            image = image.take(problem.axis(index).band().first, index)
+        return [image]
     for index in problem.order():
         matrix = resize_matrix(problem.axis(index), problem.fixed_point)
         lines = np.moveaxis(image, index, 0)

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from cupyops.ops.resize.problem import Problem, check_sizes
+from cupyops.ops.resize.problem import Problem, check_sizes, check_type
 from cupyops.ops.resize.weights import Axis
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout
@@ -34,10 +34,10 @@ class Options(NamedTuple):
 
 
 def check(image: Spec, options: Options) -> Problem:
-    checks.image_type("input", image)
     checks.choice("mode", options.mode, tuple(_MODES))
-    shape = options.original or image.shape
+    shape = options.original or image.single.shape
     mode, axes_needed = _MODES[options.mode]
+    check_type("input", image, mode, options.original is not None)
     if len(shape) not in _LAYOUTS or axes_needed not in (None, len(shape)):
         raise ValueError(
             f"input has shape {shape}, but mode={options.mode!r} needs "
@@ -64,4 +64,4 @@ def check(image: Spec, options: Options) -> Problem:
     # With antialiasing, torch's align_corners changes the step but not where the samples start.
     on_corners, transposed = corners and not antialias, options.original is not None
     axes = tuple(Axis(*each, mode, antialias, on_corners, transposed) for each in sizes)
-    return Problem(image, Layout(_LAYOUTS[len(shape)]), axes)
+    return Problem(image, Layout("V" * image.stacked + _LAYOUTS[len(shape)]), axes)

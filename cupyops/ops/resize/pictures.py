@@ -23,7 +23,10 @@ def resized(image: Any, options: Options, resize: Callable[[Any, Options], Any])
     options = options._replace(layout=layout)
     axes = check(dense(array.shape, array.dtype.name), options).axes
     size = axes[1].resized, axes[0].resized
-    if options.mode == "nearest" or all(axis.is_identity for axis in axes):
+    mode_name = axes[0].mode
+    if mode_name == "nearest":
+        return resize(array, options)  # which may hold a palette's indices
+    if all(axis.is_identity for axis in axes):
         return resize(image, options)
     if mode := _PREMULTIPLIED.get(image.mode):
         weighted = resize(image.convert(mode), options)
@@ -36,5 +39,5 @@ def resized(image: Any, options: Options, resize: Callable[[Any, Options], Any])
     if array.itemsize > 1 and has_pillows_filter:
         # Pillow rounds these between its passes, which the operator does only in uint8.
         native = Image.fromarray(array.astype(array.dtype.name))
-        return np.array(native.resize(size, Image.Resampling[options.mode.upper()]))
+        return np.array(native.resize(size, Image.Resampling[mode_name.upper()]))
     return resize(image, options)

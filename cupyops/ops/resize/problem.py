@@ -2,18 +2,30 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from enum import Enum
 from math import floor
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops.ops.resize.weights import FILTERS, Axis
+from cupyops.ops.resize.weights import FILTERS, NEAREST_MODES, Axis, Ends
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout, layout_doubts, resolve_layout
-from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.spec import Spec, dense, item_size
+from cupyops.runtime.symbols import most
 
 MAX_SIDE = 2**29  # so that indices along an axis fit in 32 bits
+
+_PILLOW_FILTERS = (
+    "nearest",
+    "lanczos",
+    "bilinear",
+    "bicubic",
+    "box",
+    "hamming",
+)  # by their numbers
+_MOVABLE_TYPES = ("bool", "int", "uint", "float", "bfloat16", "complex64")  # how their names begin
 
 
 class Options(NamedTuple):
@@ -35,8 +47,8 @@ class TileOptions(NamedTuple):
 
     options: Options
     shape: tuple[int, ...]
-    part: tuple[range, ...]
-    region: tuple[range, ...]
+    part: tuple[Ends, ...]
+    region: tuple[Ends, ...]
 
 
 @dataclass(frozen=True)
@@ -52,14 +64,20 @@ class Problem:
         return self.image.dtype == "uint8"
 
     @property
+    def moves_pixels(self) -> bool:
+        """Whether each output is a copy of one input."""
+        picks = self.axes[0].is_nearest and not self.axes[0].transposed
+        return picks or all(axis.is_identity for axis in self.axes)
+
+    @property
     def channels_last(self) -> bool:
         """Whether the channels are innermost in memory, whatever the layout calls the axes."""
-        (channels,) = self.layout.pick(self.image.shape, "C", 1)
-        (stride,) = self.layout.pick(self.image.strides, "C", 0)
+        (channels,) = self.layout.sizes(self.image.shape, "C")
+        (stride,) = self.layout.strides(self.image, "C")
         sides = [axis for axis in self.layout.spatial if self.image.shape[axis] > 1]
         if channels == 1 or stride == 0 or not sides:
             return self.layout.letters[-1] == "C"
-        return abs(stride) < abs(self.image.strides[sides[-1]])
+        return bool(abs(stride) < abs(self.image.strides[sides[-1]]))
 
     @property
     def result(self) -> Spec:
@@ -72,51 +90,76 @@ class Problem:
         """The image once the axes with these indices are resized, planar or channels-last."""
         sizes = enumerate(self.image.shape)
         shape = [self.axis(index).outputs if index in resized else n for index, n in sizes]
-        letters = "NDHWC" if self.channels_last else "NCDHW"
-        order = [self.layout.letters.index(c) for c in letters if c in self.layout.letters]
-        return dense(shape, dtype, order)
+        return dense(shape, dtype, self.layout.order(self.channels_last))
 
     def order(self) -> list[int]:
         """The indices of the axes that change, in the order in which they are resized."""
         spatial = self.layout.spatial
         if self.fixed_point:
             order = list(reversed(spatial))
-            if len(spatial) > 1 and self._vertical_first():
+            if self.vertical_first:
                 order[:2] = order[1], order[0]
         else:
             # The order is free, so make the image small as early as possible.
             order = sorted(spatial, key=lambda i: self.axis(i).growth)
         return [index for index in order if not self.axis(index).is_identity]
 
-    def _vertical_first(self) -> bool:
+    @property
+    def vertical_first(self) -> bool:
+        """The order of the last two axes in fixed point."""
+        if len(self.axes) == 1:
+            return False
         if self.first_pass:
             return self.first_pass == "vertical"
         # Pillow 13's choice.
         rows, columns = (axis.length - axis.resized for axis in self.axes[-2:])
-        return rows > max(0, 2 * columns)
+        return bool(rows > most(0, 2 * columns))
 
 
 def check(image: Spec, options: Options) -> Problem:
-    checks.image_type("x", image)
-    shape = options.original or image.shape
-    layout = resolve_layout(options.layout, "x", shape)
-    checks.choice("mode", options.mode, (*FILTERS, "nearest"))
+    mode = resize_mode(options.mode)
+    checks.choice("mode", mode, (*FILTERS, "nearest"))
+    check_type("x", image, mode, options.original is not None)
+    shape = (*image.shape[: image.stacked], *options.original) if options.original else image.shape
+    layout = resolve_layout(options.layout, "x", shape, image.stacked)
     antialias = checks.flag("antialias", options.antialias)
     corners = checks.flag("align_corners", options.align_corners)
     if options.first_pass is not None:
         checks.choice("first_pass", options.first_pass, ("horizontal", "vertical"))
-    if not antialias and options.mode in ("box", "hamming", "lanczos"):
+    if not antialias and mode in ("box", "hamming", "lanczos"):
         raise ValueError(
-            f"mode={options.mode!r} needs antialias=True. "
+            f"mode={mode!r} needs antialias=True. "
             'Without it, the modes are "bilinear", "bicubic" and "nearest".'
         )
     lengths = [shape[axis] for axis in layout.spatial]
     axes = tuple(
-        Axis(*sizes, options.mode, antialias, corners, options.original is not None)
+        Axis(*sizes, mode, antialias, corners, options.original is not None)
         for sizes in check_sizes(lengths, options.size, options.scale_factor, corners)
     )
     doubts = () if options.original else layout_doubts(options.layout, shape)
     return Problem(image, layout, axes, options.first_pass, tuple(doubts))
+
+
+def mode_name(mode: Any) -> Any:
+    """Return the name of one of torchvision's or Pillow's modes, and any other mode as it is."""
+    if isinstance(mode, str):
+        return mode
+    if isinstance(mode, Enum):
+        return mode.name.lower().replace("_", "-")
+    is_pillows = isinstance(mode, Integral) and not isinstance(mode, bool)
+    return _PILLOW_FILTERS[int(mode)] if is_pillows and int(mode) in range(6) else mode
+
+
+def resize_mode(mode: Any) -> Any:
+    """Return `mode_name` for `resize`, whose "nearest" is also torchvision's NEAREST_EXACT."""
+    return mode_name(mode).removesuffix("-exact") if isinstance(mode, Enum) else mode_name(mode)
+
+
+def check_type(name: str, image: Spec, mode: str, transposed: bool) -> None:
+    """The nearest modes only move elements, so they take any numbers of up to 8 bytes."""
+    moves = mode in NEAREST_MODES and not transposed and image.dtype.startswith(_MOVABLE_TYPES)
+    if not (moves and item_size(image.dtype) <= 8):
+        checks.image_type(name, image, labels='mode="nearest"')
 
 
 def check_tile(image: Spec, tile: TileOptions) -> Problem:
@@ -165,7 +208,7 @@ def _for_each_axis(name: str, value: Any, count: int) -> Sequence[Any]:
 
 
 def _check_size(n: Any, size: Any) -> Any:
-    whole: Any = int(float(n)) if isinstance(n, Real) and float(n).is_integer() else n
+    whole: Any = floor(n) if isinstance(n, Real) and n % 1 == 0 else n
     # A tracer's symbolic integer is no number, but can be an index. So can an array, at a cost.
     if not hasattr(whole, "__index__") or hasattr(whole, "__array__"):
         raise TypeError(f"size={size!r} must hold integers, not {type(n).__name__}.")

@@ -1,19 +1,21 @@
 """How the resampling kernel's blocks cover a row of the output."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from cupyops.ops.resize.tables import ROWS, row_pitch
 from cupyops.ops.resize.weights import Axis
 from cupyops.runtime.kernel import WARP, ceil_div
+from cupyops.runtime.symbols import least, most, where
 
+ROWS = 8  # the output rows of a block
 CHUNK = 128
 MOST_TAPS = 256  # of a horizontal filter; a longer one takes the vertical filter's role
 
-_MOST_LANES = 32
+_BATCH = 16  # the kernel reads this many rows of weights at a time
+_MOST_LANES = 256
 _MOST_OUTPUT_CELLS = 2048  # of a tile, so that its weights stay in the L1 cache
 _SMALL_TILE = 128  # input cells
 _BLOCKS_TO_FILL = 2  # large tiles for each multiprocessor
+_MOST_OWN_WINDOW = 64
 
 
 class Tiling(NamedTuple):
@@ -22,6 +24,12 @@ class Tiling(NamedTuple):
     wide: bool
     threads: int
     shared_bytes: int
+    own_weights: bool  # whether each block computes its weights, which saves a launch
+
+
+def row_pitch(axis: Axis) -> int:
+    """Return the room for the input rows of a group of output rows."""
+    return ceil_div(axis.span(ROWS), _BATCH) * _BATCH
 
 
 def wide_columns(real: str) -> int:
@@ -41,7 +49,10 @@ def cover(
 ) -> Tiling:
     """`channels` are innermost in memory. A `flat` row holds them and the columns in order, with no
     gaps. `row_groups` counts those of every plane."""
-    span: Callable[[int], int] = columns.span if columns else lambda outputs: outputs
+
+    def span(outputs: int) -> int:
+        return columns.span(outputs) if columns else outputs
+
     # Bytes are bound by instruction issue. They take little shared memory, so a small block makes
     # several rounds over a large tile, which spreads the cost of setting up.
     in_bytes = real == "int32"
@@ -50,36 +61,45 @@ def cover(
     )
     capacity = most_threads * wide_columns(real) * (4 if in_bytes or not columns else 1)
     # As many lanes as leave room for a few output columns, shared evenly among the slabs.
-    lanes = min(max(capacity // span(min(width, 8)), 1), _MOST_LANES)
+    lanes = least(most(capacity // span(least(width, 8)), 1), _MOST_LANES)
     lanes = ceil_div(channels, ceil_div(channels, lanes))
 
-    tile_width = _tile_width(span, width, capacity // lanes, most_outputs // lanes)
+    tile_width = _tile_width(columns, width, capacity // lanes, most_outputs // lanes)
     blocks = row_groups * ceil_div(channels, lanes) * ceil_div(width, tile_width)
-    small = blocks < _BLOCKS_TO_FILL * multiprocessors
+    small = bool(blocks < _BLOCKS_TO_FILL * multiprocessors)
     if small:
         # A small image is bound by latency, so give each thread as little to do as possible.
-        inputs = max(_SMALL_TILE // lanes, min(span(min(width, 4)), capacity // lanes))
-        tile_width = _tile_width(span, width, inputs, max(2 * _SMALL_TILE // lanes, 1))
+        inputs = most(_SMALL_TILE // lanes, least(span(least(width, 4)), capacity // lanes))
+        tile_width = _tile_width(columns, width, inputs, most(2 * _SMALL_TILE // lanes, 1))
 
     cells, outputs = span(tile_width) * lanes, tile_width * lanes
-    long_window = rows is not None and row_pitch(rows) > CHUNK
-    wide = cells > most_threads and flat and lanes == channels and not small and not long_window
-    for_rows = ceil_div(cells, wide_columns(real) if wide else 1)
+    short_rows = row_pitch(rows) <= CHUNK if rows else True
+    wide = not small and (cells > most_threads) & flat & (lanes == channels) & short_rows
+    for_rows = ceil_div(cells, where(wide, wide_columns(real), 1))
     for_columns = ceil_div(outputs, 1 if small else 4)
-    threads = min(ceil_div(max(for_rows, for_columns), WARP) * WARP, most_threads)
-    return Tiling(lanes, tile_width, wide, threads, _shared_bytes(cells if columns else 0, real))
+    threads = least(ceil_div(most(for_rows, for_columns), WARP) * WARP, most_threads)
+    shared_bytes = _shared_bytes(cells if columns else 0, real)
+    # Bytes need a division for each weight, and their sums in order: too much for every block.
+    own = (
+        small
+        and not in_bytes
+        and bool(short_rows)
+        and all(_is_short(a) for a in (rows, columns) if a)
+    )
+    return Tiling(lanes, tile_width, wide, threads, shared_bytes, own)
 
 
-def _tile_width(span: Callable[[int], int], width: int, inputs: int, outputs: int) -> int:
+def _is_short(axis: Axis) -> bool:
+    return bool(most(axis.window, axis.span(1)) <= _MOST_OWN_WINDOW)
+
+
+def _tile_width(columns: Axis | None, width: int, inputs: int, outputs: int) -> int:
     """The width of the fewest equal tiles that have at most so many input and output columns."""
-    fits, too_wide = 1, min(width, outputs) + 1
-    while too_wide - fits > 1:
-        middle = (fits + too_wide) // 2
-        fits, too_wide = (middle, too_wide) if span(middle) <= inputs else (fits, middle)
+    fits = most(least(least(width, outputs), columns.served_by(inputs) if columns else inputs), 1)
     equal = ceil_div(width, ceil_div(width, fits))
     # Tiles that start at a multiple of 8 write whole sectors.
     aligned = ceil_div(equal, 8) * 8
-    return aligned if aligned <= fits else equal
+    return where(aligned <= fits, aligned, equal)
 
 
 def _shared_bytes(cells: int, real: str) -> int:

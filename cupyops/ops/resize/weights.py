@@ -1,13 +1,19 @@
-"""The banded matrix that resizes one axis. Both the NumPy definition and the kernels use it."""
+"""The banded matrix that resizes one axis. kernels_cu/resample_axis.cuh computes the same."""
 
 from collections.abc import Callable
 from functools import lru_cache
-from math import ceil
+from math import ceil, floor
 from typing import NamedTuple
 
 import numpy as np
 
+from cupyops.runtime.symbols import least, most, where
+
 FRACTION_BITS = 22  # of Pillow's fixed-point weights
+NEAREST_MODES = ("nearest", "floor", "floor-centre")
+
+# The start and the stop of a range of samples.
+Ends = tuple[int, int]
 
 
 def _cubic(x: np.ndarray, a: float) -> np.ndarray:
@@ -72,15 +78,15 @@ class Axis(NamedTuple):
     antialias: bool
     corners: bool  # whether the first output sample lies on the first input sample
     transposed: bool = False
-    tile: tuple[range, range] | None = None
+    tile: tuple[Ends, Ends] | None = None
 
     @property
     def inputs(self) -> int:
-        return len(self.tile[1]) if self.tile else self._whole[1]
+        return self.tile[1][1] - self.tile[1][0] if self.tile else self._whole[1]
 
     @property
     def outputs(self) -> int:
-        return len(self.tile[0]) if self.tile else self._whole[0]
+        return self.tile[0][1] - self.tile[0][0] if self.tile else self._whole[0]
 
     @property
     def growth(self) -> float:
@@ -95,23 +101,64 @@ class Axis(NamedTuple):
     def is_identity(self) -> bool:
         return self.length == self.resized and self.step == 1
 
+    @property
+    def is_nearest(self) -> bool:
+        return self.mode in NEAREST_MODES
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether a window has the same few taps at any step."""
+        return self.is_nearest or not (self.antialias or self.mode == "area")
+
+    @property
+    def has_windows_apart(self) -> bool:
+        """Whether no old sample is under two windows of a plain mode, even after rounding."""
+        apart = self.step == self.window or self.step > self.window + 0.01
+        return apart and self.length < 2**21
+
+    @property
+    def stretch(self) -> float:
+        return 1 if self.is_plain else most(self.step, 1)
+
+    @property
+    def support(self) -> float:
+        """Half the width of the filter, in old samples."""
+        return (FILTERS[self.mode][0] if self.mode in FILTERS else 0.5) * self.stretch
+
+    @property
+    def window(self) -> float:
+        """About the old samples under a new one."""
+        return self.step + 2 if self.mode == "area" else 2 * self.support
+
+    @property
+    def pace(self) -> float:
+        """The new samples for each old one."""
+        return 1 / most(self.step, 1e-9)
+
     def span(self, outputs: int) -> int:
-        """A bound on the input samples under so many neighbouring outputs, each padded to the most
-        taps that any has. It needs no table, so that planning is quick at any size."""
-        window = 2 * FILTERS[self.mode][0] * self._stretch if self.mode in FILTERS else 1
-        if self.mode == "area":
-            window = self.step + 2
-        if not self.transposed:
-            span = (outputs - 1) * self.step + window
-        else:
-            span = (outputs - 1 + window) / self.step if self.step else self.inputs
-        # Room for rounding, which in torch's float32 indices grows with the size.
-        return min(ceil(span) + 2 + (self._whole[1] >> 21), self.inputs)
+        """Return a bound on the input samples under so many neighbouring outputs."""
+        first, each, spare = self._reach
+        return least(ceil((outputs - 1) * each + first) + spare, self.inputs)
+
+    def served_by(self, inputs: int) -> int:
+        """Return the most neighbouring outputs whose `span` is at most `inputs`."""
+        first, each, spare = self._reach
+        fitting = floor((inputs - spare - first) / most(each, 1e-9)) + 1
+        return where(self.inputs <= inputs, self.outputs, fitting)
+
+    @property
+    def _reach(self) -> tuple[float, float, int]:
+        """The inputs under one output, those for each further one, and room for rounding, which in
+        torch's float32 indices grows with the size."""
+        spare = 2 + (self._whole[1] >> 21)
+        if self.transposed:
+            return self.window * self.pace, self.pace, spare
+        return self.window, self.step, spare
 
     def band(self, fixed_point: bool = False) -> Band:
         """The matrix, in float64 or in Pillow's fixed point."""
         if self.tile:
-            rows, start = slice(self.tile[0].start, self.tile[0].stop), self.tile[1].start
+            rows, start = slice(*self.tile[0]), self.tile[1][0]
             first, end, weights = whole_band(self._replace(tile=None), fixed_point)
             return Band(first[rows] - start, end[rows] - start, weights[rows])
         band = self._filtered() if self.mode in FILTERS else self._unweighted()
@@ -120,25 +167,20 @@ class Axis(NamedTuple):
             band = band._replace(weights=(scaled + np.copysign(0.5, scaled)).astype(np.int32))
         return band.transposed(self.length) if self.transposed else band
 
-    @property
-    def _stretch(self) -> float:
-        return max(self.step, 1) if self.antialias else 1
-
     def _centres(self) -> np.ndarray:
         index = np.arange(self.resized)
         return index * self.step + 0.5 if self.corners else (index + 0.5) * self.step
 
     def _filtered(self) -> Band:
         # The order of these operations is Pillow's. Another would move taps that lie on an edge.
-        radius, function = FILTERS[self.mode]
-        centres, support = self._centres(), radius * self._stretch
+        function, centres, support = FILTERS[self.mode][1], self._centres(), self.support
         first = np.floor(centres - support + 0.5).astype(np.int64)
         if not self.antialias:
             return self._clamped(first, centres)
         end = np.minimum(np.floor(centres + support + 0.5).astype(np.int64), self.length)
         first = np.maximum(first, 0)
         taps = first[:, None] + np.arange((end - first).max())
-        weights = function((taps - centres[:, None] + 0.5) * (1 / self._stretch))
+        weights = function((taps - centres[:, None] + 0.5) * (1 / self.stretch))
         weights *= taps < end[:, None]
         totals = weights.cumsum(axis=1)[:, -1:]
         return Band(first, end, weights / np.where(totals == 0, 1, totals))

@@ -5,17 +5,20 @@ from functools import partial
 from typing import Any
 
 from cupyops.ops.ssim import cpu, cuda, doubts
+from cupyops.ops.ssim.numbers import with_numbers
 from cupyops.ops.ssim.problem import LossOptions, Options, check, mask_shape
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.operator import Masked, Mean, Operator, Pass, Region, Wrt, implements
 from cupyops.runtime.spec import Spec
 
 
-def _forward(inputs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
-    problem = check(inputs, options)
+def _forward(inputs: Sequence[Spec], options: Any, wrt: Wrt, numbers: Spec | None = None) -> Pass:
+    problem = check(inputs, options, numbers)
     # The gradient of a mean is known but for one factor, so the forward pass computes it while the
     # moments are on the chip. That of a map depends on the upstream gradient, and has to wait.
-    saved = [*[inputs[i].like() for i in wrt], *[problem.norms] * bool(problem.mask)]
+    saved = [problem.layout.like(inputs[i]) for i in wrt]
+    if problem.mask:
+        saved.append(problem.norms)
     outputs = (problem.result, *(() if problem.reduction == "none" else saved))
     return Pass(
         outputs,
@@ -24,17 +27,21 @@ def _forward(inputs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
         partial(cuda.forward, problem, wrt, outputs),
         saves_gradients=bool(wrt) and problem.reduction != "none",
         doubts=doubts.of_arguments(inputs, options),
+        batches=problem.batches(),
     )
 
 
-def _backward(count: int, arrays: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
-    problem, saved = check(arrays[:count], options), arrays[count + 1 :][: len(wrt)]
-    outputs = tuple(spec.like() for spec in saved or (arrays[i] for i in wrt))
+def _backward(
+    count: int, arrays: Sequence[Spec], options: Any, wrt: Wrt, numbers: Spec | None = None
+) -> Pass:
+    problem, saved = check(arrays[:count], options, numbers), arrays[count + 1 :][: len(wrt)]
+    outputs = tuple(problem.layout.like(spec) for spec in saved or (arrays[i] for i in wrt))
     return Pass(
         outputs,
         lambda: tuple(cuda.backward_scratch(problem, wrt).values()),
         partial(cpu.backward, problem, wrt),
         partial(cuda.backward, problem, wrt, (*arrays[count:], *outputs)),
+        batches=problem.batches(arrays[count]),
     )
 
 
@@ -68,7 +75,8 @@ def _means(options: Any) -> list[Mean]:
 def _describe(name: str, options: type) -> Operator:
     def on(*inputs: str, **more: Any) -> Operator:
         backward = partial(_backward, len(inputs))
-        return Operator(name, inputs, options, _forward, _region, backward, means=_means, **more)
+        plain = Operator(name, inputs, options, _forward, _region, backward, means=_means, **more)
+        return with_numbers(plain)
 
     return on("x", "y", masked=Masked(on("x", "y", "mask"), _mask_shape))
 
@@ -127,7 +135,7 @@ def ssim(
         broadcast. A mean is then ``sum(mask * S) / sum(mask)``, or 0 if the mask is empty, and the
         map is multiplied by it. It has no gradient.
     reduction
-        "mean" gives one number, "image" one for each index of N, and "none" the map of S.
+        "mean" gives one number, "image" one for each index of N (and T), and "none" the map of S.
     layout
         The axes' names, such as "HWC" or "DHW". By default W, HW, CHW, NCHW or NCDHW.
 

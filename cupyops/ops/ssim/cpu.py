@@ -10,9 +10,8 @@ and S = (1 - 2u)(1 - 2v). That is the usual formula, in a form that cannot excee
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from cupyops.ops.ssim.problem import Problem, mask_shape
+from cupyops.ops.ssim.problem import Problem
 from cupyops.runtime.operator import Wrt
-from cupyops.runtime.spec import dense
 
 _FAR = 2  # data beyond this many ranges from zero is moved to zero before it is squared
 
@@ -76,8 +75,7 @@ def _weights(
     """The mask or ones, broadcast to the images' shape."""
     if mask is None:
         return np.broadcast_to(np.ones((), problem.real), x.shape)
-    shape = mask_shape(dense(mask.shape, mask.dtype.name), problem.images[0], problem.layout)
-    return np.broadcast_to(mask.astype(problem.real).reshape(shape), x.shape)
+    return np.broadcast_to(mask.astype(problem.real).reshape(problem.own_mask_shape), x.shape)
 
 
 def _weighted(problem: Problem, weights: np.ndarray | int, values: np.ndarray) -> np.ndarray:

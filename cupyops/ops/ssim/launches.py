@@ -4,20 +4,21 @@ from collections.abc import Mapping
 from math import prod
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cupyops.ops.ssim import tiling
-from cupyops.ops.ssim.problem import Problem
-from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, stride_type, struct
+from cupyops.ops.ssim.numbers import numbers_settings, numbers_struct
+from cupyops.ops.ssim.problem import Problem, window_taps
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, stride_type
 from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.structs import Struct, of_type, struct
+from cupyops.runtime.symbols import deferred, least
 
 SLOPE_UNIT = 4  # of a saved gradient; see ssim_formula.cuh
 
 # The pointers that each kernel takes.
 _POINTERS = {
-    "ssim": "x y mask map norms grad_x grad_y pooled moments slopes offsets partials",
-    "ssim_moments": "x y mask norms pooled moments offsets partials",
-    "ssim_gradients": "x y mask map norms slopes offsets grad_x grad_y",
+    "ssim": "x y mask map norms grad_x grad_y pooled moments slopes offsets partials numbers",
+    "ssim_moments": "x y mask norms pooled moments offsets partials numbers",
+    "ssim_gradients": "x y mask map norms slopes offsets grad_x grad_y numbers",
 }
 # For a C1 so large that the first fraction of S is 1, while its products stay finite.
 _HUGE = {"float32": 1e18, "float64": 1e100}
@@ -47,10 +48,9 @@ def volume_scratch(problem: Problem, gradients: int) -> dict[str, Spec]:
     } | ({"slopes": dense((2 + gradients, voxels), problem.real)} if gradients else {})
 
 
-def strides(problem: Problem, array: Array | None) -> np.ndarray:
+def strides(problem: Problem, array: Array | None) -> tuple[int, ...]:
     """The kernels' struct Strides."""
-    steps = problem.layout.pick(array.spec.strides, "NCDHW", 0) if array else (0,) * 5
-    return np.array((array.start if array else 0, *steps), "i8")
+    return (array.start, *problem.layout.strides(array.spec, "NCDHW")) if array else (0,) * 6
 
 
 def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scored:
@@ -69,7 +69,7 @@ def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scor
     count = cover.blocks_per_group + tiling.depth_partials(problem)
     settings = _settings(problem, arrays, block)
 
-    def launch(name: str, blocks: int, threads: int, shared: int, **members: Any) -> Launch:
+    def launch(name: str, blocks: int, threads: int, shared: int, **members: Struct) -> Launch:
         own = _plane_settings(block) if name == "ssim" else {"HISTORY": 0, "ROWS": block.depth_rows}
         kernel = Kernel.of(name, **settings, **own, THREADS=threads)
         slots = [arrays[each].slot if each in arrays else None for each in _POINTERS[name].split()]
@@ -77,25 +77,29 @@ def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scor
 
     in_planes = dict(arrays)
     if problem.axes == 3 and (mask := arrays.get("mask")):
-        (step,) = problem.layout.pick(mask.spec.strides, "D", 0)
+        (step,) = problem.layout.strides(mask.spec, "D")
         in_planes["mask"] = mask._replace(start=problem.margin * step)
+    covering = list(cover._asdict().items())
     planes = launch(
         "ssim",
         tiling.groups(problem, block.lanes) * cover.blocks_per_group,
         block.threads,
         block.shared_bytes,
         terms=_terms(problem, in_planes, 0, count),
-        tiling=struct(counts=np.array(cover[:6], "i8"), sizes=np.array(cover[6:], "i4")),
-        row_taps=np.eye(problem.radius + 1, dtype=problem.real)[-1],
+        tiling=struct(
+            **of_type("int64", **dict(covering[:6])), **of_type("int32", **dict(covering[6:]))
+        ),
+        **of_type(problem.real, row_taps=(*[0] * problem.radius, 1)),
     )
     if problem.axes < 3:
         return Scored([planes], count)
 
     lines = tiling.cover_depth(problem)
-    members: dict[str, Any] = {
+    _, channels, _, height, width = problem.sizes
+    members = {
         "terms": _terms(problem, arrays, cover.blocks_per_group, count),
-        "channels": np.int64(problem.sizes[1]),
-        "sizes": np.array((*lines[1:], *problem.sizes[3:]), "i4"),
+        **of_type("int64", channels=channels),
+        **of_type("int32", **dict([*lines._asdict().items()][1:]), height=height, width=width),
     }
     sizes = lines.blocks, tiling.DEPTH_THREADS
     moments = launch("ssim_moments", *sizes, 8 * (WARP + tiling.DEPTH_THREADS), **members)
@@ -108,27 +112,37 @@ def _moments(problem: Problem) -> Spec:
     return dense((images, channels, problem.slices, height, width), problem.real)
 
 
-def _terms(problem: Problem, arrays: Mapping[str, Array], first: int, count: int) -> np.ndarray:
+def _terms(problem: Problem, arrays: Mapping[str, Array], first: int, count: int) -> Struct:
     """The kernels' struct Terms. Its partial sums start at `first` of a result's `count`."""
     names = "x", "y", "mask", "map", "grad_x", "grad_y", "pooled"
     pooled = [arrays[name].start if name in arrays else 0 for name in ("pooled_x", "pooled_y")]
     first += arrays["partials"].start if "partials" in arrays else 0
     counts = (1, 1) if problem.reduction == "none" else (problem.count, problem.pixels)
-    numbers = (
-        *problem.scales,
-        min(2 * problem.c1, _HUGE[problem.real]),
-        2 * problem.c2,
-        problem.by_score,
-        problem.l1_weight,
-        problem.tie,
-    )
+    taps = deferred(window_taps)(problem.radius, problem.sigma, problem.real)
     return struct(
-        **{name: strides(problem, arrays.get(name)) for name in names},
-        moments=np.array((0, *_moments(problem).strides), "i8"),
-        offsets=np.array((pooled[1] - pooled[0], _moments(problem).size, first, count), "i8"),
-        norms=1 / np.array(counts, "f8"),
-        sizes=np.array((problem.sizes[2], problem.margin), "i4"),
-        numbers_and_taps=np.array((*numbers, *problem.taps[: problem.radius + 1]), problem.real),
+        given=numbers_struct(problem),
+        **of_type(
+            "int64",
+            **{name: strides(problem, arrays.get(name)) for name in names},
+            moments=(0, *_moments(problem).strides),
+            pooled_y=pooled[1] - pooled[0],
+            slope_gap=_moments(problem).size,
+            first_partial=first,
+            partials_per_result=count,
+        ),
+        **of_type("float64", per_score=1 / counts[0], per_pixel=1 / counts[1]),
+        **of_type("int32", depth=problem.sizes[2], margin=problem.margin),
+        **of_type(
+            problem.real,
+            scale_x=problem.scales[0],
+            scale_y=problem.scales[1],
+            two_c1=least(2 * problem.c1, _HUGE[problem.real]),
+            two_c2=2 * problem.c2,
+            by_score=problem.by_score,
+            l1_weight=problem.l1_weight,
+            tie=problem.tie,
+            taps=tuple(taps[i] for i in range(problem.radius + 1)),
+        ),
     )
 
 
@@ -143,8 +157,9 @@ def _settings(problem: Problem, arrays: Mapping[str, Array], block: tiling.Block
         for name in ("x", "y", "mask", "map", "grad_x", "grad_y")
         if name in arrays
     ]
-    steps = [step for spec in images for step in problem.layout.pick(spec.strides, "DH", 0)]
-    steps += [4 * prod(problem.sizes[3:])] * (problem.axes == 3)  # a cell has four moments
+    steps = [step for spec in images for step in problem.layout.strides(spec, "DH")]
+    if problem.axes == 3:
+        steps.append(4 * prod(problem.sizes[3:]))  # a cell has four moments
     return {
         "X": dtype("x"),
         "Y": dtype("y"),
@@ -161,6 +176,8 @@ def _settings(problem: Problem, arrays: Mapping[str, Array], block: tiling.Block
         "MASK": "mask" in arrays,
         "L1": problem.has_l1,
         "PYRAMID": problem.reduction == "plane",
+        "READS_WEIGHT": problem.has_l1 and problem.numbers is not None,
+        **numbers_settings(problem),
     }
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from math import prod
 from typing import NamedTuple
 
@@ -9,10 +10,13 @@ import numpy as np
 
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout, resolve_layout
+from cupyops.runtime.operator import Batch
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, Spec, dense, working_type
 
 MAX_WINDOW = 63
 MAX_SIDE = 2**29  # so that indices along an axis, mirrored ones too, fit in 32 bits
+
+RANGES = {"ssim_weight": (0, 1), "data_range": (1e-30, 1e30)}
 
 _MASK_TYPES = ("bool", *FLOAT_TYPES, *INTEGER_TYPES, "int32", "int64")
 _INTEGER_RANGES = {"uint8": 255, "uint16": 65535}
@@ -62,7 +66,10 @@ class Problem:
     c2: float
     reduction: str
     mask: Spec | None = None  # broadcast to the images' shape
+    own_mask_shape: tuple[int, ...] = ()  # before that
     ssim_weight: float | None = None
+    numbers: Spec | None = None  # which stand for the weight, and perhaps the range; see numbers.py
+    reads_range: bool = False
 
     def swapped(self) -> "Problem":
         return replace(self, images=self.images[::-1], scales=self.scales[::-1])
@@ -74,12 +81,17 @@ class Problem:
     @property
     def sizes(self) -> tuple[int, ...]:
         """N, C, D, H and W."""
-        return self.layout.pick(self.images[0].shape, "NCDHW", 1)
+        return self.layout.sizes(self.images[0].shape, "NCDHW")
+
+    @property
+    def calls(self) -> int:
+        """The number of calls in a stack."""
+        return prod(self.images[0].shape[: self.layout.stacked])
 
     @property
     def slices(self) -> int:
         """Of a volume, that have scores."""
-        return self.layout.pick(self.map_shape, "D", 1)[0]
+        return self.layout.sizes(self.map_shape, "D")[0]
 
     @property
     def has_l1(self) -> bool:
@@ -114,11 +126,11 @@ class Problem:
         x, y = self.images
         if self.reduction == "none":
             shared = x.dtype == y.dtype and x.dtype in FLOAT_TYPES
-            return x.like(self.map_shape, x.dtype if shared else self.real)
+            return self.layout.like(x, self.map_shape, x.dtype if shared else self.real)
         if self.reduction == "plane":
             return dense(self.sizes[:2], self.real)
-        per_image = self.reduction == "image" and self.layout.batched
-        return dense(x.shape[:1] if per_image else (), self.real)
+        kept = self.layout.batch_axes if self.reduction == "image" else self.layout.stacked
+        return dense(x.shape[:kept], self.real)
 
     @property
     def count(self) -> int:
@@ -139,27 +151,47 @@ class Problem:
 
     @property
     def taps(self) -> np.ndarray:
-        offsets = np.arange(-self.radius, self.radius + 1)
-        if self.sigma is None:
-            # The centre takes up the rounding. Taps that miss a sum of 1 bias the variances, by
-            # enough to move a photograph's mean by 1e-5.
-            taps = np.full(len(offsets), 1 / len(offsets), self.real)
-            taps[self.radius] = 1 - 2 * self.radius * float(taps[0])
-            return taps
+        return np.array(window_taps(self.radius, self.sigma, self.real), self.real)
+
+    def batches(self, *others: Spec) -> list[Batch]:
+        """Return the inputs and `others`, such as an upstream gradient, for a `Pass`."""
+        axes, arrays = self.layout.batch_axes, [*self.images]
+        if self.mask:
+            # Only the batch axes need to be broadcast, should it be copied.
+            shape = self.mask.shape[:axes] + self.own_mask_shape[axes:]
+            arrays.append(self.mask._replace(shape=shape))
+        batches = [Batch(array, axes) for array in arrays]
+        if self.numbers:
+            batches.append(Batch(self.numbers, self.layout.stacked))
+        return batches + [Batch(array, min(axes, len(array.shape))) for array in others]
+
+
+@lru_cache(maxsize=64)
+def window_taps(radius: int, sigma: float | None, real: str) -> tuple[float, ...]:
+    offsets = np.arange(-radius, radius + 1)
+    if sigma is None:
+        # The centre takes up the rounding. Taps that miss a sum of 1 bias the variances, by
+        # enough to move a photograph's mean by 1e-5.
+        taps = np.full(len(offsets), 1 / len(offsets), real)
+        taps[radius] = 1 - 2 * radius * float(taps[0])
+    else:
         # Rounding before the division gives other libraries' taps to the bit, their bias included.
         # Any other order moves the mean by some 3e-7, which shows where the mean is near 0.
-        weights = np.exp(-(offsets**2) / (2 * self.sigma**2))
-        return np.asarray(weights.astype(self.real) / weights.sum().astype(self.real))
+        weights = np.exp(-(offsets**2) / (2 * sigma**2))
+        taps = weights.astype(real) / weights.sum().astype(real)
+    return tuple(taps.tolist())
 
 
-def check(inputs: Sequence[Spec], options: Options | LossOptions) -> Problem:
+def check(
+    inputs: Sequence[Spec], options: Options | LossOptions, numbers: Spec | None = None
+) -> Problem:
     """`inputs` are x, y and perhaps the mask."""
     x, y, *mask = inputs
     checks.image_type("x", x)
     checks.image_type("y", y)
     if x.shape != y.shape:
         raise ValueError(f"x has shape {x.shape} and y has shape {y.shape}. They must be equal.")
-    layout = resolve_layout(options.layout, "x", x.shape)
+    layout = resolve_layout(options.layout, "x", x.shape, x.stacked)
     checks.choice("padding", options.padding, ("same", "valid", "reflect"))
     checks.choice("reduction", options.reduction, ("mean", "image", "none"))
     sample = checks.flag("sample_covariance", options.sample_covariance)
@@ -169,9 +201,11 @@ def check(inputs: Sequence[Spec], options: Options | LossOptions) -> Problem:
     c2 = checks.number("k2", options.k2, 1e-9, 1e9) ** 2 * (
         1 - 1 / window ** len(layout.spatial) if sample else 1
     )
+    reads_range = numbers is not None and options.data_range is not None
+    data_range = 1 if reads_range else options.data_range
     problem = Problem(
         images=(x, y),
-        scales=(_scale("x", x, options.data_range), _scale("y", y, options.data_range)),
+        scales=(_scale("x", x, data_range), _scale("y", y, data_range)),
         layout=layout,
         real=working_type(x, y),
         radius=window // 2,
@@ -181,7 +215,10 @@ def check(inputs: Sequence[Spec], options: Options | LossOptions) -> Problem:
         c2=c2,
         reduction=options.reduction,
         mask=_check_mask(mask[0], x, layout) if mask else None,
+        own_mask_shape=mask_shape(mask[0], x, layout) if mask else (),
         ssim_weight=_check_loss(options) if isinstance(options, LossOptions) else None,
+        numbers=numbers,
+        reads_range=reads_range,
     )
     if problem.count == 0 and problem.result.size:
         raise ValueError(
@@ -192,9 +229,10 @@ def check(inputs: Sequence[Spec], options: Options | LossOptions) -> Problem:
 
 def mask_shape(mask: Spec, image: Spec, layout: Layout) -> tuple[int, ...]:
     """The mask's shape with as many axes as the image's."""
-    if len(mask.shape) != len(layout.spatial):
+    own_axes = (*range(layout.stacked), *layout.spatial)
+    if len(mask.shape) != len(own_axes):
         return mask.shape
-    lengths = dict(zip(layout.spatial, mask.shape, strict=True))
+    lengths = dict(zip(own_axes, mask.shape, strict=True))
     return tuple(lengths.get(axis, 1) for axis in range(len(image.shape)))
 
 
@@ -210,7 +248,8 @@ def _check_mask(mask: Spec, image: Spec, layout: Layout) -> Spec:
             f"Give it as many axes as x, or only the spatial ones, {sides}."
         )
     steps = iter(step for step, n in zip(mask.strides, mask.shape, strict=True) if n != 1)
-    return Spec(image.shape, tuple(0 if n == 1 else next(steps) for n in shape), mask.dtype)
+    strides = tuple(0 if n == 1 else next(steps) for n in shape)
+    return mask._replace(shape=image.shape, strides=strides)
 
 
 def _check_loss(options: LossOptions) -> float:
@@ -219,7 +258,7 @@ def _check_loss(options: LossOptions) -> float:
             'reduction="none" cannot have padding="valid", since the L1 term covers the whole '
             'image and the scores do not. Use padding="same" or "reflect".'
         )
-    return checks.number("ssim_weight", options.ssim_weight, 0, 1)
+    return checks.number("ssim_weight", options.ssim_weight, *RANGES["ssim_weight"])
 
 
 def _check_window(options: Options | LossOptions, sides: list[int]) -> int:
@@ -242,7 +281,7 @@ def _by(sides: list[int]) -> str:
 
 def _scale(name: str, image: Spec, data_range: float | None) -> float:
     if data_range is not None:
-        return 1 / checks.number("data_range", data_range, 1e-30, 1e30)
+        return 1 / checks.number("data_range", data_range, *RANGES["data_range"])
     if image.dtype == "int16":
         raise ValueError(
             f"{name} has type int16, which has no usual range. Pass data_range, the span of its "

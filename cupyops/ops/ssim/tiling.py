@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cupyops.ops.ssim.problem import Problem
 from cupyops.runtime.kernel import REGISTERS, WARP, Limits, ceil_div
 from cupyops.runtime.spec import item_size
+from cupyops.runtime.symbols import most, where
 
 DEPTH_THREADS = 128
 
@@ -14,6 +15,7 @@ _PLANAR_THREADS = 256
 _MOST_LANES = 5
 _FEWEST_OUTPUT_COLUMNS = 32
 _MOST_BLOCKS = 2048  # unless there are more groups than this
+_FULL_WAVE = 32  # blocks for each group, at which a wave leaves few multiprocessors idle
 
 
 @dataclass(frozen=True)
@@ -135,11 +137,11 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
 
 def _lane_choices(problem: Problem) -> list[int]:
     """How many channels might share a column, best first; none unless channels are innermost."""
-    (channels,) = problem.layout.pick(problem.images[0].shape, "C", 1)
-    strides = (problem.layout.pick(image.strides, "CW", 0) for image in problem.images)
+    strides = (problem.layout.strides(image, "CW") for image in problem.images)
     if problem.axes == 3 or not any(0 < abs(channel) < abs(column) for channel, column in strides):
         return []
     # Each pass over the pixels reads the others' channels too, and a spare lane is wasted work.
+    channels = problem.sizes[1]
     choices = range(2, min(channels, _MOST_LANES) + 1)
     return sorted(choices, key=lambda lanes: ceil_div(channels, lanes) * (lanes + 1))
 
@@ -148,13 +150,13 @@ def groups(problem: Problem, lanes: int) -> int:
     """The sets of planes whose blocks add to one result, or to one for each lane."""
     if problem.reduction == "plane":
         return problem.sizes[0] * ceil_div(problem.sizes[1], lanes)
-    return 1 if problem.reduction == "none" else problem.result.size
+    return problem.calls if problem.reduction == "none" else problem.result.size
 
 
 def most_partials(problem: Problem) -> int:
     """A bound on the number of partial sums that holds for any device and strides."""
     results, lanes = problem.result.size, _MOST_LANES if problem.reduction == "plane" else 1
-    return max(results, lanes * _MOST_BLOCKS) + results * depth_partials(problem)
+    return most(results, lanes * _MOST_BLOCKS) + results * depth_partials(problem)
 
 
 def depth_partials(problem: Problem) -> int:
@@ -168,7 +170,7 @@ def cover_depth(problem: Problem) -> Lines:
     per_band = ceil_div(height * width, DEPTH_THREADS)
     wanted = ceil_div(_DEPTH_BLOCKS, images * channels * per_band)
     # A band also reads a window's worth of slices around it.
-    length = max(ceil_div(depth, wanted), 4 * problem.radius)
+    length = most(ceil_div(depth, wanted), 4 * problem.radius)
     bands = ceil_div(depth, length)
     blocks = images * channels * bands * per_band
     return Lines(blocks, per_band, bands, blocks // groups(problem, 1), length)
@@ -215,11 +217,16 @@ def _share(rows: int, start_cost: int, groups: int, block: Block, limits: Limits
     slots = limits.multiprocessors * block.resident
 
     def share_for(waves: int) -> int:
-        blocks = max(min(waves * slots, _MOST_BLOCKS) // groups, 1)
+        blocks = most(min(waves * slots, _MOST_BLOCKS) // groups, 1)
         # Up to a whole number of steps.
         return ceil_div(ceil_div(rows, blocks) + start_cost, block.rows) * block.rows - start_cost
 
     def duration(share: int) -> int:
         return ceil_div(groups * ceil_div(rows, share), slots) * (share + start_cost)
 
-    return min(map(share_for, range(1, 8)), key=duration)
+    best = share_for(1)
+    if groups * _FULL_WAVE <= slots:
+        return best
+    for share in map(share_for, range(2, 8)):
+        best = where(duration(share) < duration(best), share, best)
+    return best

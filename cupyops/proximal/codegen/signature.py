@@ -1,14 +1,11 @@
 """The arguments of a generated kernel, which are collected while its body is printed."""
 
 from collections import Counter
-from typing import Any
-
-import numpy as np
 
 from cupyops.proximal.codegen.ir import Source
 from cupyops.proximal.data import Data
 from cupyops.proximal.shapes import Shape
-from cupyops.runtime.kernel import struct
+from cupyops.runtime.structs import Struct, of_type, struct
 
 _MOST_BY_VALUE = 256  # numbers in the kernel's struct, where instructions read them for free
 
@@ -83,11 +80,12 @@ class Signature:
             for (source, start, shape), name in sorted(self._views.items(), key=lambda v: v[1])
         ]
 
-    def parameters(self, dtype: str) -> np.ndarray:
+    def parameters(self, dtype: str) -> Struct:
         """The struct's value."""
-        members: dict[str, Any] = {"numbers": np.zeros(self._numbers)} if self._numbers else {}
-        members |= {name: data.on(None, dtype).ravel() for data, name in self._members.items()}
-        return struct(**members or {"empty": np.uint8(0)})  # C++ gives an empty struct one byte
+        numbers = of_type("float64", numbers=(0,) * self._numbers) if self._numbers else {}
+        arrays = {name: data.on(None, dtype).ravel() for data, name in self._members.items()}
+        members = {name: tuple(array.tolist()) for name, array in arrays.items()}
+        return struct(**numbers, **of_type(dtype, **members))
 
 
 def numbered(name: str, counts: Counter[str]) -> str:

@@ -76,4 +76,4 @@ def adder(device: Gpu, count: int, parts: int, dtype: str) -> Callable[..., list
     """The pass from `count` runs of that many parts to their sums."""
     result = spec.dense((count,), dtype)
     launch = finish_sum(result, parts, 1, partials=0, out=1, partial_type=dtype)
-    return device.runner(Pass((result,), tuple, tuple, lambda _: [launch]))
+    return device.runner(Pass((result,), tuple, tuple, lambda _: [launch]), 1)

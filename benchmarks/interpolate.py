@@ -1,0 +1,71 @@
+"""`interpolate` against torch's, on large images: every mode, type and order of memory, both ways."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+import torch
+from torch.nn import functional
+
+import cupyops.torch
+from benchmarks.case import Case
+from benchmarks.report import OURS
+from benchmarks.resize import DIRECTIONS, case_name, job
+
+Job = tuple[tuple[int, ...], tuple[int, ...]]
+
+# Down and up: of colour images, and of a network's features.
+IMAGES: tuple[Job, ...] = (
+    ((32, 3, 1080, 1920), (224, 224)),
+    ((8, 3, 540, 960), (2160, 3840)),
+    ((16, 256, 128, 128), (64, 64)),
+    ((8, 150, 128, 128), (512, 512)),
+)
+SIGNALS: tuple[Job, ...] = (((64, 64, 48000), (16000,)), ((64, 64, 16000), (44100,)))
+VOLUMES: tuple[Job, ...] = (
+    ((2, 4, 256, 256, 256), (96, 96, 96)),
+    ((2, 32, 64, 64, 64), (128, 128, 128)),
+)
+
+PLAIN = [(mode, False) for mode in ("nearest", "nearest-exact", "area")]
+MODES = (
+    (IMAGES, [*PLAIN, *product(("bilinear", "bicubic"), (False, True))]),
+    (SIGNALS, [*PLAIN, ("linear", False)]),
+    (VOLUMES, [*PLAIN, ("trilinear", False)]),
+)
+TYPES = {"float32": 3e-3, "bfloat16": 3e-2}  # with torch's error: it sums gradients in the type
+
+
+def cases() -> Iterator[Case]:
+    torch.manual_seed(0)
+    for jobs, modes in MODES:
+        for each in product(jobs, modes, ("planar", "channels last"), TYPES, DIRECTIONS):
+            yield _case(*each)
+
+
+def _case(sizes: Job, filter_: tuple[str, bool], memory: str, dtype: str, direction: str) -> Case:
+    (shape, size), (mode, antialias) = sizes, filter_
+
+    def noise(shape: tuple[int, ...]) -> torch.Tensor:
+        if memory == "planar":
+            return torch.rand(shape, device="cuda", dtype=getattr(torch, dtype))
+        last = (shape[0], *shape[2:], shape[1])
+        return torch.rand(last, device="cuda", dtype=getattr(torch, dtype)).movedim(-1, 1)
+
+    x, upstream = noise(shape), noise(shape[:2] + size)
+    options = {"size": size, "mode": mode, "antialias": antialias}
+    ours, torchs = (
+        partial(f, **options) for f in (cupyops.torch.interpolate, functional.interpolate)
+    )
+    return Case(
+        name=case_name(shape, size, f"{mode}, antialias" if antialias else mode),
+        contenders={
+            OURS: job(ours, x, upstream, direction),
+            "torch": job(torchs, x, upstream, direction),
+        },
+        reference=lambda: job(torchs, x.float(), upstream.float(), direction)(),
+        tolerance=TYPES[dtype],
+        image_bytes=(upstream if direction == "forward" else x).nbytes,
+        least_bytes=x.nbytes + upstream.nbytes,
+        column=f"{dtype}, {memory}",
+    )

@@ -1,0 +1,48 @@
+"""A batch that is sharded over devices, as a stack with a call for each image; see _stacks.py."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from cupyops.runtime.operator import Batch, Mean, Pass
+
+
+def is_split_by_image(step: Pass) -> bool:
+    """Whether a pass has a batch, and its result is its images' results or a mean of them."""
+    array, axes = step.batches[0]
+    return axes > 0 and array.shape[0] > 1
+
+
+def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[Any]) -> jax.Array:
+    """Return `function(*inputs)`, which `step` describes, and which has no mask if it is a mean."""
+    axes = [0 if _has_images(*each) else None for each in zip(inputs, step.batches, strict=True)]
+
+    def of_one(*parts: jax.Array) -> jax.Array:
+        pairs = zip(parts, axes, strict=True)
+        return function(*[part if axis is None else part[None] for part, axis in pairs])
+
+    results = jax.vmap(of_one, axes)(*inputs)
+    return results[:, 0] if step.outputs[0].shape else results.mean()
+
+
+def _has_images(array: Any, batch: Batch) -> bool:
+    """A sigma has none, and neither has a mask that all images share."""
+    return batch.axes > 0 and array.ndim == len(batch.array.shape) and len(array) > 1
+
+
+def masked_mean(
+    mean: Mean, scores: jax.Array, mask: jax.Array, batch: Batch, margins: Sequence[int]
+) -> jax.Array:
+    """Return a `Mean` over a whole batch, from each image's. `batch` describes the mask."""
+    own = batch.array.shape[batch.axes :]
+    if mask.ndim < len(batch.array.shape):
+        mask = mask.reshape(*[1] * batch.axes, *own)
+    crop = [slice(k, n - k) if n > 1 else slice(1) for k, n in zip(margins, own, strict=True)]
+    weights = jax.lax.stop_gradient(mask)[(..., *crop)].astype(scores.dtype)
+    weights = jnp.broadcast_to(weights.sum(range(batch.axes, mask.ndim)), scores.shape)
+    total = weights.sum()
+    average = (weights * scores).sum() / jnp.where(total == 0, 1, total)
+    result: Any = jnp.where(total == 0, 0, mean.factor * average + mean.offset)
+    return result

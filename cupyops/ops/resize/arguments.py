@@ -1,0 +1,65 @@
+"""What the kernels of a resize have in common among their settings and arguments."""
+
+from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.weights import Axis
+from cupyops.runtime.kernel import ceil_div
+from cupyops.runtime.spec import Spec, working_type
+from cupyops.runtime.structs import Struct, of_type, struct
+
+AXES = "NCDHW"  # the order of `sizes` and `strides` here
+
+_MOST_BLOCKS = 2**31 - 1
+
+
+def weights_type(problem: Problem) -> str:
+    return "int32" if problem.fixed_point else working_type(problem.image)
+
+
+def filter_settings(axis: Axis) -> dict[str, str | int]:
+    """Return the compile-time settings of kernels_cu/resample_axis.cuh, other than the type."""
+    mode = axis.mode.upper().replace("-", "_")
+    return {"MODE": mode, "ANTIALIAS": not axis.is_plain, "TRANSPOSED": axis.transposed}
+
+
+def axis_struct(axis: Axis) -> Struct:
+    """Return the kernels' struct Axis."""
+    (first_output, _), (first_input, _) = axis.tile or ((0, 0), (0, 0))
+    return struct(
+        **of_type(
+            "float64", step=axis.step, pace=axis.pace, support=axis.support, shrink=1 / axis.stretch
+        ),
+        **of_type(
+            "int32",
+            length=axis.length,
+            resized=axis.resized,
+            corners=axis.corners,
+            first_output=first_output,
+            first_input=first_input,
+        ),
+    )
+
+
+NO_AXIS = Axis(1, 1, 1, "floor", False, False)
+
+
+def divisor(value: int) -> tuple[int, int, int]:
+    """Return the kernels' struct Divisor."""
+    shift = (value - 1).bit_length()
+    return value, ceil_div(2**31 << shift, value), shift
+
+
+def strides(problem: Problem, array: Spec) -> tuple[int, ...]:
+    """Return the strides of `AXES`. That of an axis of length 1 may be any number, so it is 0."""
+    pairs = zip(
+        problem.layout.sizes(array.shape, AXES), problem.layout.strides(array, AXES), strict=True
+    )
+    return tuple(stride * (n > 1) for n, stride in pairs)
+
+
+def check_fits(problem: Problem, *counts: int) -> None:
+    """Refuse a launch with more blocks, or a longer axis, than 32 bits can count."""
+    if any(count > _MOST_BLOCKS for count in counts):
+        raise MemoryError(
+            f"Resizing x of shape {problem.image.shape} to {problem.result.shape} is too large "
+            "for one call. Split it."
+        )

@@ -1,0 +1,83 @@
+"""The launch plan of kernels_cu/gather.cu."""
+
+from math import prod
+
+from cupyops.ops.resize import arguments
+from cupyops.ops.resize.arguments import AXES, NO_AXIS, axis_struct, divisor
+from cupyops.ops.resize.problem import Problem
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div
+from cupyops.runtime.spec import bits_type
+from cupyops.runtime.structs import of_type, struct
+from cupyops.runtime.symbols import least, most
+
+_THREADS = 256
+_MOST_ROWS = 32  # of a block, which has a thread for each
+_BLOCKS_TO_FILL = 32  # for each multiprocessor, before a block takes more rows
+_TAPS_BYTES = 64  # for a row: at most four offsets and four weights
+
+
+def launch(problem: Problem, limits: Limits) -> Launch:
+    image, result = problem.image, problem.result
+    sizes = dict(zip(AXES, problem.layout.sizes(result.shape, AXES), strict=True))
+    source, target = (
+        dict(zip(AXES, arguments.strides(problem, a), strict=True)) for a in (image, result)
+    )
+    # A signal has no rows, so a thread takes its column of several signals.
+    row = "H"
+    if len(problem.axes) == 1:
+        row = "N" if problem.channels_last or sizes["N"] > sizes["C"] else "C"
+    # The kernel's lane, column, slice, plane and image, where "-" stands for none.
+    indices = ("CWD-N" if problem.channels_last else "-WDCN").replace(row, "-")
+    extents = [sizes.get(letter, 1) for letter in indices]
+    cells, height = prod(extents), sizes[row]
+
+    threads = least(ceil_div(cells, WARP) * WARP, _THREADS)
+    cell_blocks = ceil_div(cells, threads)
+    wanted = cell_blocks * height // (_BLOCKS_TO_FILL * limits.multiprocessors)
+    bands = ceil_div(height, least(most(wanted, 4), _MOST_ROWS))
+    block_rows = ceil_div(height, bands)
+    blocks = cell_blocks * ceil_div(height, block_rows)
+    arguments.check_fits(problem, blocks, height, *extents)
+
+    index = "int32" if image.extent < 2**31 and result.extent < 2**31 - _THREADS else "int64"
+    depth, rows, columns = map(axis_struct, (NO_AXIS, NO_AXIS, *problem.axes)[-3:])
+    parameters = struct(
+        depth=depth,
+        rows=rows,
+        columns=columns,
+        **of_type(
+            index,
+            source=tuple(source.get(letter, 0) for letter in indices),
+            target=tuple(target.get(letter, 0) for letter in indices),
+            source_row=source[row],
+            target_row=target[row],
+            cells=cells,
+        ),
+        **of_type(
+            "uint32",
+            extents=tuple(n for extent in extents[:-1] for n in divisor(extent)),
+            cell_blocks=divisor(cell_blocks),
+        ),
+        **of_type("int32", height=height, block_rows=block_rows),
+    )
+    return Launch(
+        _kernel(problem, index), blocks, threads, _MOST_ROWS * _TAPS_BYTES, parameters, (0, 1)
+    )
+
+
+def _kernel(problem: Problem, index: str) -> Kernel:
+    pixel, real, axis = problem.image.dtype, arguments.weights_type(problem), problem.axes[0]
+    across_first = not (problem.fixed_point and problem.vertical_first)
+    if problem.moves_pixels:
+        pixel, real, across_first = bits_type(pixel), "float32", True
+        axis = axis if axis.is_nearest and not axis.transposed else NO_AXIS
+    settings = arguments.filter_settings(axis)
+    return Kernel.of(
+        "gather",
+        Pixel=pixel,
+        Real=real,
+        Index=index,
+        AXES=len(problem.axes),
+        ACROSS_FIRST=across_first,
+        **settings,
+    )

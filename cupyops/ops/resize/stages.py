@@ -1,0 +1,177 @@
+"""A resize in separable stages, each one launch of kernels_cu/resample.cu."""
+
+from typing import NamedTuple
+
+from cupyops.ops.resize import arguments, tiling, weight_tables
+from cupyops.ops.resize.arguments import AXES, axis_struct, divisor
+from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.tiling import CHUNK, MOST_TAPS, ROWS
+from cupyops.ops.resize.weight_tables import NO_TABLE, Table, lay_out
+from cupyops.ops.resize.weights import Axis
+from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div, stride_type
+from cupyops.runtime.spec import Spec, dense, working_type
+from cupyops.runtime.structs import of_type, struct
+from cupyops.runtime.symbols import least, most
+
+_NARROW_CELLS = 64  # in a row of a slab; wider slabs coalesce worse
+
+# An array of a pass: its index there, and its spec.
+_Array = tuple[int, Spec]
+
+
+class Stage(NamedTuple):
+    """The indices of the axes that one launch resizes with its vertical and horizontal filters."""
+
+    rows: int | None = None
+    columns: int | None = None
+
+
+def _stages(problem: Problem) -> list[Stage]:
+    """They follow from the shapes and options alone."""
+    order, last = problem.order(), problem.layout.spatial[-1]
+    horizontal = last in order and problem.axis(last).span(1) <= MOST_TAPS
+    each = [Stage(columns=i) if i == last and horizontal else Stage(rows=i) for i in order]
+    # The kernel filters vertically first, which fixed point allows only if that is the order.
+    if horizontal and len(each) > 1:
+        at = order.index(last)
+        partner = at - 1 if at or problem.fixed_point else 1
+        if partner >= 0:
+            each[min(at, partner) : max(at, partner) + 1] = [Stage(order[partner], last)]
+    return each
+
+
+def scratch(problem: Problem) -> tuple[Spec, ...]:
+    """Return the images between stages, and then room for the tables under any tiling."""
+    real, end = arguments.weights_type(problem), 0
+    for rows, columns in _stages(problem):
+        if rows is not None:
+            end = lay_out(problem.axis(rows), None, real, end).end
+        if columns is not None:
+            end = lay_out(problem.axis(columns), 1, real, end).end
+    return (*_between(problem), dense((end,), "uint8"))
+
+
+def _between(problem: Problem) -> list[Spec]:
+    dtype = "uint8" if problem.fixed_point else working_type(problem.image)
+    done: list[int] = []
+    specs = []
+    for stage in _stages(problem)[:-1]:
+        done += [index for index in stage if index is not None]
+        specs.append(problem.after(done, dtype))
+    return specs
+
+
+def launches(problem: Problem, limits: Limits) -> list[Launch]:
+    """Return the launches on (x, result, *scratch)."""
+    arrays = [(0, problem.image), *enumerate(_between(problem), 2), (1, problem.result)]
+    slot, tables = len(arrays), list[Table]()
+    steps = zip(_stages(problem), arrays, arrays[1:], strict=False)
+    planned = [_launch(problem, *step, limits, tables, slot) for step in steps]
+    real = arguments.weights_type(problem)
+    return [*weight_tables.launches(tables, real, slot), *planned] if tables else planned
+
+
+def _roles(problem: Problem, stage: Stage, sizes: tuple[int, ...]) -> list[int]:
+    """Return the index in `AXES` of the kernel's outer, inner, channel, row and column."""
+    letters = problem.layout.letters
+    rows, columns = (None if i is None else AXES.index(letters[i]) for i in stage)
+    free = [index for index in range(len(AXES)) if index not in (rows, columns)]
+
+    def take(*preferred: int) -> int:
+        """Take the first of these that is free, or else the longest axis."""
+        index = next((i for i in preferred if i in free), None)
+        index = max(reversed(free), key=lambda i: sizes[i]) if index is None else index
+        free.remove(index)
+        return index
+
+    channel = take(AXES.index("C")) if problem.channels_last else None
+    spatial = [AXES.index(letters[i]) for i in reversed(problem.layout.spatial)]
+    column = take(*spatial) if columns is None else columns
+    row = take(*(i for i in spatial if sizes[i] >= ROWS)) if rows is None else rows
+    channel = take() if channel is None else channel
+    return [*free, channel, row, column]
+
+
+def _planes_in_a_slab(columns: Axis | None, width: int, planes: int) -> int:
+    """Narrow planes share a block, or starting the blocks would take longer than their work."""
+    widest = most(width, columns.inputs) if columns else width
+    return most(least(_NARROW_CELLS // widest, planes), 1)
+
+
+def _launch(
+    problem: Problem,
+    stage: Stage,
+    source: _Array,
+    target: _Array,
+    limits: Limits,
+    tables: list[Table],
+    tables_slot: int,
+) -> Launch:
+    """Plan a stage. The tables that must be written before it are added to `tables`."""
+    real = arguments.weights_type(problem)
+    rows, columns = (None if index is None else problem.axis(index) for index in stage)
+    sizes = problem.layout.sizes(target[1].shape, AXES)
+    roles = _roles(problem, stage, sizes)
+    outer, inner, channels, height, width = (sizes[index] for index in roles)
+    from_steps, to_steps = (
+        tuple(arguments.strides(problem, spec)[index] for index in roles)
+        for _, spec in (source, target)
+    )
+
+    row_groups = ceil_div(height, ROWS)
+    bundle = channels if problem.channels_last else _planes_in_a_slab(columns, width, channels)
+    flat = (from_steps[4] == bundle) & ((bundle == 1) | (from_steps[2] == 1))
+    groups = outer * inner * channels // bundle * row_groups
+    cover = tiling.cover(rows, columns, width, bundle, flat, groups, real, limits.multiprocessors)
+    slabs, tiles = ceil_div(channels, cover.lanes), ceil_div(width, cover.tile_width)
+    blocks = outer * inner * slabs * row_groups * tiles
+    arguments.check_fits(problem, blocks, height, width)
+
+    # Own tables follow the rest in shared memory. The others follow those of the earlier stages.
+    end = cover.shared_bytes if cover.own_weights else tables[-1].end if tables else 0
+    filters = []
+    for axis, tile_width in ((rows, None), (columns, cover.tile_width)):
+        filters.append(
+            lay_out(axis, tile_width, real, end, not cover.own_weights) if axis else NO_TABLE
+        )
+        if axis:
+            end = filters[-1].end
+            tables += [] if cover.own_weights else filters[-1:]
+
+    fits = all(spec.extent < 2**31 for _, spec in (source, target))
+    index = stride_type((from_steps[3], to_steps[3])) if fits else "int64"
+    counts = {
+        "tiles": tiles,
+        "row_groups": row_groups,
+        "slabs": slabs,
+        "inner": inner,
+        "lanes": cover.lanes,
+    }
+    own = {"row_axis": axis_struct(filters[0].axis), "column_axis": axis_struct(filters[1].axis)}
+    parameters = struct(
+        rows=filters[0].as_struct(),
+        columns=filters[1].as_struct(),
+        **of_type(index, source=from_steps, target=to_steps, channels=channels),
+        **of_type("uint32", **{name: divisor(count) for name, count in counts.items()}),
+        **of_type(
+            "int32", height=height, width=width, tile_width=cover.tile_width, wide=cover.wide
+        ),
+        **(own if cover.own_weights else {}),
+    )
+    kernel = Kernel.of(
+        "resample",
+        In=source[1].dtype,
+        Out=target[1].dtype,
+        Real=real,
+        Index=index,
+        ROWS=ROWS,
+        CHUNK=CHUNK,
+        WIDE=tiling.wide_columns(real),
+        BLOCKS=2 if real == "float64" else 4,
+        OWN_WEIGHTS=cover.own_weights,
+        # With tables from outside, one kernel serves every filter.
+        **arguments.filter_settings(problem.axes[0] if cover.own_weights else arguments.NO_AXIS),
+    )
+    arrays = source[0], target[0], None if cover.own_weights else tables_slot
+    shared_bytes = end if cover.own_weights else cover.shared_bytes
+    return Launch(kernel, blocks, cover.threads, shared_bytes, parameters, arrays)
