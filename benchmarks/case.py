@@ -9,6 +9,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from benchmarks.measure import measure
+from benchmarks.report import OURS
 
 # Does the job, and returns its results as DLPack arrays.
 Contender = Callable[[], Sequence[Any]]
@@ -24,6 +25,7 @@ class Case(NamedTuple):
     series: str = ""  # the cases of a series are summed up by their geometric mean
     repeats: int = 1  # of the job, in one call of a contender
     queued: bool = True  # False if a call makes too many launches to queue them all
+    checks_peers: bool = True  # False where a peer is known to compute something else
     column: str = ""  # if given, the cases of one name share a row of speed-ups
 
 
@@ -64,8 +66,8 @@ def step(
 
 def run(case: Case, copy_rate: float) -> dict[str, Any]:
     expected = [from_dlpack(array).double() for array in case.reference()]
-    for name, contender in case.contenders.items():
-        for array, right in zip(contender(), expected, strict=True):
+    for name in case.contenders if case.checks_peers else [OURS]:
+        for array, right in zip(case.contenders[name](), expected, strict=True):
             error = float((from_dlpack(array).to(right.device) - right).norm() / right.norm())
             if not error <= case.tolerance:
                 raise AssertionError(f"{case.name}: {name} is off by {error:.2g} of the norm")

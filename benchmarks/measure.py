@@ -9,6 +9,7 @@ import cupy
 import torch
 
 _ROUNDS = 9
+_SLOW_ROUNDS = 3  # of a call that takes over five times a round's usual time
 _ROUND_SECONDS = 0.02
 _MOST_CALLS = 100  # a round, which keeps its launches within the driver's queue
 _CYCLES_PER_SECOND = 2e9
@@ -28,9 +29,13 @@ def measure(
 ) -> Measurement:
     """`call` does its job `repeats` times. Unless all its launches can be `queued` at once, the
     device's time cannot be told from the host's."""
-    _wall(call, 2)
-    calls = min(max(round(_ROUND_SECONDS / _wall(call, 2)), 1), _MOST_CALLS)
-    low, wall, high = statistics.quantiles(_wall(call, calls) for _ in range(_ROUNDS))
+    once = _wall(call, 1)
+    if not (is_slow := once > 5 * _ROUND_SECONDS and _wall(call, 1) > 5 * _ROUND_SECONDS):
+        _wall(call, 1)
+        once = _wall(call, 2)
+    calls = min(max(round(_ROUND_SECONDS / once), 1), _MOST_CALLS)
+    rounds = _SLOW_ROUNDS if is_slow else _ROUNDS
+    low, wall, high = statistics.quantiles(_wall(call, calls) for _ in range(rounds))
     to_ms = 1e3 / repeats
     device = (
         statistics.median(_device(call, calls, wall) for _ in range(3)) * to_ms if queued else None

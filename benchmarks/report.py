@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from pathlib import Path
 from statistics import geometric_mean
 from typing import Any
@@ -37,14 +38,31 @@ def _speed_up(case: dict[str, Any]) -> float:
     return float(times[_peer(case)]["wall_ms"] / times[OURS]["wall_ms"])
 
 
-def table(results: dict[str, Any]) -> str:
-    """The results in Markdown, aligned to be read on a terminal too. Times are in ms."""
-    cases = results["cases"]
+def _full_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     rows = [_HEADER, *map(_row, cases)]
     for series in dict.fromkeys(case["series"] for case in cases if case["series"]):
         mean = geometric_mean(_speed_up(case) for case in cases if case["series"] == series)
         rows.append((f"{series}: geometric mean", *[""] * (len(_HEADER) - 2), f"{mean:.2f}×"))
-    noisy = [c["name"] for c in cases if any(m["spread"] > 0.1 for m in c["contenders"].values())]
+    return rows
+
+
+def _speed_up_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
+    """A row for each name, whose cells list the speed-ups of the cases in each column."""
+    cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for case in cases:
+        speed_up = f"{_speed_up(case):.3g}" if _peer(case) else "none"
+        cells[case["name"]][case["column"]].append(speed_up)
+    columns = dict.fromkeys(case["column"] for case in cases)
+    rows = [(name, *["; ".join(row[column]) for column in columns]) for name, row in cells.items()]
+    return [("case", *columns), *rows]
+
+
+def table(results: dict[str, Any]) -> str:
+    """The results in Markdown, aligned to be read on a terminal too. Times are in ms."""
+    cases = results["cases"]
+    rows = _speed_up_rows(cases) if "column" in cases[0] else _full_rows(cases)
+    spreads = [(c["name"], m["spread"]) for c in cases for m in c["contenders"].values()]
+    noisy = dict.fromkeys(name for name, spread in spreads if spread > 0.1)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]

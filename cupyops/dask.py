@@ -67,8 +67,8 @@ def _call(
     numbers: list[np.ndarray] = []
     if operator.parameters:
         values = tuple(map(_on_host, inputs[operator.images :]))
-        given, options, _ = parameters.gather(operator, values, options, None)
-        numbers = [array.copy() for array in given]  # the user may change them before `compute`
+        arrays, options, _ = parameters.gather(operator, values, options, None)
+        numbers = [array.copy() for array in arrays]  # the user may change them before `compute`
     specs = _specs([*images, *numbers])
     step = operator.forward(specs, options, ())
     checks.warn(*step.doubts)

@@ -1,5 +1,5 @@
 // Resampling in which an output has few taps: nearest, plain interpolation that shrinks, and the
-// transposes of those whose windows do not overlap. It touches only the pixels that have a weight.
+// transposes in which few windows overlap. It touches only the pixels that have a weight.
 //
 // A thread owns one cell, which is a column of one channel of one slice, for a block's rows. Cells
 // follow each other as the output's memory does, so stores coalesce for planes of any width and for
@@ -8,12 +8,12 @@
 //
 // Compile-time: Pixel (the stored type; any integer of its size, if pixels are only moved), Index
 // (int32 unless an array's extent needs more), AXES (the spatial ones; a signal's rows are
-// signals), ACROSS_FIRST (the order of the filters), and what the headers list.
+// signals), TAPS (along each axis), ACROSS_FIRST (the order of the filters), and what the headers
+// list.
 #include "divisor.cuh"
 #include "resample_axis.cuh"
 
 constexpr bool MOVES = MODE > AREA && !TRANSPOSED;
-constexpr int TAPS = TRANSPOSED ? 1 : PLAIN_TAPS;
 constexpr int DOWN = AXES >= 2 ? TAPS : 1;
 constexpr int DEEP = AXES == 3 ? TAPS : 1;
 constexpr int UNROLL = TAPS * DOWN * DEEP <= 2 ? 8 : TAPS * DOWN * DEEP <= 4 ? 4 : 1;
@@ -39,13 +39,14 @@ struct alignas(COUNT > 1 ? 16 : 8) Taps {
   Real weights[COUNT];
 
   __device__ __forceinline__ Taps(const Axis& axis, bool present, int output, Index stride) {
-    Range inputs = {output, output + 1};
     const bool resizes = present && (axis.length != axis.resized || axis.step != 1);
+    Range inputs = {output, output + 1};
     Window window;
     if (resizes && TRANSPOSED) {
-      const int i = min(axis.first_reaching<false>(output), axis.resized - 1);
-      window = axis.window(i);
-      inputs = {i, i + (window.first <= output && output < window.end)};
+      inputs = axis.inputs(output);
+      // Beyond one tap the mode is a nearest one, whose weights need no window.
+      window = axis.window(min(inputs.first, axis.resized - 1));
+      if (inputs.first == axis.resized) inputs = {inputs.first - 1, inputs.first - 1};
     } else if (resizes) {
       window = axis.window(output + axis.first_output);
       inputs = {window.first - axis.first_input, window.end - axis.first_input};
@@ -65,9 +66,9 @@ struct alignas(COUNT > 1 ? 16 : 8) Taps {
     Real total = EMPTY_SUM;
 #pragma unroll
     for (int k = 0; k < COUNT; ++k) {
-      // A transpose is mostly zeros, which need no load. Otherwise the loads should not wait.
-      const Real v = TRANSPOSED && skipped(weights[k]) ? 0 : value(k);
-      if (!skipped(weights[k])) total += weights[k] * v;
+      // With no branch, so that loads do not wait for each other, and a warp stores as one.
+      const Real v = value(k);
+      total += weights[k] * (skipped(weights[k]) ? 0 : v);
     }
     return finished(total);
   }

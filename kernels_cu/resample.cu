@@ -16,7 +16,8 @@
 #include "resample_slab.cuh"
 #include "resample_writer.cuh"
 
-constexpr int IN_FLIGHT = 16;  // the loads that a thread issues before it uses the first
+// The loads that a thread issues before it uses the first.
+constexpr int IN_FLIGHT = 16;
 
 struct Resample {
   Table rows, columns;
@@ -78,11 +79,11 @@ __device__ __forceinline__ void prefetch_rows(const Slab<const In>& in, const In
 }
 
 // Adds `count` rows, `step` apart and times the weights in shared memory, to each column's sums.
-template <int COLUMNS>
+// Unless it is CAREFUL, it also multiplies by the weights of 0.
+template <int COLUMNS, bool CAREFUL = true, int BATCH = IN_FLIGHT / COLUMNS>
 __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top, int first,
                                          int step, int count, const Quad* weights,
                                          Rows (&sums)[COLUMNS]) {
-  constexpr int BATCH = IN_FLIGHT / COLUMNS;
 #pragma unroll 1
   for (int done = 0; done < count; done += BATCH) {
     In pixels[BATCH][COLUMNS];
@@ -104,7 +105,7 @@ __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top
         if (COLUMNS > 1 && w.v[0] == 0 && w.v[1] == 0 && w.v[2] == 0 && w.v[3] == 0) continue;
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
-          if (skipped(w.v[i])) continue;
+          if (CAREFUL && skipped(w.v[i])) continue;
 #pragma unroll
           for (int k = 0; k < COLUMNS; ++k) {
             sums[k].v[4 * q + i] += w.v[i] * Real(pixels[j][k]);
@@ -113,6 +114,26 @@ __device__ __forceinline__ void add_rows(const Slab<const In>& in, const In* top
       }
     }
   }
+}
+
+// The same for one column of a small image. Testing each weight takes as long as using it, so that
+// is done only if a sum comes out as NaN.
+__device__ __forceinline__ void add_rows_quickly(const Slab<const In>& in, const In* top,
+                                                 RowRange range, const Quad* weights,
+                                                 Rows (&sums)[1]) {
+  if (range.count <= IN_FLIGHT / 2) {
+    add_rows<1, false, IN_FLIGHT / 2>(in, top, range.start, range.step, range.count, weights, sums);
+  } else {
+    add_rows<1, false>(in, top, range.start, range.step, range.count, weights, sums);
+  }
+  Real all = 0;
+#pragma unroll
+  for (int r = 0; r < ROWS; ++r) {
+    all += sums[0].v[r];
+  }
+  if (all == all) return;
+  start(sums[0]);
+  add_rows<1, true, 1>(in, top, range.start, range.step, range.count, weights, sums);
 }
 
 // Copies a group's weights, from input row `done` on, into shared memory. Every thread must call
@@ -176,7 +197,11 @@ __device__ __forceinline__ void filter_vertically(const Resample& p, const Work&
       start(sums[k]);
     }
     if (p.rows.outputs) {
-      if (!long_window) add_rows(work.in, top, range.start, range.step, range.count, weights, sums);
+      if constexpr (OWN_WEIGHTS && COLUMNS == 1) {
+        add_rows_quickly(work.in, top, range, weights, sums);
+      } else if (!long_window) {
+        add_rows(work.in, top, range.start, range.step, range.count, weights, sums);
+      }
       if constexpr (COLUMNS == 1) {
         if (long_window) add_long_window(p, work, part, range, top, shared, sums[0]);
       }

@@ -51,8 +51,9 @@ __device__ __forceinline__ double filter(double x) {
     return x == 0 ? 1 : d < 1 ? __dmul_rn(sinc(x), window) : 0;
   }
   constexpr double A = ANTIALIAS ? -0.5 : -0.75;
-  if (d < 1) return __dmul_rn((__dmul_rn(A + 2, d) - (A + 3)) * d, d) + 1;
-  return d < 2 ? __dmul_rn(__dmul_rn(__dmul_rn(d - 5, d) + 8, d) - 4, A) : 0;
+  const double near = __dmul_rn((__dmul_rn(A + 2, d) - (A + 3)) * d, d) + 1;
+  const double far = __dmul_rn(__dmul_rn(__dmul_rn(d - 5, d) + 8, d) - 4, A);
+  return d < 1 ? near : d < 2 ? far : 0;
 }
 
 // The greatest power of two that is at most v.

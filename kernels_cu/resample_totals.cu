@@ -12,6 +12,7 @@ struct Totals {
 };
 
 extern "C" __global__ void resample_totals(const Totals p, char* memory) {
-  const double total = total_weight(p.axis, p.axis.window(blockIdx.x), WARP);
+  const Window w = p.axis.window(blockIdx.x);
+  const double total = team_sum(sum_weights(p.axis, w, w.first + threadIdx.x, WARP), WARP);
   if (threadIdx.x == 0) ((double*)(memory + p.totals))[blockIdx.x] = total;
 }

@@ -11,24 +11,23 @@
 #include "resample_axis.cuh"
 #include "resample_table.cuh"
 
-// The lanes for each window: a power of two, so that each has about four taps.
+constexpr int KEPT = 4;  // the weights that a lane keeps in registers, to compute them only once
+
+// The lanes for each window, as a power of two: enough to keep all its weights, up to a warp.
 __device__ __forceinline__ int team_shift(const Axis& axis) {
-  return 32 - __clz(int(fmin(axis.support / 2, WARP - 0.5)));
+  const float window = MODE == AREA ? axis.step + 1 : 2 * axis.support;
+  return 32 - __clz(int(fmin(window * (0.999f / KEPT), WARP - 0.5f)));
 }
 
-// The sum of a window's weights. Every lane of a warp must call it.
-__device__ __forceinline__ double total_weight(const Axis& axis, const Window& w, int team) {
-  if (!NORMALISES) return 1;
-  if (MODE == AREA) return w.end - w.first;
-  // Pillow adds them up one after another, so for its bytes every lane does.
-  if (FIXED_POINT) team = 1;
+// The sum of every `step`-th weight in a window, from old sample `first` on.
+__device__ __forceinline__ double sum_weights(const Axis& axis, const Window& w, int first,
+                                              int step) {
   double sum = 0;
-#pragma unroll 2
-  for (int j = w.first + (threadIdx.x & (team - 1)); j < w.end; j += team) {
+#pragma unroll(FIXED_POINT ? 4 : 1)
+  for (int j = first; j < w.end; j += step) {
     sum += axis.weight(w, j);
   }
-  sum = team_sum(sum, team);
-  return sum == 0 ? 1 : sum;
+  return sum;
 }
 
 // The three steps are taken in order by every thread of the block, with a barrier after each.
@@ -86,16 +85,39 @@ struct Writer {
          base += blockDim.x >> shift) {
       const int wanted = base + (thread % WARP >> shift), i = min(wanted, samples.end - 1);
       const Window w = axis.window(i + axis.first_output);
-      const double total = totals ? totals[i] : total_weight(axis, w, team);
-      const double inverse = 1 / total;
-      const int end = wanted != i ? 0 : TRANSPOSED ? min(w.end, mine.end) : w.end;
-      const int first = TRANSPOSED ? max(w.first, mine.first) : w.first;
-#pragma unroll 2
-      for (int j = first + (thread & (team - 1)); j < end; j += team) {
-        const double weight = axis.weight(w, j);
+      const int first = w.first + (thread & (team - 1)), rest = first + KEPT * team;
+      double kept[KEPT], total = 0;
+#pragma unroll
+      for (int k = 0; k < KEPT; ++k) {
+        const double weight = axis.weight(w, min(first + k * team, w.end - 1));
+        total += kept[k] = first + k * team < w.end ? weight : 0;
+      }
+      if (!NORMALISES || totals) {
+        total = NORMALISES ? totals[i] : 1;
+      } else if (FIXED_POINT) {
+        total = sum_weights(axis, w, w.first, 1);  // one after another, as Pillow adds them
+      } else {
+        total = team_sum(total + sum_weights(axis, w, rest, team), team);
+      }
+      if (wanted != i) continue;
+
+      const Range within = TRANSPOSED ? Range{mine.first, min(w.end, mine.end)} : Range(w);
+      const double divisor = total == 0 ? 1 : total, inverse = 1 / divisor;
+      const auto put = [&](int j, double weight) {
         const int output = (TRANSPOSED ? j : i) - mine.first;
         const int input = TRANSPOSED ? i : j - axis.first_input;
-        entry(span, output, input) = stored_weight(FIXED_POINT ? weight / total : weight * inverse);
+        entry(span, output, input) =
+            stored_weight(FIXED_POINT ? weight / divisor : weight * inverse);
+      };
+#pragma unroll
+      for (int k = 0; k < KEPT; ++k) {
+        const int j = first + k * team;
+        if (within.first <= j && j < within.end) put(j, kept[k]);
+      }
+#pragma unroll 1
+      for (int j = max(w.first + KEPT * team, within.first) + (thread & (team - 1)); j < within.end;
+           j += team) {
+        put(j, axis.weight(w, j));
       }
     }
   }

@@ -61,7 +61,7 @@ def _with_numbers(operator: Operator, options: Any) -> tuple[Operator, Any, list
     if not (numbered := operator.numbered):
         return operator, options, []
     values = {name: getattr(options, name, None) for name in numbered.names}
-    known = {name: value for name, value in values.items() if isinstance(value, Real)}
+    known = {name: float(value) for name, value in values.items() if isinstance(value, Real)}
     arrays = [value for value in values.values() if isinstance(value, jax.Array)]
     defaults = operator.options._field_defaults
     if not arrays and all(value == defaults[name] for name, value in known.items()):

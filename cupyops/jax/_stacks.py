@@ -18,18 +18,18 @@ OnStacks = Callable[[Sequence[jax.Array], int], list[jax.Array]]
 def stackable(function: OnStacks, stacked: int = 0) -> Callable[..., list[jax.Array]]:
     """Return `function` as a JAX function of its arrays, which vmap calls once on whole stacks."""
 
-    @custom_vmap
     def call(*arrays: jax.Array) -> list[jax.Array]:
         return _on_shards(function, arrays, stacked)
 
-    @call.def_vmap
     def mapped(size: int, are_mapped: Sequence[bool], *arrays: jax.Array) -> Any:
         pairs = zip(arrays, are_mapped, strict=True)
         stacks = [array if is_mapped else array[None] for array, is_mapped in pairs]
         outputs = stackable(function, stacked + 1)(*stacks)
         return outputs, [True] * len(outputs)
 
-    return call  # type: ignore[no-any-return]
+    with_rule = custom_vmap(call)
+    with_rule.def_vmap(mapped)
+    return with_rule  # type: ignore[no-any-return]
 
 
 def mesh_of(arrays: Sequence[jax.Array]) -> Any:

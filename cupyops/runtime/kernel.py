@@ -85,7 +85,7 @@ def stride_type(strides: Iterable[int]) -> str:
 
 
 def ceil_div(a: int, b: int) -> int:
-    return (a + (b - 1)) // b
+    return -(-a // b)
 
 
 def _expand(text: str, seen: set[str]) -> str:

@@ -52,7 +52,8 @@ class Pass(NamedTuple):
     def arrays_for(self, launches: Sequence[Launch], inputs: int) -> tuple[Spec, ...]:
         """Return the outputs, and the scratch up to the last array that these launches use."""
         used = [slot + 1 - inputs for each in launches for slot in each.arrays if slot is not None]
-        return (*self.outputs, *self.scratch())[: max([len(self.outputs), *used])]
+        count = max(used, default=0) - len(self.outputs)
+        return (*self.outputs, *self.scratch()[:count]) if count > 0 else self.outputs
 
 
 Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]

@@ -1,14 +1,17 @@
 """Plans that are made once for a class of calls, and then only filled in with a call's numbers."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import lru_cache, partial, wraps
+from itertools import islice
+from operator import itemgetter
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cupyops.runtime import checks
 from cupyops.runtime.operator import Pass
-from cupyops.runtime.symbols import Symbol, Trace, symbols_in
+from cupyops.runtime.replay import as_function
+from cupyops.runtime.symbols import Trace
 
 _MOST_PLANS = 1024
 _MOST_KINDS = 256
@@ -19,6 +22,13 @@ _Result = TypeVar("_Result")
 
 # An array as a front end has it: its shape, its strides, and then its type and all else.
 Form = tuple[Any, ...]
+
+# Gives the plan for a call's sizes, strides and options' numbers, or else `_Failed`.
+_Replay = Callable[[Sequence[float]], Any]
+
+# The types of option that may change within a class, and what a planner gets for each.
+_NUMBERS: dict[type, type] = {int: int, float: float, np.float32: float, np.float64: float}
+_NUMBERS |= {np.dtype(code).type: int for code in np.typecodes["AllInteger"]}
 
 
 def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
@@ -44,29 +54,29 @@ def for_any_size(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
     They are of one class if `build` also takes the same branches for them. Its plan may hold those
     numbers in tuples and `functools.partial` objects, which are built anew for each call.
     """
-    # For each kind, the classes that have been met. A class is named by the conditions that failed
-    # on the way to it: the first class is (), and (7,) is the next to try if its condition 7 fails.
-    classes_of: Callable[..., dict[tuple[int, ...], Any]] = lru_cache(_MOST_KINDS)(lambda *_: {})
+    kinds: dict[tuple[Any, ...], _Classes] = {}
 
     @wraps(build)
     def plan(forms: Sequence[Form], options: Any, *rest: Any) -> _Plan:
         numbers: list[float] = []
-        kinds = [(len(form[0]), form[2:]) for form in forms]
+        kind = [rest]
+        for form in forms:
+            numbers += form[0]
+            numbers += form[1]
+            kind.append((len(numbers), form[2:]))
+        key = (_kind(options, numbers), *kind)
         try:
-            classes = classes_of(_kind(options, numbers), *kinds, *rest)
+            classes = kinds.get(key)
         except TypeError:
             return build(forms, options, *rest)  # An option cannot be hashed.
-        path: tuple[int, ...] = ()
-        while True:
-            if (replay := classes.get(path)) is None:
-                build(forms, options, *rest)  # An error should speak of numbers, not of symbols.
-                replay = classes[path] = _traced(build, forms, options, numbers, rest)
-            outcome = replay(forms, numbers)
-            if type(outcome) is not _Failed:
-                break
-            path += outcome
-        if len(classes) > _MOST_CLASSES:
-            classes_of.cache_clear()  # type: ignore[attr-defined]
+        if classes is None or not classes.admits(numbers):
+            if len(kinds) >= _MOST_KINDS:
+                kinds.clear()
+            classes = kinds[key] = _Classes(numbers, classes)
+        outcome = classes.latest(numbers)
+        if type(outcome) is _Failed:
+            trace = partial(_traced, build, forms, options, rest, numbers, classes.fixed)
+            outcome = classes.search(numbers, trace)
         return outcome  # type: ignore[no-any-return]
 
     return plan
@@ -76,68 +86,79 @@ class _Failed(NamedTuple):
     condition: int
 
 
-def _kind(option: Any, numbers: list[float]) -> Any:
-    """Return an option with each number replaced by its type. The numbers go to `numbers`."""
-    if type(option) in (int, float):
-        numbers.append(option)
-        return type(option)
+class _Classes:
+    """The replays for the classes of one kind.
+
+    A number that has never changed is `fixed`: it is no symbol, so no call computes again what
+    follows from it. When one does change, the kind starts anew with fewer fixed numbers.
+    """
+
+    def __init__(self, numbers: Sequence[float], earlier: "_Classes | None") -> None:
+        before: dict[int, float] = earlier.fixed if earlier else dict(enumerate(numbers))
+        self.fixed: dict[int, float] = {
+            place: value for place, value in before.items() if numbers[place] == value
+        }
+        self._pick = itemgetter(*self.fixed) if self.fixed else len
+        self._picked = self._pick(numbers)
+        self.latest: _Replay = lambda numbers: _Failed(0)
+        # Each is under the conditions that fail on the way to it. The first is at (), and the one
+        # at (7,) is the next to try if its condition 7 fails.
+        self._replays: dict[tuple[int, ...], _Replay] = {}
+
+    def admits(self, numbers: Sequence[float]) -> bool:
+        return self._pick(numbers) == self._picked  # type: ignore[no-any-return]
+
+    def search(self, numbers: Sequence[float], trace: Callable[[], _Replay]) -> Any:
+        """Return the plan of the class that holds for these numbers, which may have to be traced."""
+        if len(self._replays) >= _MOST_CLASSES:
+            self._replays.clear()
+        path: tuple[int, ...] = ()
+        while True:
+            replay = self._replays.get(path) or self._replays.setdefault(path, trace())
+            if type(outcome := replay(numbers)) is not _Failed:
+                self.latest = replay
+                return outcome
+            path += outcome
+
+
+def _kind(options: tuple[Any, ...], numbers: list[float]) -> tuple[Any, ...]:
+    """Return options with each number replaced by its type. The numbers go to `numbers`."""
+    kinds = []
+    for option in options:
+        if (kind := type(option)) in _NUMBERS:
+            numbers.append(_NUMBERS[kind](option))
+            option = kind
+        elif isinstance(option, tuple):
+            option = _kind(option, numbers)
+        kinds.append(option)
+    return tuple(kinds)
+
+
+def _with_numbers(option: Any, numbers: Iterator[Any]) -> Any:
+    """Return an option with the next of `numbers` in place of each that `_kind` takes out."""
     if isinstance(option, tuple):
-        return tuple([_kind(each, numbers) for each in option])
-    return _kind(option.item(), numbers) if _is_numpy_number(option) else option
-
-
-def _is_numpy_number(option: Any) -> bool:
-    return isinstance(option, np.number) and type(option.item()) in (int, float)
-
-
-def _with_symbols(option: Any, symbols: Iterator[Symbol]) -> Any:
-    if isinstance(option, tuple):
-        items = [_with_symbols(each, symbols) for each in option]
-        return getattr(option, "_make", tuple)(items)
-    return next(symbols) if type(option) in (int, float) or _is_numpy_number(option) else option
+        return getattr(option, "_make", tuple)([_with_numbers(each, numbers) for each in option])
+    return next(numbers) if type(option) in _NUMBERS else option
 
 
 def _traced(
     build: Callable[..., Any],
     forms: Sequence[Form],
     options: Any,
-    numbers: Sequence[float],
     rest: Sequence[Any],
-) -> Callable[[Sequence[Form], Sequence[float]], Any]:
-    """Return a function of the forms and the numbers that gives `build`'s plan, or `_Failed`."""
+    numbers: Sequence[float],
+    fixed: Mapping[int, float],
+) -> _Replay:
+    build(forms, options, *rest)  # An error should speak of numbers, not of symbols.
     trace = Trace()
-
-    def symbols(source: str, values: Sequence[Any]) -> tuple[Symbol, ...]:
-        whole = trace.record(source, (), values)
-        return tuple(whole[i] for i in range(len(values)))
-
-    symbolic = [
-        (symbols(f"forms[{i}][0]", shape), symbols(f"forms[{i}][1]", strides), *others)
-        for i, (shape, strides, *others) in enumerate(forms)
+    given = trace.record("numbers", (), numbers)
+    symbols = (fixed[i] if i in fixed else given[i] for i in range(len(numbers)))
+    forms = [
+        (tuple(islice(symbols, len(shape))), tuple(islice(symbols, len(shape))), *others)
+        for shape, _, *others in forms
     ]
-    plan = build(symbolic, _with_symbols(options, iter(symbols("numbers", numbers))), *rest)
-    trace.is_over = True
-
-    # Nothing is computed until it is needed, so a class that fails wastes little.
-    lines: dict[str, str] = {}
-    for i, (symbol, truth) in enumerate(trace.conditions.values()):
-        _compute(symbol, lines)
-        test = f"not {symbol.name}" if truth else symbol.name
-        lines[f"condition {i}"] = f"if {test}: return {trace.code_of(_Failed(i))}"
-    for symbol in symbols_in(plan):
-        _compute(symbol, lines)
-    body = [*lines.values(), f"return {trace.code_of(plan)}"]
-    defined: dict[str, Any] = {}
-    exec("\n    ".join(["def replay(forms, numbers):", *body]), dict(trace.constants), defined)
-    return defined["replay"]  # type: ignore[no-any-return]
-
-
-def _compute(symbol: Symbol, lines: dict[str, str]) -> None:
-    """Add the lines that compute a symbol and all that it needs, unless they are there."""
-    if symbol.name not in lines:
-        for each in symbol.needs:
-            _compute(each, lines)
-        lines[symbol.name] = f"{symbol.name} = {symbol.code}"
+    plan = build(forms, _with_numbers(options, symbols), *rest)
+    return as_function(trace, plan, "numbers", _Failed)
 
 
 def with_warnings(step: Pass, run: Callable[..., _Result]) -> Callable[..., _Result]:

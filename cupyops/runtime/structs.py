@@ -42,7 +42,8 @@ def of_type(dtype: str, /, **members: Any) -> dict[str, Struct]:
 
 def struct(**members: Struct) -> Struct:
     """Lay members out as C does. Give them in C's order, and under C's names."""
-    codes, values, offsets = "", [], []
+    codes, offsets = "", []
+    values: list[Any] = []
     for name, member in members.items():
         codes = _padded(codes, member.alignment)
         start = calcsize(codes)

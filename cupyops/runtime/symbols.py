@@ -11,9 +11,8 @@ import operator
 from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral, Real
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, TypeVar
 
-_Arguments = ParamSpec("_Arguments")
 _Value = TypeVar("_Value")
 
 
@@ -115,7 +114,7 @@ class _WholeSymbol(Symbol):
         return int(self)
 
     def bit_length(self) -> Any:
-        return deferred(int.bit_length)(self)  # type: ignore[arg-type]
+        return deferred(int.bit_length)(self)
 
 
 Real.register(Symbol)
@@ -126,10 +125,10 @@ def _add_operator(name: str, sign: str, neutral: int | None = None) -> None:
     function = getattr(operator, f"__{name}__")
 
     def method(symbol: Symbol, other: Any, reflected: bool = False) -> Any:
-        if not isinstance(other, Real):
-            return NotImplemented
         if type(other) is int and other == neutral and (sign in ("+", "*") or not reflected):
             return symbol
+        if not isinstance(other, Real):
+            return NotImplemented
         operands = (other, symbol) if reflected else (symbol, other)
         return symbol.trace.record(f"{{0}} {sign} {{1}}", operands, function(*values_of(operands)))
 
@@ -166,7 +165,7 @@ def values_of(items: tuple[Any, ...]) -> tuple[Any, ...]:
     )
 
 
-def deferred(function: Callable[_Arguments, _Value], template: str = "") -> Callable[..., _Value]:
+def deferred(function: Callable[..., _Value], template: str = "") -> Callable[..., _Value]:
     """Make a pure function run at each call of a plan, so that its branches are no conditions.
 
     A `template` is the same function as an expression, which saves the cost of a call.
@@ -174,7 +173,7 @@ def deferred(function: Callable[_Arguments, _Value], template: str = "") -> Call
 
     def call(*arguments: Any) -> Any:
         symbol = next(symbols_in(arguments), None)
-        value = function(*values_of(arguments))  # type: ignore[call-arg]
+        value = function(*values_of(arguments))
         if symbol is None:
             return value
         if template:
@@ -185,10 +184,25 @@ def deferred(function: Callable[_Arguments, _Value], template: str = "") -> Call
     return call
 
 
-# `min` and `max` of two numbers, and a choice between two, with no condition on which it is.
-least: Callable[[Any, Any], Any] = deferred(min, "{1} if {1} < {0} else {0}")
-most: Callable[[Any, Any], Any] = deferred(max, "{1} if {1} > {0} else {0}")
-where: Callable[[Any, Any, Any], Any] = deferred(
-    lambda test, then, otherwise: then if test else otherwise, "{1} if {0} else {2}"
-)
+_least = deferred(min, "{1} if {1} < {0} else {0}")
+_most = deferred(max, "{1} if {1} > {0} else {0}")
+_where = deferred(lambda test, then, otherwise: then if test else otherwise, "{1} if {0} else {2}")
+
 to_float: Callable[[Any], float] = deferred(float)
+
+
+def least(a: _Value, b: _Value) -> _Value:
+    """Return `min(a, b)`, with no condition on which it is."""
+    return _least(a, b)  # type: ignore[no-any-return]
+
+
+def most(a: _Value, b: _Value) -> _Value:
+    """Return `max(a, b)`, with no condition on which it is."""
+    return _most(a, b)  # type: ignore[no-any-return]
+
+
+def where(test: object, then: _Value, otherwise: _Value) -> _Value:
+    """Return `then if test else otherwise`, with no condition on which it is."""
+    return (
+        _where(test, then, otherwise) if isinstance(test, Symbol) else then if test else otherwise
+    )

@@ -11,9 +11,37 @@ from cupyops.runtime.structs import of_type, struct
 from cupyops.runtime.symbols import least, most
 
 _THREADS = 256
-_MOST_ROWS = 32  # of a block, which has a thread for each
+_MOST_ROWS = 16  # of a block, which has a thread for each
 _BLOCKS_TO_FILL = 32  # for each multiprocessor, before a block takes more rows
-_TAPS_BYTES = 64  # for a row: at most four offsets and four weights
+_TAP_BYTES = 16  # an offset and a weight, at most
+_MOST_TAPS = 64  # of an output
+
+# By the taps along an axis: the reads for each input pixel up to which a gather beats the separable
+# stages. Those read every row, and a cubic's rows leave a gather little to skip until they are few.
+_MOST_READS = {2: 2, 4: 0.25}
+
+
+def suits(problem: Problem) -> bool:
+    """Whether the outputs have so few taps that each should read its own."""
+    axis = problem.axes[0]
+    if problem.moves_pixels or not axis.is_plain:
+        return problem.moves_pixels
+    taps = _taps(problem)
+    if axis.transposed:
+        return taps == 1 or (
+            axis.is_nearest and taps <= 8 and taps ** len(problem.axes) <= _MOST_TAPS
+        )
+    return bool(prod(each.growth * taps for each in problem.axes) <= _MOST_READS[taps])
+
+
+def _taps(problem: Problem) -> int:
+    """Return the taps that the kernel takes along each axis: a power of two."""
+    if problem.moves_pixels:
+        return 1
+    if not problem.axes[0].transposed:
+        return int(problem.axes[0].window)
+    counts = [axis.most_windows for axis in problem.axes if not axis.is_identity]
+    return next((n for n in (1, 2, 4, 8) if all(count <= n for count in counts)), 16)
 
 
 def launch(problem: Problem, limits: Limits) -> Launch:
@@ -39,7 +67,7 @@ def launch(problem: Problem, limits: Limits) -> Launch:
     blocks = cell_blocks * ceil_div(height, block_rows)
     arguments.check_fits(problem, blocks, height, *extents)
 
-    index = "int32" if image.extent < 2**31 and result.extent < 2**31 - _THREADS else "int64"
+    index = "int32" if image.extent < 2**31 and result.size < 2**31 - _THREADS else "int64"
     depth, rows, columns = map(axis_struct, (NO_AXIS, NO_AXIS, *problem.axes)[-3:])
     parameters = struct(
         depth=depth,
@@ -61,7 +89,12 @@ def launch(problem: Problem, limits: Limits) -> Launch:
         **of_type("int32", height=height, block_rows=block_rows),
     )
     return Launch(
-        _kernel(problem, index), blocks, threads, _MOST_ROWS * _TAPS_BYTES, parameters, (0, 1)
+        _kernel(problem, index),
+        blocks,
+        threads,
+        _MOST_ROWS * _taps(problem) * _TAP_BYTES,
+        parameters,
+        (0, 1),
     )
 
 
@@ -78,6 +111,7 @@ def _kernel(problem: Problem, index: str) -> Kernel:
         Real=real,
         Index=index,
         AXES=len(problem.axes),
+        TAPS=_taps(problem),
         ACROSS_FIRST=across_first,
         **settings,
     )

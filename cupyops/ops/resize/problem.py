@@ -92,8 +92,13 @@ class Problem:
         shape = [self.axis(index).outputs if index in resized else n for index, n in sizes]
         return dense(shape, dtype, self.layout.order(self.channels_last))
 
+    @property
+    def changing(self) -> list[int]:
+        """The indices of the axes that change."""
+        return [index for index in self.layout.spatial if not self.axis(index).is_identity]
+
     def order(self) -> list[int]:
-        """The indices of the axes that change, in the order in which they are resized."""
+        """Return those in the order in which they are resized."""
         spatial = self.layout.spatial
         if self.fixed_point:
             order = list(reversed(spatial))
@@ -102,7 +107,7 @@ class Problem:
         else:
             # The order is free, so make the image small as early as possible.
             order = sorted(spatial, key=lambda i: self.axis(i).growth)
-        return [index for index in order if not self.axis(index).is_identity]
+        return [index for index in order if index in self.changing]
 
     @property
     def vertical_first(self) -> bool:
@@ -208,7 +213,8 @@ def _for_each_axis(name: str, value: Any, count: int) -> Sequence[Any]:
 
 
 def _check_size(n: Any, size: Any) -> Any:
-    whole: Any = floor(n) if isinstance(n, Real) and n % 1 == 0 else n
+    is_fraction = isinstance(n, Real) and not isinstance(n, Integral)
+    whole: Any = floor(n) if is_fraction and n % 1 == 0 else n
     # A tracer's symbolic integer is no number, but can be an index. So can an array, at a cost.
     if not hasattr(whole, "__index__") or hasattr(whole, "__array__"):
         raise TypeError(f"size={size!r} must hold integers, not {type(n).__name__}.")

@@ -14,6 +14,7 @@ from cupyops.runtime.structs import of_type, struct
 from cupyops.runtime.symbols import least, most
 
 _NARROW_CELLS = 64  # in a row of a slab; wider slabs coalesce worse
+_SMALL_PLANES = 3
 
 # An array of a pass: its index there, and its spec.
 _Array = tuple[int, Spec]
@@ -28,8 +29,11 @@ class Stage(NamedTuple):
 
 def _stages(problem: Problem) -> list[Stage]:
     """They follow from the shapes and options alone."""
-    order, last = problem.order(), problem.layout.spatial[-1]
-    horizontal = last in order and problem.axis(last).span(1) <= MOST_TAPS
+    changing, last = problem.changing, problem.layout.spatial[-1]
+    horizontal = last in changing and problem.axis(last).span(1) <= MOST_TAPS
+    if horizontal and len(changing) == 2 and not problem.fixed_point:
+        return [Stage(*changing)]  # whichever axis shrinks more
+    order = problem.order()
     each = [Stage(columns=i) if i == last and horizontal else Stage(rows=i) for i in order]
     # The kernel filters vertically first, which fixed point allows only if that is the order.
     if horizontal and len(each) > 1:
@@ -92,10 +96,11 @@ def _roles(problem: Problem, stage: Stage, sizes: tuple[int, ...]) -> list[int]:
     return [*free, channel, row, column]
 
 
-def _planes_in_a_slab(columns: Axis | None, width: int, planes: int) -> int:
-    """Narrow planes share a block, or starting the blocks would take longer than their work."""
+def _planes_in_a_slab(columns: Axis | None, width: int, planes: int, small: bool) -> int:
+    """Narrow planes share a block, or starting the blocks would take longer than their work. So do
+    those of a small image, whose blocks then compute their weights once for several."""
     widest = most(width, columns.inputs) if columns else width
-    return most(least(_NARROW_CELLS // widest, planes), 1)
+    return least(most(_NARROW_CELLS // widest, _SMALL_PLANES if small else 1), planes)
 
 
 def _launch(
@@ -119,10 +124,13 @@ def _launch(
     )
 
     row_groups = ceil_div(height, ROWS)
-    bundle = channels if problem.channels_last else _planes_in_a_slab(columns, width, channels)
+    all_groups = outer * inner * channels * row_groups
+    small = tiling.is_small(columns, width, all_groups, limits.multiprocessors)
+    bundle = channels
+    if not problem.channels_last:
+        bundle = _planes_in_a_slab(columns, width, channels, small and not problem.fixed_point)
     flat = (from_steps[4] == bundle) & ((bundle == 1) | (from_steps[2] == 1))
-    groups = outer * inner * channels // bundle * row_groups
-    cover = tiling.cover(rows, columns, width, bundle, flat, groups, real, limits.multiprocessors)
+    cover = tiling.cover(rows, columns, width, bundle, flat, small, real)
     slabs, tiles = ceil_div(channels, cover.lanes), ceil_div(width, cover.tile_width)
     blocks = outer * inner * slabs * row_groups * tiles
     arguments.check_fits(problem, blocks, height, width)
@@ -138,7 +146,7 @@ def _launch(
             end = filters[-1].end
             tables += [] if cover.own_weights else filters[-1:]
 
-    fits = all(spec.extent < 2**31 for _, spec in (source, target))
+    fits = source[1].extent < 2**31 and target[1].size < 2**31
     index = stride_type((from_steps[3], to_steps[3])) if fits else "int64"
     counts = {
         "tiles": tiles,

@@ -14,7 +14,9 @@ _BATCH = 16  # the kernel reads this many rows of weights at a time
 _MOST_LANES = 256
 _MOST_OUTPUT_CELLS = 2048  # of a tile, so that its weights stay in the L1 cache
 _SMALL_TILE = 128  # input cells
-_BLOCKS_TO_FILL = 2  # large tiles for each multiprocessor
+_SMALL_OUTPUTS = 256
+_MANY = 2
+_SMALL_CELLS = 4096  # in all the groups of rows, for each multiprocessor
 _MOST_OWN_WINDOW = 64
 
 
@@ -25,6 +27,12 @@ class Tiling(NamedTuple):
     threads: int
     shared_bytes: int
     own_weights: bool  # whether each block computes its weights, which saves a launch
+
+
+def is_small(columns: Axis | None, width: int, row_groups: int, multiprocessors: int) -> bool:
+    """Whether a stage is bound by latency. `row_groups` counts those of every channel and plane."""
+    widest = most(columns.inputs, width) if columns else width
+    return bool(row_groups * widest < _SMALL_CELLS * multiprocessors)
 
 
 def row_pitch(axis: Axis) -> int:
@@ -43,12 +51,11 @@ def cover(
     width: int,
     channels: int,
     flat: bool,
-    row_groups: int,
+    small: bool,
     real: str,
-    multiprocessors: int,
 ) -> Tiling:
     """`channels` are innermost in memory. A `flat` row holds them and the columns in order, with no
-    gaps. `row_groups` counts those of every plane."""
+    gaps."""
 
     def span(outputs: int) -> int:
         return columns.span(outputs) if columns else outputs
@@ -60,17 +67,18 @@ def cover(
         (128, 2 * _MOST_OUTPUT_CELLS) if in_bytes else (256, _MOST_OUTPUT_CELLS)
     )
     capacity = most_threads * wide_columns(real) * (4 if in_bytes or not columns else 1)
-    # As many lanes as leave room for a few output columns, shared evenly among the slabs.
-    lanes = least(most(capacity // span(least(width, 8)), 1), _MOST_LANES)
+    # As many lanes as leave room for a few output columns, shared evenly among the slabs. A warp's
+    # worth is best, unless slabs would then share the sectors that they write.
+    lanes = most(capacity // span(least(width, 8)), 1)
+    lanes = least(lanes, where((channels % WARP == 0) | small, WARP, _MOST_LANES))
     lanes = ceil_div(channels, ceil_div(channels, lanes))
-
-    tile_width = _tile_width(columns, width, capacity // lanes, most_outputs // lanes)
-    blocks = row_groups * ceil_div(channels, lanes) * ceil_div(width, tile_width)
-    small = bool(blocks < _BLOCKS_TO_FILL * multiprocessors)
     if small:
         # A small image is bound by latency, so give each thread as little to do as possible.
         inputs = most(_SMALL_TILE // lanes, least(span(least(width, 4)), capacity // lanes))
-        tile_width = _tile_width(columns, width, inputs, most(2 * _SMALL_TILE // lanes, 1))
+        tile_width = _tile_width(columns, width, inputs, most(_SMALL_OUTPUTS // lanes, 1))
+    else:
+        most_outputs *= where(lanes > WARP, _MANY, 1)
+        tile_width = _tile_width(columns, width, capacity // lanes, most_outputs // lanes)
 
     cells, outputs = span(tile_width) * lanes, tile_width * lanes
     short_rows = row_pitch(rows) <= CHUNK if rows else True

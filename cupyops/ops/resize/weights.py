@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import lru_cache
-from math import ceil, floor
+from math import ceil, floor, frexp
 from typing import NamedTuple
 
 import numpy as np
 
-from cupyops.runtime.symbols import least, most, where
+from cupyops.runtime.symbols import deferred, least, most, where
 
 FRACTION_BITS = 22  # of Pillow's fixed-point weights
 NEAREST_MODES = ("nearest", "floor", "floor-centre")
@@ -111,10 +111,17 @@ class Axis(NamedTuple):
         return self.is_nearest or not (self.antialias or self.mode == "area")
 
     @property
-    def has_windows_apart(self) -> bool:
-        """Whether no old sample is under two windows of a plain mode, even after rounding."""
-        apart = self.step == self.window or self.step > self.window + 0.01
-        return apart and self.length < 2**21
+    def most_windows(self) -> int:
+        """A bound on the windows of a plain mode that hold one old sample."""
+        # Positions are exact if the step is a power of two, and torch's float32 holds the indices.
+        is_exact = (deferred(frexp)(self.step)[0] == 0.5) & (self.length + self.resized < 2**22)
+        return ceil(self.window * self.pace + where(is_exact, 0, self._rounding))
+
+    @property
+    def _rounding(self) -> float:
+        """How far rounding may move the ends of a range of inputs apart. In torch's float32 indices
+        that grows with the size."""
+        return 0.01 + self._whole[1] / 2**21
 
     @property
     def stretch(self) -> float:
@@ -137,23 +144,21 @@ class Axis(NamedTuple):
 
     def span(self, outputs: int) -> int:
         """Return a bound on the input samples under so many neighbouring outputs."""
-        first, each, spare = self._reach
-        return least(ceil((outputs - 1) * each + first) + spare, self.inputs)
+        first, each = self._reach
+        return least(ceil((outputs - 1) * each + first), self.inputs)
 
     def served_by(self, inputs: int) -> int:
         """Return the most neighbouring outputs whose `span` is at most `inputs`."""
-        first, each, spare = self._reach
-        fitting = floor((inputs - spare - first) / most(each, 1e-9)) + 1
-        return where(self.inputs <= inputs, self.outputs, fitting)
+        first, each = self._reach
+        return where(self.inputs <= inputs, self.outputs, floor((inputs - first) / each) + 1)
 
     @property
-    def _reach(self) -> tuple[float, float, int]:
-        """The inputs under one output, those for each further one, and room for rounding, which in
-        torch's float32 indices grows with the size."""
-        spare = 2 + (self._whole[1] >> 21)
+    def _reach(self) -> tuple[float, float]:
+        """A bound on the inputs under one output, and those for each further one."""
         if self.transposed:
-            return self.window * self.pace, self.pace, spare
-        return self.window, self.step, spare
+            # The kernel gives an output that no window holds one input too.
+            return self.window * self.pace + 1 + self._rounding, self.pace
+        return self.window + self._rounding, most(self.step, 1e-9)
 
     def band(self, fixed_point: bool = False) -> Band:
         """The matrix, in float64 or in Pillow's fixed point."""

@@ -69,7 +69,7 @@ def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scor
     count = cover.blocks_per_group + tiling.depth_partials(problem)
     settings = _settings(problem, arrays, block)
 
-    def launch(name: str, blocks: int, threads: int, shared: int, **members: Struct) -> Launch:
+    def launch(name: str, blocks: int, threads: int, shared: int, /, **members: Struct) -> Launch:
         own = _plane_settings(block) if name == "ssim" else {"HISTORY": 0, "ROWS": block.depth_rows}
         kernel = Kernel.of(name, **settings, **own, THREADS=threads)
         slots = [arrays[each].slot if each in arrays else None for each in _POINTERS[name].split()]
@@ -101,9 +101,9 @@ def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scor
         **of_type("int64", channels=channels),
         **of_type("int32", **dict([*lines._asdict().items()][1:]), height=height, width=width),
     }
-    sizes = lines.blocks, tiling.DEPTH_THREADS
-    moments = launch("ssim_moments", *sizes, 8 * (WARP + tiling.DEPTH_THREADS), **members)
-    last = [launch("ssim_gradients", *sizes, 0, **members)] if gradients else []
+    threads = tiling.DEPTH_THREADS
+    moments = launch("ssim_moments", lines.blocks, threads, 8 * (WARP + threads), **members)
+    last = [launch("ssim_gradients", lines.blocks, threads, 0, **members)] if gradients else []
     return Scored([moments, planes, *last], count)
 
 

@@ -174,11 +174,12 @@ def test_the_bound_on_a_tile_holds(length, factor, mode, flags, outputs):
     antialias |= mode in ("box", "hamming", "lanczos")
     axis = Axis(length, resized, step, mode, antialias, aligned and corners, transposed)
     first, end, _ = axis.band()
-    taps = max((end - first).max(), 1)
-    first = np.minimum(first, axis.inputs - taps)
+    first = np.minimum(first, axis.inputs - 1)
     last = np.minimum(np.arange(axis.outputs) + outputs - 1, axis.outputs - 1)
     assert (np.diff(first) >= 0).all()
-    assert (first[last] + taps - first).max() <= axis.span(outputs)
+    assert (np.maximum(end, first + 1)[last] - first).max() <= axis.span(outputs)
+    if transposed and axis.is_plain:
+        assert (end - axis.band().first).max() <= axis.most_windows
 
 
 def test_a_part_of_the_result_needs_only_its_region():
