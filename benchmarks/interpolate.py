@@ -72,7 +72,9 @@ def _case(sizes: Job, filter_: tuple[str, bool], memory: str, dtype: str, direct
     return Case(
         name=case_name(shape, size, f"{mode}, antialias" if antialias else mode),
         contenders=contenders,
-        reference=lambda: job(exact, *[a.float().contiguous() for a in (x, upstream)], direction)(),
+        reference=lambda: job(
+            exact, x.float().contiguous(), upstream.float().contiguous(), direction
+        )(),
         tolerance=TYPES[dtype],
         image_bytes=(upstream if direction == "forward" else x).nbytes,
         least_bytes=x.nbytes + upstream.nbytes,
@@ -86,4 +88,4 @@ def _picked(nearest: Resizer, x: Tensor) -> Tensor:
     """Return `nearest(x)` by indexing, whose gradient is exact."""
     places = torch.arange(x[0, 0].numel(), device=x.device, dtype=torch.float32)
     picks = nearest(places.view(1, 1, *x.shape[2:]))[0, 0].long()
-    return x.flatten(2).index_select(2, picks.flatten()).unflatten(2, picks.shape)
+    return x.flatten(2).index_select(2, picks.flatten()).view(*x.shape[:2], *picks.shape)

@@ -32,6 +32,17 @@ struct Gather {
   int32 block_rows;
 };
 
+// The value, or 0 if its weight is skipped. Given a branch, the compiler would make a loop of its
+// own for such threads, and each warp would store its sectors in two halves.
+template <typename T>
+__device__ __forceinline__ T unless_skipped(T weight, T v) {
+  if constexpr (FIXED_POINT) {
+    return v;
+  } else {
+    return unless_zero(weight, v);
+  }
+}
+
 // What one output reads along one axis.
 template <int COUNT>
 struct alignas(COUNT > 1 ? 16 : 8) Taps {
@@ -66,9 +77,7 @@ struct alignas(COUNT > 1 ? 16 : 8) Taps {
     Real total = EMPTY_SUM;
 #pragma unroll
     for (int k = 0; k < COUNT; ++k) {
-      // With no branch, so that loads do not wait for each other, and a warp stores as one.
-      const Real v = value(k);
-      total += weights[k] * (skipped(weights[k]) ? 0 : v);
+      total += weights[k] * unless_skipped(weights[k], value(k));
     }
     return finished(total);
   }
@@ -104,7 +113,7 @@ extern "C" __global__ void __launch_bounds__(256)
   for (int r = 0; r < count; ++r) {
     const Taps<DOWN> down = rows[r];
     const auto pixel = [&](int z, int y, int x) {
-      return (source + (from + deep.offsets[z] + across.offsets[x]))[down.offsets[y]];
+      return source[Index(from + deep.offsets[z] + across.offsets[x]) + down.offsets[y]];
     };
     const auto in_slice = [&](int z) {
       if constexpr (AXES == 1) return across.sum([&](int x) { return Real(pixel(z, 0, x)); });
@@ -116,7 +125,7 @@ extern "C" __global__ void __launch_bounds__(256)
       };
       return ACROSS_FIRST ? down.sum(row) : across.sum(column);
     };
-    Pixel& out = (target + to)[r * p.target_row];
+    Pixel& out = target[to + r * p.target_row];
     if constexpr (MOVES) {
       out = pixel(0, 0, 0);
     } else {

@@ -43,6 +43,17 @@ __device__ __forceinline__ long long unknown(long long v) {
   return v;
 }
 
+// v, or 0 if `test` is 0, in a way that the compiler cannot turn into a branch.
+__device__ __forceinline__ float unless_zero(float test, float v) {
+  asm("{ .reg .pred p; setp.neu.f32 p, %1, 0.0; selp.f32 %0, %0, 0.0, p; }" : "+f"(v) : "f"(test));
+  return v;
+}
+
+__device__ __forceinline__ double unless_zero(double test, double v) {
+  asm("{ .reg .pred p; setp.neu.f64 p, %1, 0.0; selp.f64 %0, %0, 0.0, p; }" : "+d"(v) : "d"(test));
+  return v;
+}
+
 // Asks for an address to be brought into the L2 cache.
 __device__ __forceinline__ void prefetch(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -135,14 +135,19 @@ struct Axis {
   }
 
   // The first new sample whose window ends after j, or with AFTER whose window starts after j.
-  // The search gallops from an estimate, which is nearly always right.
+  // A formula gives it, unless that is so near a tie that rounding decides. Then a search gallops
+  // from there.
   template <bool AFTER>
   __device__ __forceinline__ int first_reaching(int j) const {
     if (j == (AFTER ? length - 1 : 0)) return AFTER ? resized : 0;
     const double centre = j + (AFTER ? 0.5 + support : 0.5 - support);
-    const double guess =
-        corners ? (centre - 0.5) * pace : centre * pace - (MODE == FLOOR ? 0 : 0.5);
-    int low = -1, high = resized, probe = fmin(fmax(guess, 0.0), resized - 1.0);
+    const double lead = MODE == AREA ? !AFTER : MODE == FLOOR ? 0 : 0.5;
+    const double exact = corners ? (centre - 0.5) * pace : centre * pace - lead;
+    const double guess = fmin(fmax(exact, -0.5), resized - 0.5), doubt = resized * 0x1p-21;
+    const int below = __double2int_rd(guess - doubt);
+    if (below == __double2int_rd(guess + doubt)) return below + 1;
+
+    int low = -1, high = resized, probe = min(max(below + 1, 0), resized - 1);
 #pragma unroll 1
     for (int reach = 1; high - low > 1; reach = min(2 * reach, resized)) {
       const Window w = window(probe);

@@ -4,6 +4,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pytest
+from PIL import Image
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -206,3 +207,18 @@ def test_a_cluster_of_two_processes(backend):
     )
     for result, expected in zip(actual, whole, strict=True):
         np.testing.assert_allclose(backend.get(result), expected, rtol=0, atol=1e-6)
+
+
+def test_a_sigma_counts_as_it_was_at_the_call():
+    image, sigmas = noise((20, 30)), (np.array([1.0, 2.0]), np.array(0.3))
+    expected, lazy = co.bilateral(image, *sigmas), cd.bilateral(image, *sigmas)
+    for sigma in sigmas:
+        sigma /= 4
+    np.testing.assert_array_equal(lazy, expected)
+
+
+def test_colour_pictures():
+    x, y = (Image.fromarray(noise((20, 30, 3), "uint8", seed=seed)) for seed in (0, 1))
+    np.testing.assert_allclose(cd.ssim(x, y), co.ssim(x, y), atol=1e-6)
+    np.testing.assert_array_equal(cd.bilateral(x, 1, 20), co.bilateral(x, 1, 20))
+    np.testing.assert_array_equal(cd.resize(x, 9), co.resize(x, 9))

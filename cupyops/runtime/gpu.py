@@ -1,7 +1,6 @@
 """The one seam between plans and a device: load, launch and allocate."""
 
 import weakref
-from array import array
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import partial
@@ -12,13 +11,15 @@ import numpy as np
 
 from cupyops.runtime.installation import explained, import_cupy
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
+from cupyops.runtime.launcher import DriverLauncher, bind
 from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
 from cupyops.runtime.streams import using
+from cupyops.runtime.symbols import deferred
 
 # Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
 # of its inputs on the host.
-Launcher = Callable[[Sequence[int], int, Sequence[float]], None]
+Launcher = Callable[[list[int], int, Sequence[float]], None]
 
 
 class Gpu:
@@ -78,6 +79,13 @@ class Gpu:
             copy.data.copy_from_device_async(array.data, array.nbytes)
             return copy
 
+    def number(self, value: float, dtype: Any) -> Any:
+        """Return a 0-d array here."""
+        if self._get_device() == self.index:
+            return self.xp.full((), value, dtype)
+        with self.current():
+            return self.number(value, dtype)
+
     def put(self, array: Any, dtype: str) -> Any:
         """A C-ordered copy, here, of an array that is here or on the host."""
         with self.current():
@@ -117,31 +125,8 @@ class Gpu:
         with self.current():
             functions = [self._function(launch.kernel).kernel.ptr for launch in launches]
             context = self.xp.cuda.driver.ctxGetCurrent()
-        return partial(self._launch, context, tuple(map(_bind, functions, launches)))
-
-    def _launch(
-        self,
-        context: int,
-        launches: Sequence[tuple[Any, ...]],
-        addresses: Sequence[int],
-        stream: int,
-        numbers: Sequence[float],
-    ) -> None:
-        # A RawKernel takes longer to convert its arguments than the driver takes to launch.
-        driver = self.xp.cuda.driver
-        if driver.ctxGetCurrent() != context:
-            with self.current():
-                return self._launch(driver.ctxGetCurrent(), launches, addresses, stream, numbers)
-        values = array("Q", (0, *addresses))
-        first = values.buffer_info()[0]
-        for shape, parameters, offsets, takes_numbers in launches:
-            if takes_numbers:
-                filled = array("d", numbers)
-                filled.frombytes(parameters[8 * len(numbers) :])
-                parameters = filled
-            pointers = array("Q", [first + offset for offset in offsets])
-            pointers[0] = parameters.buffer_info()[0]
-            driver.launchKernel(*shape, stream, pointers.buffer_info()[0], 0)
+        bound = tuple(map(bind, functions, launches))
+        return deferred(DriverLauncher)(self.xp.cuda.driver, context, self.current, bound)
 
     def runner(self, step: Pass, inputs: int) -> Callable[..., list[Any]]:
         """Return a function that runs a pass on so many CuPy arrays, with CuPy's memory and stream.
@@ -198,14 +183,6 @@ class Gpu:
             # If another thread was quicker, keep its function: plans hold only the address.
             self._functions.setdefault(kernel, function)
         return self._functions[kernel]
-
-
-def _bind(function: int, launch: Launch) -> tuple[Any, ...]:
-    """Return the driver's first arguments; the struct's bytes; where each argument lies among a
-    null pointer and the pass's arrays; and whether the struct takes the host's numbers."""
-    shape = (function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-    offsets = (0, *[0 if slot is None else 8 * (slot + 1) for slot in launch.arrays])
-    return shape, launch.parameters.packed(), offsets, launch.takes_numbers
 
 
 _GPUS: dict[int, Gpu] = {}

@@ -140,8 +140,7 @@ def _upstream(g: Any, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | Non
     """Return `g` as an array of the result's shape and type."""
     xp = namespace(device)
     if isinstance(g, Real):
-        with working_on(device):
-            number = xp.full((), g, dtype)
+        number = device.number(g, dtype) if device else np.full((), g, dtype)
         return xp.broadcast_to(number, shape) if shape else number
     if type(g) is not xp.ndarray:
         with working_on(device):

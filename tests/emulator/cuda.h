@@ -316,6 +316,11 @@ T unknown(T v) {
   return v;
 }
 
+template <typename T>
+T unless_zero(T test, T v) {
+  return test == 0 ? 0 : v;
+}
+
 static void prefetch(const void* address) {
   *static_cast<const volatile char*>(address);
 }

@@ -57,6 +57,9 @@ class Emulator:
     def copy(self, array):
         return self.put(array)
 
+    def number(self, value, dtype):
+        return np.full((), value, dtype)
+
     def put(self, array, dtype=None):
         """A C-ordered copy of `array` on this device. Given a type, it is aligned as CuPy's are."""
         array = np.asarray(array, dtype)

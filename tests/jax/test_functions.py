@@ -138,3 +138,19 @@ def test_a_linear_operator_with_and_without_a_batch():
         check_grads(lambda x: operator(x) ** 2, (x.astype("float64"),), 2, ["rev"])
     with pytest.raises(ValueError, match=r"\(5, 4\).*\(4, 5\)"):
         operator(x[0].T)
+
+
+@pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+def test_forward_mode_through_linear_operators(jax_device):
+    x, blur = (
+        jax.device_put(X[0, 0, :5, :6], jax_device),
+        px.conv(noise((2, 3)), px.Variable((5, 6))),
+    )
+    for function in (lambda x: cj.resize(x, (3, 8), mode="bicubic"), cj.linear_operator(blur)):
+        np.testing.assert_allclose(jax.jacfwd(function)(x), jax.jacrev(function)(x), atol=1e-6)
+        (transposed,) = jax.linear_transpose(function, x)(function(x))
+        np.testing.assert_allclose(
+            transposed, jax.grad(lambda x, f=function: (f(x) ** 2).sum() / 2)(x), atol=1e-5
+        )

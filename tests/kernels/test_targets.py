@@ -11,6 +11,7 @@ from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
 from cupyops.ops.ssim import L1_SSIM_LOSS, SSIM
 from cupyops.ops.ssim.problem import MAX_WINDOW, LossOptions, Options
+from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.kernel import SOURCES
 from cupyops.runtime.spec import Spec, dense
 from tests import backends
@@ -46,7 +47,27 @@ SSIM_FAMILY_CALLS = {
     "signals": (SSIM, (9999,), None, Options(padding="reflect")),
     "levels": (MS_SSIM, VOLUME, None, MS_SSIM.options()),
 }
-EVERY_CALL = [*CALLS, *SSIM_FAMILY_CALLS, *RESIZE_TYPES, *BILATERAL_CALLS, "mode seeking"]
+# x's shape and type, and the options.
+RESIZE_CALLS = {
+    "own weights": ((1, 3, 90, 70), "float32", ResizeOptions((40, 99), mode="lanczos")),
+    "long windows": ((9, 3), "float64", ResizeOptions((9, 3), original=(9, 9999))),
+    "labels": ((1, 9, 9, 9, 9), "int64", ResizeOptions((4, 20, 7), mode="nearest")),
+    "plain": ((3, 90, 70), "uint8", ResizeOptions((9, 7), mode="bicubic", antialias=False)),
+    "plain transposed": (
+        (3, 3, 3),
+        "float64",
+        ResizeOptions(3, antialias=False, original=(3, 90, 70)),
+    ),
+}
+EVERY_CALL = [
+    *RESIZE_CALLS,
+    "copy",
+    *CALLS,
+    *SSIM_FAMILY_CALLS,
+    *RESIZE_TYPES,
+    *BILATERAL_CALLS,
+    "mode seeking",
+]
 
 
 def training_launches(operator, inputs, options, wrt, limits):
@@ -86,6 +107,15 @@ def launches_of(call, limits):
         return training_launches(operator, inputs, options, (0,), limits)
     if call in BILATERAL_CALLS:
         return bilateral_launches(limits, *BILATERAL_CALLS[call])
+    if call in RESIZE_CALLS:
+        shape, dtype, options = RESIZE_CALLS[call]
+        return RESIZE.forward([dense(shape, dtype)], options, ()).cuda(limits)
+    if call == "copy":
+        clips, options = (
+            dense((2, 3, 9, 9), "float16", (1, 0, 2, 3)),
+            ResizeOptions(4, layout="NTHW"),
+        )
+        return describe_folded(RESIZE.forward, [clips], options, ()).cuda(limits)
     if call == "mode seeking":
         inputs = [dense((4, 999), dtype) for dtype in ("bfloat16", "uint8", "float32", "float32")]
         operator = mode_seeking.MODE_SEEKING_LOSS
@@ -151,17 +181,19 @@ def test_a_new_size_needs_no_new_kernel():
 
 
 @pytest.mark.parametrize("dtype", ["float32", "float64", "uint8"])
-def test_resize_has_one_kernel_for_every_size_and_it_fits(dtype):
+def test_resize_has_few_kernels_for_every_size_and_they_fit(dtype):
     sides = (1, 16, 300, 8000)
     launches = [
         launch
-        for channels, height, width, *size in itertools.product((1, 3, 200), *[sides] * 4)
+        for channels, height, width, *size in itertools.product((1, 3, 150, 200), *[sides] * 4)
         for order in (None, CHANNELS_LAST)
         for launch in resize_launches(TARGETS[75], dtype, (2, channels, height, width), size, order)
     ]
-    # One for 32-bit indices, and one for the arrays here that have over 2^31 elements.
-    kernels = {launch.kernel for launch in launches}
-    assert sorted(dict(kernel.settings)["Index"] for kernel in kernels) == ["int32", "int64"]
+    # Beside these, one writes tables, and one for each index copies an image of the same size.
+    settings = {each.kernel.settings for each in launches if each.kernel.name == "resample"}
+    classes = [(dict(each)["Index"], dict(each)["OWN_WEIGHTS"]) for each in settings]
+    assert len(classes) == len(set(classes)) <= 3
+    assert len({launch.kernel for launch in launches}) <= len(classes) + 3
     assert max(launch.shared_bytes for launch in launches) <= TARGETS[75].shared_per_block
 
 

@@ -1,13 +1,16 @@
 """Resize's functions and module in torch."""
 
+import enum
 import inspect
 import pickle
 
 import numpy as np
 import pytest
 import torch
+import torch._dynamo.testing
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from PIL import Image
 from torch.nn import functional
 
 import cupyops as co
@@ -239,3 +242,60 @@ def test_an_output_too_large_for_memory():
     with pytest.raises(torch.OutOfMemoryError):
         resize(x, 2**21)
     assert torch.equal(resize(x, 9), x)
+
+
+@pytest.mark.recent_torch
+@pytest.mark.parametrize("function", [interpolate, resize])
+def test_a_changing_size_or_factor_under_compile(function):
+    x, _ = pair((1, 2, 20, 30), "cpu")
+    for name, values in (("size", range(5, 17)), ("scale_factor", (0.5, 0.75, 1.3, 2.0))):
+        torch.compiler.reset()
+        counter = torch._dynamo.testing.CompileCounterWithBackend("aot_eager")
+
+        def call(x, value, name=name):
+            return function(x, mode="bilinear", **{name: value})
+
+        compiled = torch.compile(call, fullgraph=True, backend=counter)
+        assert all(torch.equal(compiled(x, value), call(x, value)) for value in values)
+        assert counter.frame_count <= 2 or name == "scale_factor"
+
+
+class InterpolationMode(enum.Enum):
+    """As torchvision defines it."""
+
+    NEAREST = "nearest"
+    NEAREST_EXACT = "nearest-exact"
+    BICUBIC = "bicubic"
+
+
+@pytest.mark.parametrize(
+    ("mode", "in_resize", "in_interpolate"),
+    [
+        (InterpolationMode.BICUBIC, "bicubic", "bicubic"),
+        (InterpolationMode.NEAREST, "nearest", "nearest"),
+        (InterpolationMode.NEAREST_EXACT, "nearest", "nearest-exact"),
+        (Image.Resampling.BILINEAR, "bilinear", "bilinear"),
+        (Image.BICUBIC, "bicubic", "bicubic"),
+    ],
+)
+def test_other_libraries_constants_for_a_mode(device, mode, in_resize, in_interpolate):
+    x, _ = pair((1, 2, 20, 30), device)
+    expected = resize(x, (7, 41), mode=in_resize)
+    assert torch.equal(Resize((7, 41), mode=mode)(x), expected)
+    np.testing.assert_allclose(co.resize(x.cpu(), (7, 41), mode=mode), expected.cpu(), atol=1e-6)
+    actual = interpolate(x, (7, 41), mode=mode, antialias=None)
+    assert torch.equal(actual, interpolate(x, (7, 41), mode=in_interpolate))
+
+
+@pytest.mark.recent_torch
+def test_forward_mode(device):
+    x, tangent = pair((1, 2, 9, 12), device)
+    with torch.autograd.forward_ad.dual_level():
+        dual = interpolate(torch.autograd.forward_ad.make_dual(x, tangent), 5, mode="area")
+        actual = torch.autograd.forward_ad.unpack_dual(dual).tangent
+    assert torch.equal(actual, interpolate(tangent, 5, mode="area"))
+    ours, torchs = (
+        torch.func.hessian(lambda x, f=f: f(x, 5, mode="bicubic").square().sum())(x[:, :1, :4, :6])
+        for f in (interpolate, functional.interpolate)
+    )
+    torch.testing.assert_close(ours, torchs)

@@ -6,19 +6,16 @@ from cupyops.ops.resize import arguments
 from cupyops.ops.resize.arguments import AXES, NO_AXIS, axis_struct, divisor
 from cupyops.ops.resize.problem import Problem
 from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div
-from cupyops.runtime.spec import bits_type
+from cupyops.runtime.spec import bits_type, item_size
 from cupyops.runtime.structs import of_type, struct
 from cupyops.runtime.symbols import least, most
 
 _THREADS = 256
-_MOST_ROWS = 16  # of a block, which has a thread for each
+# A thread spreads the cost of its weights over its rows, but few rows keep more loads in flight.
+_MOST_ROWS = {1: 64, 2: 64, 4: 16, 8: 8}  # by the bytes of a pixel
 _BLOCKS_TO_FILL = 32  # for each multiprocessor, before a block takes more rows
 _TAP_BYTES = 16  # an offset and a weight, at most
 _MOST_TAPS = 64  # of an output
-
-# By the taps along an axis: the reads for each input pixel up to which a gather beats the separable
-# stages. Those read every row, and a cubic's rows leave a gather little to skip until they are few.
-_MOST_READS = {2: 2, 4: 0.25}
 
 
 def suits(problem: Problem) -> bool:
@@ -31,7 +28,8 @@ def suits(problem: Problem) -> bool:
         return taps == 1 or (
             axis.is_nearest and taps <= 8 and taps ** len(problem.axes) <= _MOST_TAPS
         )
-    return bool(prod(each.growth * taps for each in problem.axes) <= _MOST_READS[taps])
+    # The separable stages read each input once, so they win where outputs share many.
+    return bool(prod(each.growth * taps for each in problem.axes) <= taps)
 
 
 def _taps(problem: Problem) -> int:
@@ -62,7 +60,9 @@ def launch(problem: Problem, limits: Limits) -> Launch:
     threads = least(ceil_div(cells, WARP) * WARP, _THREADS)
     cell_blocks = ceil_div(cells, threads)
     wanted = cell_blocks * height // (_BLOCKS_TO_FILL * limits.multiprocessors)
-    bands = ceil_div(height, least(most(wanted, 4), _MOST_ROWS))
+    taps = _taps(problem)
+    most_rows = _MOST_ROWS[item_size(image.dtype)] // min(taps, 4)
+    bands = ceil_div(height, least(most(wanted, 4), least(most_rows, threads)))
     block_rows = ceil_div(height, bands)
     blocks = cell_blocks * ceil_div(height, block_rows)
     arguments.check_fits(problem, blocks, height, *extents)
@@ -92,7 +92,7 @@ def launch(problem: Problem, limits: Limits) -> Launch:
         _kernel(problem, index),
         blocks,
         threads,
-        _MOST_ROWS * _taps(problem) * _TAP_BYTES,
+        block_rows * taps * _TAP_BYTES,
         parameters,
         (0, 1),
     )

@@ -125,7 +125,7 @@ def _launch(
 
     row_groups = ceil_div(height, ROWS)
     all_groups = outer * inner * channels * row_groups
-    small = tiling.is_small(columns, width, all_groups, limits.multiprocessors)
+    small = tiling.is_small(columns, width, all_groups, real, limits)
     bundle = channels
     if not problem.channels_last:
         bundle = _planes_in_a_slab(columns, width, channels, small and not problem.fixed_point)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from cupyops.ops.resize.weights import Axis
-from cupyops.runtime.kernel import WARP, ceil_div
+from cupyops.runtime.kernel import WARP, Limits, ceil_div
 from cupyops.runtime.symbols import least, most, where
 
 ROWS = 8  # the output rows of a block
@@ -13,9 +13,7 @@ MOST_TAPS = 256  # of a horizontal filter; a longer one takes the vertical filte
 _BATCH = 16  # the kernel reads this many rows of weights at a time
 _MOST_LANES = 256
 _MOST_OUTPUT_CELLS = 2048  # of a tile, so that its weights stay in the L1 cache
-_SMALL_TILE = 128  # input cells
-_SMALL_OUTPUTS = 256
-_MANY = 2
+_SMALL_OUTPUTS = 2  # for each thread of a small tile
 _SMALL_CELLS = 4096  # in all the groups of rows, for each multiprocessor
 _MOST_OWN_WINDOW = 64
 
@@ -29,10 +27,11 @@ class Tiling(NamedTuple):
     own_weights: bool  # whether each block computes its weights, which saves a launch
 
 
-def is_small(columns: Axis | None, width: int, row_groups: int, multiprocessors: int) -> bool:
+def is_small(columns: Axis | None, width: int, row_groups: int, real: str, limits: Limits) -> bool:
     """Whether a stage is bound by latency. `row_groups` counts those of every channel and plane."""
-    widest = most(columns.inputs, width) if columns else width
-    return bool(row_groups * widest < _SMALL_CELLS * multiprocessors)
+    # In floating point an input costs several times as much as an output, unless its tile is large.
+    inputs = (columns.inputs if columns else width) * (1 if real == "int32" else 4)
+    return bool(row_groups * most(inputs, width) < _SMALL_CELLS * limits.multiprocessors)
 
 
 def row_pitch(axis: Axis) -> int:
@@ -74,10 +73,12 @@ def cover(
     lanes = ceil_div(channels, ceil_div(channels, lanes))
     if small:
         # A small image is bound by latency, so give each thread as little to do as possible.
-        inputs = most(_SMALL_TILE // lanes, least(span(least(width, 4)), capacity // lanes))
-        tile_width = _tile_width(columns, width, inputs, most(_SMALL_OUTPUTS // lanes, 1))
+        inputs = most(most_threads // lanes, least(span(least(width, 4)), capacity // lanes))
+        tile_width = _tile_width(
+            columns, width, inputs, most(_SMALL_OUTPUTS * most_threads // lanes, 1)
+        )
     else:
-        most_outputs *= where(lanes > WARP, _MANY, 1)
+        most_outputs *= where(lanes > WARP, 2, 1)  # since so many lanes need few weights
         tile_width = _tile_width(columns, width, capacity // lanes, most_outputs // lanes)
 
     cells, outputs = span(tile_width) * lanes, tile_width * lanes

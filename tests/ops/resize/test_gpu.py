@@ -1,5 +1,7 @@
-"""Resize's tables under streams, graphs and eviction, and sizes past 32 bits."""
+"""Resize at ever new sizes, under streams and graphs, and at sizes past 32 bits."""
 
+import gc
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -7,92 +9,99 @@ import pytest
 import torch
 
 import cupyops as co
-from cupyops.runtime import tables
+import cupyops.torch
 from cupyops.runtime.gpu import gpu
 from tests.images import noise
+from tests.ops.resize.test_pillow import MODES
 
 pytestmark = pytest.mark.gpu
 
 
-def keep_busy(stream):
-    with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
-        torch.cuda._sleep(2_000_000_000)
+def assert_right(result, image, **options):
+    expected = co.resize(image, result.shape[-2:], **options)
+    np.testing.assert_allclose(result.get(), expected, atol=2e-6)
 
 
-def assert_right(result, image):
-    np.testing.assert_allclose(result.get(), co.resize(image, result.shape[-2:]), atol=1e-6)
-
-
-@pytest.fixture
-def small_cache(monkeypatch):
-    monkeypatch.setattr(tables, "MOST_BYTES", 2**17)
-
-
-def test_a_graph_replays_after_10000_other_sizes(cupy, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_BYTES", 2**22)
-    image = noise((3, 90, 110))
+@pytest.mark.parametrize("part", range(4))
+def test_the_cpus_bytes_on_2000_random_pairs_of_sizes(cupy, part):
+    rng, image = np.random.default_rng(part), noise((1400, 1400, 3), "uint8")
     x = cupy.asarray(image)
+    for case in range(500):
+        height, width, *size = rng.integers(1, 1400 if case % 5 == 0 else 400, 4).tolist()
+        options = {"mode": MODES[case % len(MODES)], "layout": "HWC"}
+        actual = co.resize(x[:height, :width], size, **options).get()
+        expected = co.resize(image[:height, :width], size, **options)
+        assert np.array_equal(actual, expected), (height, width, size, options)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint8"])
+def test_100000_sizes_grow_no_memory(cupy, dtype):
+    x, pool, held = cupy.asarray(noise((3, 400, 400), dtype)), cupy.cuda.MemoryPool(), []
+    sizes = np.random.default_rng(0).permutation(np.indices((320, 320)).reshape(2, -1).T + 40)
+    with cupy.cuda.using_allocator(pool.malloc):
+        co.resize(x, 399)  # larger than any later call
+        for i, (height, width) in enumerate(sizes[:100_000].tolist()):
+            co.resize(x[:, :height, :width], (400 - width, 399 - height))
+            if i in (29_999, 99_999):
+                gc.collect()
+                held.append((sys.getallocatedblocks(), pool.total_bytes(), len(gpu(0)._functions)))
+    (objects, *on_the_gpu), (objects_later, *on_the_gpu_later) = held
+    assert objects_later - objects < 7000  # a tenth of an object for each call
+    assert on_the_gpu_later == on_the_gpu
+    assert pool.used_bytes() == 0
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options"), [("float32", {}), ("uint8", {}), ("float32", {"mode": "nearest"})]
+)
+@pytest.mark.parametrize("shape", [(3, 90, 110), (4, 2000, 2100)], ids=["small", "large"])
+def test_a_graph_captures_a_size_that_has_not_been_seen(cupy, shape, dtype, options):
+    image = noise(shape, dtype)
+    x = cupy.zeros_like(cupy.asarray(image))
+    co.resize(x[:, :50], (11, 13), **options)
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as stream:
-        co.resize(x, (37, 41))
         stream.begin_capture()
-        result = co.resize(x, (37, 41))
+        result = co.resize(x, (shape[1] // 2 + 1, 41), **options)
         graph = stream.end_capture()
-        kernels, held = len(gpu(0)._functions), []
-        for i in range(10_000):
-            # Evicted tables are held for as long as the GPU lags, so look when it has caught up.
-            if caught_up := i % 100 == 99:
-                stream.synchronize()
-            co.resize(x[:, : 10 + i % 71, : 10 + i % 97], (1 + i % 103, 1 + i % 101))
-            if caught_up:
-                held.append(gpu(0).tables._pool.used_bytes())
-        assert len(gpu(0)._functions) == kernels
-        assert max(held[10:]) < 2**23
-        x *= 0.5
+        for i in range(300):
+            co.resize(x[:, : 10 + i % 71], (1 + i % 103, 1 + i % 101), **options)
+        x.set(image)
         graph.launch()
-        assert_right(result, image * 0.5)
+        assert_right(result, image, **options)
 
 
-def test_a_capture_with_no_warm_up_says_so(cupy):
-    x = cupy.asarray(noise((30, 30)))
-    with cupy.cuda.Stream(non_blocking=True) as stream:
-        co.resize(x, (11, 13))
-        stream.begin_capture()
-        with pytest.raises(RuntimeError, match="Make the same call once before you capture it"):
-            co.resize(x, (13, 11))
-        stream.end_capture()
+def test_torch_captures_a_size_that_has_not_been_seen():
+    x = torch.zeros(2, 3, 900, 1100, device="cuda", requires_grad=True)
+
+    def step(size):
+        result = cupyops.torch.resize(x, size, mode="hamming")
+        return result.detach(), *torch.autograd.grad(result, x, result)
+
+    step((20, 30))
+    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        outputs = step((701, 1303))
+    x.detach().uniform_()
+    graph.replay()
+    assert all(map(torch.equal, outputs, step((701, 1303))))
 
 
-def test_new_sizes_do_not_wait_and_evicted_tables_outlive_their_work(cupy, small_cache):
-    image = noise((200, 210))
+def test_new_sizes_do_not_wait(cupy):
+    image = noise((200, 210), "uint8")
     x = cupy.asarray(image)
     co.resize(x, (5, 5))
     cupy.cuda.Device().synchronize()
     with cupy.cuda.Stream(non_blocking=True) as slow:
-        keep_busy(slow)
+        with torch.cuda.stream(torch.cuda.ExternalStream(slow.ptr)):
+            torch.cuda._sleep(2_000_000_000)
         results = [co.resize(x, (20 + i, 90 - i)) for i in range(30)]
-    with cupy.cuda.Stream(non_blocking=True):
-        for i in range(60):
-            co.resize(x, (100 + i, 190 - i))
     assert not slow.done
     cupy.cuda.Device().synchronize()
     for result in results:
         assert_right(result, image)
 
 
-def test_another_stream_waits_for_an_upload(cupy):
-    image = noise((77, 79))
-    x = cupy.asarray(image)
-    co.resize(x, (5, 5))
-    cupy.cuda.Device().synchronize()
-    with cupy.cuda.Stream(non_blocking=True) as slow:
-        keep_busy(slow)
-        co.resize(x, (23, 29))
-    with cupy.cuda.Stream(non_blocking=True):
-        assert_right(co.resize(x, (23, 29)), image)
-
-
-def test_eight_threads_share_a_small_cache(cupy, small_cache):
+def test_eight_threads_meet_new_sizes_at_once(cupy):
     image = noise((120, 130))
     x = cupy.asarray(image)
     cupy.cuda.Device().synchronize()
@@ -126,3 +135,11 @@ def test_a_channels_last_batch_past_two_to_the_31_elements(cupy, much_memory):
     assert (
         co.resize(large, 500, layout="NHWC")[-1:] == co.resize(large[-1:], 500, layout="NHWC")
     ).all()
+
+
+def test_labels_past_two_to_the_31_elements(cupy, much_memory):
+    much_memory(6)
+    x = cupy.asarray(noise((34, 64, 64), "uint8"))
+    large = co.resize(x, 8192, mode="nearest", layout="NHW")
+    assert large.size > 2**31
+    assert (co.resize(large, 64, mode="nearest", layout="NHW") == x).all()

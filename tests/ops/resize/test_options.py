@@ -54,7 +54,7 @@ def test_any_call(backend, call, dtype, step):
     assert_matches_definition(backend, x, **options)
 
 
-@pytest.mark.sweep(7)
+@pytest.mark.sweep(10)
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize(
     ("shape", "size", "layout"),
@@ -68,6 +68,9 @@ def test_any_call(backend, call, dtype, step):
         ((2, 12, 40, 300), (20, 18, 77), "CDHW"),
         ((3, 37, 7, 7), (14, 14), "NCHW"),
         ((41, 2, 9, 8), (4, 3), "NCHW"),
+        ((2, 9, 30, 150), (36, 120), "NHWC"),
+        ((1, 20, 40, 300), (33, 70), "NHWC"),
+        ((9000, 3), (2, 5), "HW"),
     ],
 )
 def test_large_tiles_tiny_planes_many_channels_and_long_windows(
@@ -191,3 +194,12 @@ def test_a_part_of_the_result_needs_only_its_region():
     np.testing.assert_array_equal(
         co.resize(hidden, (20, 70))[5:9, 30:], co.resize(x, (20, 70))[5:9, 30:]
     )
+
+
+def test_own_weights_and_tables_give_the_same_bits(backend):
+    """A small image's blocks compute their own, and a batch of them reads tables."""
+    side = 60 if backend.name == "emulated" else 600
+    x = backend.put(noise((64, side, side)))
+    for size in ((side // 3, side // 2 + 1), (side + 7, side // 4)):
+        one, batch = (co.resize(each, size, mode="lanczos", layout="NHW") for each in (x[:1], x))
+        np.testing.assert_array_equal(backend.get(one), backend.get(batch)[:1])
