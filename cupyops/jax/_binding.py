@@ -57,7 +57,7 @@ def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> jax.Array:
 
 
 def _with_numbers(operator: Operator, options: Any) -> tuple[Operator, Any, list[Any]]:
-    """Return the operator to run, its options, and the array that holds its changing ones, if any."""
+    """Return the operator to run, its options, and any array that holds the changing ones."""
     if not (numbered := operator.numbered):
         return operator, options, []
     values = {name: getattr(options, name, None) for name in numbered.names}

@@ -79,7 +79,7 @@ class Gpu:
             copy.data.copy_from_device_async(array.data, array.nbytes)
             return copy
 
-    def number(self, value: float, dtype: Any) -> Any:
+    def number(self, value: Any, dtype: Any) -> Any:
         """Return a 0-d array here."""
         if self._get_device() == self.index:
             return self.xp.full((), value, dtype)

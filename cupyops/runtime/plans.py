@@ -109,7 +109,7 @@ class _Classes:
         return self._pick(numbers) == self._picked  # type: ignore[no-any-return]
 
     def search(self, numbers: Sequence[float], trace: Callable[[], _Replay]) -> Any:
-        """Return the plan of the class that holds for these numbers, which may have to be traced."""
+        """Return the plan of the class that holds for these numbers. Trace it if it is new."""
         if len(self._replays) >= _MOST_CLASSES:
             self._replays.clear()
         path: tuple[int, ...] = ()

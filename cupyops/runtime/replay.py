@@ -41,7 +41,7 @@ def _compute(symbol: Symbol, lines: dict[str, str]) -> None:
 
 
 def _statements(lines: dict[str, str]) -> list[str]:
-    """Write the lines out. An expression that is used once goes where it is used, which is faster."""
+    """Write the lines out. An expression with one use goes where it is used, which is faster."""
     uses = Counter(_SYMBOL.findall(" ".join(lines.values())))
     inlined: dict[str, str] = {}
     statements = []

@@ -116,10 +116,8 @@ def mapped_call(case, mapping, module):
     calls = {index: [part(i, index) for i in range(count)] for index in np.ndindex(lengths)}
     stacks = []
     for i in range(count):
-        whole = np.reshape(
-            [call[i] for call in calls.values()],
-            lengths + calls[0, *[0] * (len(lengths) - 1)][i].shape,
-        )
+        parts = [call[i] for call in calls.values()]
+        whole = np.reshape(parts, lengths + parts[0].shape)
         stacks.append(whole[(*[slice(None) if level[i] == 0 else 0 for level in axes], ...)])
 
     def function(*inputs):

@@ -141,7 +141,8 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
 
     def for_each_axis() -> str:
         others = f", or one for each of the {len(sides)} spatial axes" if len(sides) > 1 else ""
-        return f'x has shape {x.shape} and layout "{layout.letters}", so it must be one number{others}.'
+        given = f'x has shape {x.shape} and layout "{layout.letters}"'
+        return f"{given}, so it must be one number{others}."
 
     if spatial.single.size != 1 and spatial.single.shape != (len(sides),):
         raise ValueError(f"sigma_spatial has shape {spatial.shape}. {for_each_axis()}")

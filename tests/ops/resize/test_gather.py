@@ -72,7 +72,7 @@ def test_labels_in_pictures(mode):
 
 
 def test_what_nearest_does_not_take():
-    with pytest.raises(TypeError, match='int64.* labels, which need mode="nearest"'):
+    with pytest.raises(TypeError, match=r'int64.* labels, which need mode="nearest"'):
         co.resize(np.ones((9, 9), "int64"), 4)
     with pytest.raises(TypeError, match="x has type complex128"):
         co.resize(np.ones((9, 9), "complex128"), 4, mode="nearest")
