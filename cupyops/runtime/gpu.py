@@ -11,11 +11,10 @@ import numpy as np
 
 from cupyops.runtime.installation import explained, import_cupy
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
-from cupyops.runtime.launcher import DriverLauncher, bind
+from cupyops.runtime.launcher import DriverLauncher, sized
 from cupyops.runtime.operator import Pass
 from cupyops.runtime.spec import allocator
 from cupyops.runtime.streams import using
-from cupyops.runtime.symbols import deferred
 
 # Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
 # of its inputs on the host.
@@ -124,9 +123,8 @@ class Gpu:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
             functions = [self._function(launch.kernel).kernel.ptr for launch in launches]
-            context = self.xp.cuda.driver.ctxGetCurrent()
-        bound = tuple(map(bind, functions, launches))
-        return deferred(DriverLauncher)(self.xp.cuda.driver, context, self.current, bound)
+            launcher = DriverLauncher(self.xp.cuda.driver, self.current, launches)
+        return partial(launcher.launch, tuple(map(sized, functions, launches)))
 
     def runner(self, step: Pass, inputs: int) -> Callable[..., list[Any]]:
         """Return a function that runs a pass on so many CuPy arrays, with CuPy's memory and stream.

@@ -7,66 +7,69 @@ from typing import Any, NamedTuple
 
 from cupyops.runtime.kernel import Launch
 
-# The driver's first arguments; the struct's bytes; each pointer's index among the pass's arrays, or
-# None; and whether the struct takes the host's numbers.
-Bound = tuple[tuple[int, ...], "array[int]", tuple[int | None, ...], bool]
+# What a launch has of its own at each size: the driver's first arguments, and the struct's bytes.
+Sized = tuple[tuple[int, ...], bytes]
 
 
-def bind(function: int, launch: Launch) -> Bound:
+def sized(function: int, launch: Launch) -> Sized:
     shape = (function, launch.blocks, 1, 1, launch.threads, 1, 1, launch.shared_bytes)
-    return shape, launch.parameters.packed(), launch.arrays, launch.takes_numbers
+    return shape, launch.parameters.packed()
 
 
 class _Arguments(NamedTuple):
     """The memory from which the driver reads a call's arguments."""
 
     addresses: "array[int]"  # of the pass's arrays, and then a null pointer
-    numbers: list[memoryview]  # the structs that open with the host's numbers
-    launches: list[tuple[tuple[int, ...], int, "array[int]"]]  # with where their pointers lie
+    # For each launch: its struct, whether that opens with the host's numbers, and the address of
+    # the table of its arguments' places, with that table.
+    launches: list[tuple[memoryview, bool, int, "array[int]"]]
 
 
 class DriverLauncher:
-    """A `RawKernel` takes longer to convert its arguments than the driver takes to launch."""
-
-    __slots__ = ("_context", "_driver", "_launches", "_make_current", "_spare")
+    """Launches one pass, at any size. A `RawKernel` takes longer to convert its arguments than the
+    driver takes to launch."""
 
     def __init__(
         self,
         driver: Any,
-        context: int,
         make_current: Callable[[], AbstractContextManager[None]],
-        launches: Sequence[Bound],
+        launches: Sequence[Launch],
     ) -> None:
-        self._driver, self._context, self._make_current = driver, context, make_current
-        self._launches = launches
+        """Call this with the kernels' device current."""
+        self._driver, self._context = driver, driver.ctxGetCurrent()
+        self._make_current = make_current
+        self._forms = [(each.parameters.size, each.takes_numbers, each.arrays) for each in launches]
         self._spare: list[_Arguments] = []  # a call takes one out, so threads never share one
 
-    def __call__(self, addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
+    def launch(
+        self, sizes: Sequence[Sized], addresses: list[int], stream: int, numbers: Sequence[float]
+    ) -> None:
         if self._driver.ctxGetCurrent() == self._context:
-            return self._launch(addresses, stream, numbers)
+            return self._launch(sizes, addresses, stream, numbers)
         with self._make_current():
-            return self._launch(addresses, stream, numbers)
+            return self._launch(sizes, addresses, stream, numbers)
 
-    def _launch(self, addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
+    def _launch(
+        self, sizes: Sequence[Sized], addresses: list[int], stream: int, numbers: Sequence[float]
+    ) -> None:
         try:
             arguments = self._spare.pop()
         except IndexError:
             arguments = self._lay_out(len(addresses))
         arguments.addresses[: len(addresses)] = array("Q", addresses)
-        for struct in arguments.numbers:
-            struct[: 8 * len(numbers)] = array("d", numbers).tobytes()
-        for shape, pointers, _ in arguments.launches:
-            self._driver.launchKernel(*shape, stream, pointers, 0)
+        for i, (struct, takes_numbers, table, _) in enumerate(arguments.launches):
+            shape, struct[:] = sizes[i]
+            if takes_numbers:
+                struct[: 8 * len(numbers)] = array("d", numbers).tobytes()
+            self._driver.launchKernel(*shape, stream, table, 0)
         self._spare.append(arguments)
 
     def _lay_out(self, count: int) -> _Arguments:
         addresses = array("Q", bytes(8 * (count + 1)))
-        first, numbers, launches = addresses.buffer_info()[0], [], []
-        for shape, struct, slots, takes_numbers in self._launches:
-            if takes_numbers:
-                struct = struct[:]
-                numbers.append(memoryview(struct))
+        first, launches = addresses.buffer_info()[0], []
+        for size, takes_numbers, slots in self._forms:
+            struct = array("B", bytes(size))
             places = [first + 8 * (count if slot is None else slot) for slot in slots]
-            pointers = array("Q", [struct.buffer_info()[0], *places])
-            launches.append((shape, pointers.buffer_info()[0], pointers))
-        return _Arguments(addresses, numbers, launches)
+            table = array("Q", [struct.buffer_info()[0], *places])
+            launches.append((memoryview(struct), takes_numbers, table.buffer_info()[0], table))
+        return _Arguments(addresses, launches)

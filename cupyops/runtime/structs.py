@@ -1,6 +1,5 @@
 """The C struct that a kernel takes by value."""
 
-from array import array
 from functools import lru_cache
 from struct import Struct as Format
 from struct import calcsize
@@ -23,9 +22,8 @@ class Struct(NamedTuple):
     def size(self) -> int:
         return calcsize(self.codes)
 
-    def packed(self) -> "array[int]":
-        """Return the struct's bytes, in a buffer whose address can be had."""
-        return deferred(array)("B", deferred(_format(self.codes).pack)(*self.values))
+    def packed(self) -> bytes:
+        return deferred(_format(self.codes).pack)(*self.values)
 
 
 _format = lru_cache(maxsize=256)(Format)

@@ -147,7 +147,7 @@ class Emulator:
         if launch.shared_bytes > self.limits.shared_per_block:
             raise KernelFault("more shared memory than the device has")
         pointers = [None if slot is None else addresses[slot] for slot in launch.arrays]
-        parameters = np.array(launch.parameters.packed())
+        parameters = np.frombuffer(launch.parameters.packed(), "uint8").copy()
         if launch.takes_numbers:
             parameters[: 8 * len(numbers)].view("float64")[:] = numbers
         values = (ctypes.c_void_p * (1 + len(pointers)))(parameters.ctypes.data, *pointers)

@@ -17,6 +17,7 @@ import cupyops as co
 from cupyops.runtime import gpu, kernel
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import Kernel, Launch
+from cupyops.runtime.plans import for_any_size
 from cupyops.runtime.structs import of_type, struct
 from tests import backends
 from tests.images import noise_pair
@@ -58,8 +59,10 @@ def test_threads_that_start_at_once_share_one_device(monkeypatch):
         assert len(set(threads.map(gpu.gpu, [0] * 4))) == 1
 
 
-def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
-    """A stand-in for CuPy, since machines with two GPUs are rare."""
+@pytest.fixture
+def stand_in(monkeypatch):
+    """Stands in for CuPy, since machines with two GPUs are rare. It gives the current device, in
+    a list, and what has happened."""
     current, events = [0], []
 
     class Device:
@@ -90,6 +93,11 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
         RawModule=lambda **_: SimpleNamespace(get_function=get_function),
     )
     monkeypatch.setitem(sys.modules, "cupy", cupy)
+    return current, events
+
+
+def test_kernels_load_and_launch_on_their_own_device(stand_in):
+    current, events = stand_in
     launch = Launch(Kernel.of("scale"), 1, 32, 0, struct(**of_type("int64", size=5)), (None, 1))
     with_numbers = launch._replace(parameters=struct(**of_type("float64", numbers=(0, 0))))
     Gpu(1).load([launch, with_numbers])([100, 200], 77, [1.5])
@@ -99,3 +107,18 @@ def test_kernels_load_and_launch_on_their_own_device(monkeypatch):
         ("launch", 1, 77, [np.float64(1.5).view(np.int64), 0, 200]),
     ]
     assert current == [0]
+
+
+def test_plans_that_share_a_launcher_keep_their_own_structs(stand_in):
+    (_, events), device = stand_in, Gpu(0)
+
+    @for_any_size
+    def plan(forms, options):
+        parameters = struct(**of_type("int64", size=forms[0][0][0]))
+        return device.load([Launch(Kernel.of("scale"), 1, 32, 0, parameters, (1, 0))])
+
+    launchers = {n: plan([((n,), (1,))], ()) for n in (5, 6, 7)}
+    assert launchers[6].func == launchers[7].func
+    for n in (7, 6, 5, 7):
+        launchers[n]([n + 100, n + 200], 77, ())
+        assert events[-1] == ("launch", 0, 77, [n, n + 200, n + 100])

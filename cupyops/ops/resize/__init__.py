@@ -27,12 +27,10 @@ def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -
     def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
         checked = check(images[0], options)
         scratch, launches = partial(cuda.scratch, checked), partial(cuda.forward, checked)
-        definition, batch = (
-            partial(cpu.forward, checked),
-            Batch(images[0], checked.layout.batch_axes),
-        )
+        on_cpu = partial(cpu.forward, checked)
+        batches = [Batch(images[0], checked.layout.batch_axes)]
         return Pass(
-            (checked.result,), scratch, definition, launches, doubts=checked.doubts, batches=[batch]
+            (checked.result,), scratch, on_cpu, launches, doubts=checked.doubts, batches=batches
         )
 
     def region(images: Sequence[Spec], options: Any, part: Region) -> Region:

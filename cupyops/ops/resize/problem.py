@@ -17,14 +17,8 @@ from cupyops.runtime.symbols import most
 
 MAX_SIDE = 2**29  # so that indices along an axis fit in 32 bits
 
-_PILLOW_FILTERS = (
-    "nearest",
-    "lanczos",
-    "bilinear",
-    "bicubic",
-    "box",
-    "hamming",
-)  # by their numbers
+# In the order of their numbers.
+_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 _MOVABLE_TYPES = ("bool", "int", "uint", "float", "bfloat16", "complex64")  # how their names begin
 
 
