@@ -7,11 +7,12 @@ from typing import Any, NoReturn
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
+from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from cupyops.jax import _sharded as sharded
 from cupyops.jax._callback import varying_like
 from cupyops.jax._execute import run
+from cupyops.jax._reverse import tangent_of
 from cupyops.jax._stacks import mesh_of
 from cupyops.jax._transposable import apply_linear
 from cupyops.runtime import checks
@@ -102,29 +103,27 @@ def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
         function.defjvp(_no_second_derivative)
         return function(*arrays)
 
-    def forward(*primals: Any) -> tuple[jax.Array, Any]:
-        inputs = [primal.value for primal in primals]
-        wrt = tuple(i for i, primal in enumerate(primals) if primal.perturbed)
-        if operator.inputs[-1] == "numbers" and primals[-1].perturbed:
+    def with_tangent(inputs: Sequence[jax.Array], tangents: Sequence[Any]) -> tuple[jax.Array, Any]:
+        wrt = tuple(i for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero))
+        if operator.inputs[-1] == "numbers" and len(inputs) - 1 in wrt:
             raise TypeError(
                 "ssim_weight and data_range have no gradient. Pass them through "
                 "jax.lax.stop_gradient."
             )
         result, *saved = once(operator.forward, inputs, wrt)
-        # The keys of a dict are part of its structure, and so are not traced.
-        return result, (inputs, [result] * operator.keeps_result + saved, dict.fromkeys(wrt))
+        if not wrt or not jnp.issubdtype(result.dtype, jnp.floating):
+            return result, zero_from_primal(result, symbolic_zeros=True)
 
-    def backward(kept: Any, upstream: Any) -> tuple[jax.Array | None, ...]:
-        inputs, saved, wrt = kept[0], kept[1], tuple(sorted(kept[2]))
-        gradients = {}
-        if wrt and not isinstance(upstream, SymbolicZero) and upstream.dtype != jax.dtypes.float0:
+        def pullback(kept: Sequence[jax.Array], upstream: jax.Array) -> Any:
             assert operator.backward
-            outputs = once(operator.backward, [*inputs, upstream, *saved], wrt)
-            gradients = dict(zip(wrt, outputs, strict=True))
-        return tuple(map(gradients.get, range(len(inputs))))
+            count = len(operator.inputs)
+            return once(operator.backward, [*kept[:count], upstream, *kept[count:]], wrt)
 
-    function = jax.custom_vjp(lambda *inputs: run(operator.forward, inputs, options, ())[0])
-    function.defvjp(forward, backward, symbolic_zeros=True)
+        kept = [*inputs, *[result] * operator.keeps_result, *saved]
+        return result, tangent_of(result, kept, [tangents[i] for i in wrt], pullback)
+
+    function = jax.custom_jvp(lambda *inputs: run(operator.forward, inputs, options, ())[0])
+    function.defjvp(with_tangent, symbolic_zeros=True)
     return function  # type: ignore[no-any-return]
 
 

@@ -5,7 +5,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+from jax.sharding import PartitionSpec
 
+from cupyops.jax._stacks import laid_out
 from cupyops.runtime.operator import Batch, Mean, Pass
 
 
@@ -23,8 +25,20 @@ def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[An
         pairs = zip(parts, axes, strict=True)
         return function(*[part if axis is None else part[None] for part, axis in pairs])
 
-    results = jax.vmap(of_one, axes)(*inputs)
+    results = jax.vmap(of_one, axes)(*_split_alike(inputs, axes))
     return results[:, 0] if step.outputs[0].shape else results.mean()
+
+
+def _split_alike(inputs: Sequence[Any], axes: Sequence[int | None]) -> Sequence[Any]:
+    """On an Explicit mesh, vmap needs all batches split alike, even a target from the host."""
+    shardings = [jax.typeof(array).sharding for array in inputs]
+    pairs = zip(shardings, axes, strict=True)
+    if not (first := next((s for s, axis in pairs if axis == 0 and s.spec[0]), None)):
+        return inputs
+    by_batch = first.update(spec=PartitionSpec(first.spec[0]))
+    return [
+        a if axis is None else laid_out(a, by_batch) for a, axis in zip(inputs, axes, strict=True)
+    ]
 
 
 def _has_images(array: Any, batch: Batch) -> bool:

@@ -277,7 +277,7 @@ def assert_stays_in_place(function, kind, inputs, sharded):
 
     def step(*arrays):
         result, pullback = jax.vjp(function, *arrays)
-        return result, *pullback(jax.numpy.ones_like(result))
+        return result, *pullback(result + 1)
 
     mesh = jax.make_mesh((2,), ("data",), (kind,), devices=jax.devices("cpu"))
     specs = [PartitionSpec("data") if i in sharded else PartitionSpec() for i in range(len(inputs))]
@@ -307,6 +307,15 @@ def test_a_sharded_batch_stays_in_place(case, kind):
     assert_stays_in_place(case.in_front_end(cupyops.jax), kind, inputs, images)
 
 
+@pytest.mark.sweep(4)
+@pytest.mark.parametrize("case", [*CASES, *MASKED_MEANS], ids=str)
+@pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
+def test_a_sharded_batch_with_targets_that_are_not(case, kind):
+    inputs = case.inputs(shape=(4, 3, 11, 14))
+    function = case.in_front_end(cupyops.jax)
+    assert_stays_in_place(lambda x: function(x, *inputs[1:]), kind, inputs[:1], [0])
+
+
 @pytest.mark.sweep(6)
 @pytest.mark.parametrize("case", CASES, ids=str)
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit], ids=str)
@@ -325,3 +334,11 @@ def test_a_vmap_over_a_sharded_batch_stays_in_place(kind):
         )
 
     assert_stays_in_place(losses, kind, [noise((4, 3, 11, 14)), noise((4, 3, 9, 8))], [0, 1])
+
+
+@pytest.mark.parametrize("transform", [jax.jit, lambda f: f], ids=["jit", "eager"])
+def test_a_gradient_that_does_not_depend_on_the_sharded_batch(transform):
+    gradient, x = jax.grad(lambda x: cupyops.jax.resize(x, (9, 8)).sum()), noise((4, 3, 11, 14))
+    mesh = jax.make_mesh((2,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))
+    actual = transform(gradient)(jax.device_put(x, NamedSharding(mesh, PartitionSpec("data"))))
+    assert_close([np.asarray(actual)], co.vjp(co.resize, x, (9, 8))[1](1))

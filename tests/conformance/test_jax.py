@@ -67,6 +67,25 @@ def test_values_and_gradients(backend, jax_device, case, way):
     assert_same(list(map(np.asarray, actual)), expected)
 
 
+@pytest.mark.sweep(3)
+@pytest.mark.parametrize("case", [c for c in CASES if c.operator.backward], ids=str)
+def test_one_jitted_function_is_differentiated_by_each_input_in_turn(case):
+    inputs, function = case.inputs(), jax.jit(case.in_front_end(cupyops.jax))
+    upstream, (_, *expected) = case.expected(backends.on_cpu(), inputs)
+
+    def pullback(i, transform=lambda f: f):
+        return jax.vjp(transform(lambda a: function(*inputs[:i], a, *inputs[i + 1 :])), inputs[i])[
+            1
+        ]
+
+    def as_a_batch(f):
+        return lambda a: jax.vmap(f)(a[None])[0]
+
+    ways = [(0,), (1,), (0, as_a_batch), (1, as_a_batch), (0, jax.checkpoint)]
+    actual = [np.asarray(each(upstream)[0]) for each in [pullback(*way) for way in ways]]
+    assert_same(actual, [expected[way[0]] for way in ways])
+
+
 @pytest.mark.sweep(5)
 @every_case
 def test_the_value_alone(backend, jax_device, case):
