@@ -84,7 +84,7 @@ class Spec(NamedTuple):
     def lies_as(self, other: "Spec") -> bool:
         """Whether each element has the same offset in an array of the same shape."""
         axes = zip(self.shape, self.strides, other.strides, strict=True)
-        return all(a == b or n < 2 for n, a, b in axes)
+        return all(a == b or n < 2 for n, a, b in axes) or 0 in self.shape
 
 
 def dense(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) -> Spec:

@@ -140,7 +140,8 @@ class Emulator:
 
     def _empty(self, spec):
         size = item_size(spec.dtype)
-        strides = [stride * size for stride in spec.strides]
+        # CuPy gives an array of no elements strides of 0.
+        strides = [stride * size if spec.size else 0 for stride in spec.strides]
         return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
 
     def _run(self, function, launch, addresses, numbers, backwards):
