@@ -50,7 +50,7 @@ def _speed_up_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     """A row for each name, whose cells list the speed-ups of the cases in each column."""
     cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
-        speed_up = f"{_speed_up(case):.3g}" if _peer(case) else "none"
+        speed_up = f"{_speed_up(case):.{2 if _speed_up(case) < 10 else 0}f}" if _peer(case) else "none"
         cells[case["name"]][case["column"]].append(speed_up)
     columns = dict.fromkeys(case["column"] for case in cases)
     rows = [(name, *["; ".join(row[column]) for column in columns]) for name, row in cells.items()]
