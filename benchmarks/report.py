@@ -46,12 +46,18 @@ def _full_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     return rows
 
 
+def _short_speed_up(case: dict[str, Any]) -> str:
+    if not _peer(case):
+        return "none"
+    ratio = _speed_up(case)
+    return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
+
+
 def _speed_up_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     """A row for each name, whose cells list the speed-ups of the cases in each column."""
     cells: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for case in cases:
-        speed_up = f"{_speed_up(case):.{2 if _speed_up(case) < 10 else 0}f}" if _peer(case) else "none"
-        cells[case["name"]][case["column"]].append(speed_up)
+        cells[case["name"]][case["column"]].append(_short_speed_up(case))
     columns = dict.fromkeys(case["column"] for case in cases)
     rows = [(name, *["; ".join(row[column]) for column in columns]) for name, row in cells.items()]
     return [("case", *columns), *rows]
