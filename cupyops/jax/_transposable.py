@@ -6,6 +6,7 @@ from typing import Any
 import jax
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
+from jax.sharding import NamedSharding, PartitionSpec
 
 from cupyops.jax._stacks import laid_out, mesh_of
 
@@ -38,9 +39,13 @@ def _with_tangent(arrays: Any, tangents: Any, *, forward: Linear, backward: Line
 
 
 def _transposed(u: Any, x: Any, *anchor: Any, forward: Linear, backward: Linear) -> list[Any]:
-    gradient = None
-    if not isinstance(u, ad.Zero):
-        gradient = laid_out(apply_linear(backward, forward, u, *anchor), x.aval.sharding)
+    if isinstance(u, ad.Zero):
+        return [None] * (1 + len(anchor))
+    if (mesh := mesh_of(anchor)) and mesh.are_all_axes_auto:
+        # A constant, such as the gradient of a sum, names no mesh. Each device would do all of it.
+        anyhow = PartitionSpec(*[PartitionSpec.UNCONSTRAINED] * u.ndim)
+        u = jax.lax.with_sharding_constraint(u, NamedSharding(mesh, anyhow))
+    gradient = laid_out(apply_linear(backward, forward, u, *anchor), x.aval.sharding)
     return [gradient, *[None] * len(anchor)]
 
 

@@ -277,7 +277,7 @@ def assert_stays_in_place(function, kind, inputs, sharded):
 
     def step(*arrays):
         result, pullback = jax.vjp(function, *arrays)
-        return result, *pullback(result + 1)
+        return result, *pullback(jax.numpy.ones_like(result))
 
     mesh = jax.make_mesh((2,), ("data",), (kind,), devices=jax.devices("cpu"))
     specs = [PartitionSpec("data") if i in sharded else PartitionSpec() for i in range(len(inputs))]
@@ -342,3 +342,4 @@ def test_a_gradient_that_does_not_depend_on_the_sharded_batch(transform):
     mesh = jax.make_mesh((2,), ("data",), (AxisType.Auto,), devices=jax.devices("cpu"))
     actual = transform(gradient)(jax.device_put(x, NamedSharding(mesh, PartitionSpec("data"))))
     assert_close([np.asarray(actual)], co.vjp(co.resize, x, (9, 8))[1](1))
+    assert actual.sharding.shard_shape(x.shape)[0] == len(x) // 2
