@@ -74,9 +74,8 @@ def test_one_jitted_function_is_differentiated_by_each_input_in_turn(case):
     upstream, (_, *expected) = case.expected(backends.on_cpu(), inputs)
 
     def pullback(i, transform=lambda f: f):
-        return jax.vjp(transform(lambda a: function(*inputs[:i], a, *inputs[i + 1 :])), inputs[i])[
-            1
-        ]
+        of_one = transform(lambda a: function(*inputs[:i], a, *inputs[i + 1 :]))
+        return jax.vjp(of_one, inputs[i])[1]
 
     def as_a_batch(f):
         return lambda a: jax.vmap(f)(a[None])[0]
