@@ -84,7 +84,7 @@ def _with_copies(describe: Describe, specs: Sequence[Spec], options: Any, wrt: W
 
 
 def _copy(source: Spec, target: Spec, slots: tuple[int, int]) -> Launch:
-    """Plan kernels_cu/copy.cu, which wants as few axes as can be, the innermost first."""
+    """Plan kernels_cu/common/copy.cu, which wants as few axes as can be, the innermost first."""
     sizes: list[int] = []
     steps: list[int] = []
     for axis in reversed(target.memory_order()):

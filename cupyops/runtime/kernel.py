@@ -38,7 +38,7 @@ class Limits(NamedTuple):
 
 
 class Kernel(NamedTuple):
-    """The function `name` of `text` or of `kernels_cu/<name>.cu`, with compile-time settings."""
+    """The function `name` of `text` or of `kernels_cu/*/<name>.cu`, and its settings."""
 
     name: str
     settings: tuple[tuple[str, str | int], ...]
@@ -56,7 +56,8 @@ class Kernel(NamedTuple):
             f"#define {key} {value if isinstance(value, str) else int(value)}\n"
             for key, value in self.settings
         )
-        return defines + _expand(self.text or f'#include "{self.name}.cu"', set())
+        text = self.text or next(SOURCES.glob(f"*/{self.name}.cu")).read_text(encoding="utf-8")
+        return defines + _expand(text, set())
 
 
 class Launch(NamedTuple):

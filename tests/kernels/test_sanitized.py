@@ -9,7 +9,7 @@ def test_the_sanitizers_subset_reaches_every_kernel(emulator, monkeypatch):
     for part in sanitized.PARTS:
         part(backend.put)
     kernels = {launch.kernel for launch in emulator.launched}
-    assert {k.name for k in kernels if not k.text} == {path.stem for path in SOURCES.glob("*.cu")}
+    assert {k.name for k in kernels if not k.text} == {path.stem for path in SOURCES.glob("*/*.cu")}
     generated = "".join(kernel.text for kernel in kernels)
     for helper in ("border_point", "store_runs", "block_total", "lies_in", "store_sums", "forget"):
         assert helper in generated

@@ -125,7 +125,7 @@ def launches_of(call, limits):
 
 def test_the_calls_reach_every_kernel():
     launched = {k.kernel.name for call in EVERY_CALL for k in launches_of(call, TARGETS[90])}
-    assert launched == {path.stem for path in SOURCES.glob("*.cu")}
+    assert launched == {path.stem for path in SOURCES.glob("*/*.cu")}
 
 
 @pytest.mark.parametrize(

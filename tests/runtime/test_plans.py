@@ -27,7 +27,7 @@ def test_an_edited_header_changes_what_is_compiled(tmp_path, monkeypatch):
     before = Kernel.of("ssim").source()
     assert "#include" not in before
     shutil.copytree(kernel.SOURCES, tmp_path, dirs_exist_ok=True)
-    with (tmp_path / "intrinsics.cuh").open("a") as header:
+    with (tmp_path / "common/intrinsics.cuh").open("a") as header:
         header.write("// edited\n")
     monkeypatch.setattr(kernel, "SOURCES", tmp_path)
     assert Kernel.of("ssim").source() != before

@@ -1,4 +1,4 @@
-"""How the bilateral kernels' blocks cover an image and its window; see kernels_cu/window.cuh."""
+"""How the kernels' blocks cover an image and its window; see kernels_cu/bilateral/window.cuh."""
 
 from itertools import product
 from math import prod

@@ -1,4 +1,4 @@
-"""The mode-seeking loss's launch plans; see kernels_cu/distance.cu."""
+"""The mode-seeking loss's launch plans; see kernels_cu/mode_seeking/distance.cu."""
 
 from collections.abc import Sequence
 from math import prod

@@ -16,7 +16,7 @@ def weights_type(problem: Problem) -> str:
 
 
 def filter_settings(axis: Axis) -> dict[str, str | int]:
-    """Return the compile-time settings of kernels_cu/resample_axis.cuh, other than the type."""
+    """Return the settings of kernels_cu/resize/resample_axis.cuh, other than the type."""
     mode = axis.mode.upper().replace("-", "_")
     return {"MODE": mode, "ANTIALIAS": not axis.is_plain, "TRANSPOSED": axis.transposed}
 

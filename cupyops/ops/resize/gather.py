@@ -1,4 +1,4 @@
-"""The launch plan of kernels_cu/gather.cu."""
+"""The launch plan of kernels_cu/resize/gather.cu."""
 
 from math import prod
 

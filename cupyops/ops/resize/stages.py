@@ -1,4 +1,4 @@
-"""A resize in separable stages, each one launch of kernels_cu/resample.cu."""
+"""A resize in separable stages, each one launch of kernels_cu/resize/resample.cu."""
 
 from typing import NamedTuple
 

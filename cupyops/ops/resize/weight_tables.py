@@ -1,4 +1,4 @@
-"""Where the tables of kernels_cu/resample_table.cuh lie, and the launches that write them."""
+"""The places of kernels_cu/resize/resample_table.cuh's tables, and the launches that write them."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""The banded matrix that resizes one axis. kernels_cu/resample_axis.cuh computes the same."""
+"""The banded matrix that resizes one axis, as kernels_cu/resize/resample_axis.cuh computes it."""
 
 from collections.abc import Callable
 from functools import lru_cache

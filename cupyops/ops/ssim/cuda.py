@@ -66,7 +66,7 @@ def backward(problem: Problem, wrt: Wrt, specs: Sequence[Spec], limits: Limits) 
 
 
 def _scale(problem: Problem, arrays: dict[str, Array], image: int) -> Launch:
-    """Plan kernels_cu/scale.cu, which turns an image's saved gradient into the wanted one."""
+    """Plan kernels_cu/ssim/scale.cu, which turns an image's saved gradient into the wanted one."""
     names = "upstream", "norms", f"saved_{image}", *_gradients((image,)), "numbers"
     saved, upstream = arrays[names[2]].spec, arrays["upstream"].spec
     norms = arrays["norms"].spec if problem.mask else None

@@ -1,4 +1,4 @@
-"""The launches that score one pair of images: kernels_cu/ssim.cu, and the passes along a depth."""
+"""The launches that score one pair of images: kernels_cu/ssim/ssim.cu, and those along a depth."""
 
 from collections.abc import Mapping
 from math import prod

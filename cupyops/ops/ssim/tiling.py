@@ -1,4 +1,4 @@
-"""How the SSIM kernel's blocks are shaped, and how they cover the images (kernels_cu/strip.cuh)."""
+"""The shape of the SSIM kernel's blocks, and how they cover the images (kernels_cu/ssim/strip.cuh)."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
@@ -91,7 +91,7 @@ class Tiling(NamedTuple):
 
 
 class Lines(NamedTuple):
-    """A count of blocks, and then the members of struct Depth in kernels_cu/ssim_depth.cuh."""
+    """A count of blocks, and then the members of struct Depth in kernels_cu/ssim/ssim_depth.cuh."""
 
     blocks: int
     blocks_per_band: int

@@ -1,4 +1,4 @@
-"""Prints values as CUDA C, over the device functions of kernels_cu/graph.cuh."""
+"""Prints values as CUDA C, over the device functions of kernels_cu/compiler/graph.cuh."""
 
 import re
 import textwrap

@@ -32,7 +32,7 @@ class _RegionPrinter(Printer):
                 self._region(region, first)
                 self._scopes[-1].lines += [] if last else ["return;"]
         bounds = f"{threads}" if shared else f"{threads}, {FEWEST_BLOCKS}"
-        text = self._text("graph.cuh", name, bounds)
+        text = self._text("compiler/graph.cuh", name, bounds)
         runs = max(prod(loop.stop.constant for loop in r.run) + 1 if r.run else 0 for r in regions)
         words = WARP + 1 if shared else threads * runs  # of 8 bytes, which hold any Real
         return Printed(text, blocks, threads, 8 * words, self._signature)

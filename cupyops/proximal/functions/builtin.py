@@ -1,6 +1,6 @@
 """The functions f that come with the package, under ProxImaL's names.
 
-Each has its definition in NumPy calls, and names its twin in kernels_cu/prox.cuh. All take
+Each has its definition in NumPy calls, and names its twin in kernels_cu/compiler/prox.cuh. All take
 `ProxFn`'s six keywords.
 """
 

@@ -34,7 +34,7 @@ class Terms(NamedTuple):
 
 
 class Formula(NamedTuple):
-    """The proximal step of f, as a device function of kernels_cu/prox.cuh.
+    """The proximal step of f, as a device function of kernels_cu/compiler/prox.cuh.
 
     It takes an element, the step if `takes_step`, the elements of `arrays`, and the sum of squares
     over the axes in `group` if that is not None. `value` gives f from the same, less the step, and

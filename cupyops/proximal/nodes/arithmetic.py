@@ -67,7 +67,7 @@ def difference(a: Node, b: Node) -> Node:
 
 
 def twins(device_function: str, definition: Callable[..., Any]) -> Callable[..., Any]:
-    """A function of kernels_cu/prox.cuh and its NumPy definition, for use in a formula."""
+    """A function of kernels_cu/compiler/prox.cuh and its NumPy definition, for use in a formula."""
 
     def either(*operands: Any) -> Any:
         if isinstance(operands[0], Value):

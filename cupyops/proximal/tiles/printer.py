@@ -1,4 +1,4 @@
-"""Prints a tile's stages as the CUDA C of one kernel, over kernels_cu/tile.cuh."""
+"""Prints a tile's stages as the CUDA C of one kernel, over kernels_cu/compiler/tile.cuh."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -49,7 +49,7 @@ class _TilePrinter(Printer):
             self._emit(f"store_sums(out_data + {self._job.sums_start}, sums);")
         fields = max(tiling.field_starts(each)[-1] for each in (anywhere, inside or anywhere))
         shared_bytes = max(item_size * fields, 8 * sums * tiling.threads // WARP)
-        text = self._text("tile.cuh", name, f"{tiling.threads}, {tiling.resident}")
+        text = self._text("compiler/tile.cuh", name, f"{tiling.threads}, {tiling.resident}")
         return Printed(text, tiling.blocks, tiling.threads, shared_bytes, self._signature)
 
     def _place_thread(self) -> None:

@@ -1,0 +1,168 @@
+// What the generated kernels of cupyops.proximal are written with: views of arrays, a thread's
+// place, the borders of a convolution, and what a warp or a block does together.
+//
+// Compile-time: Real (the arithmetic and the stored type), Index.
+#ifndef CUPYOPS_GRAPH_CUH
+#define CUPYOPS_GRAPH_CUH
+
+#include "common/pixel.cuh"
+#include "common/reduce.cuh"
+#include "compiler/prox.cuh"
+
+// An index in two parts: what follows from the thread's place and from rolled loops, and the rest,
+// which is a constant once the other loops are unrolled. Kept apart, they give addresses that
+// differ by constants, and only those does the compiler reliably merge into wide loads and stores.
+struct Coordinate {
+  Index moving;
+  Index fixed;
+
+  __device__ Coordinate(Index moving, Index fixed = 0) : moving(moving), fixed(fixed) {}
+  __device__ void operator++() { ++moving; }
+  __device__ operator Index() const { return moving + fixed; }
+};
+
+__device__ __forceinline__ Coordinate operator+(Coordinate a, Coordinate b) {
+  return {a.moving + b.moving, a.fixed + b.fixed};
+}
+
+template <typename Integer>
+__device__ __forceinline__ Coordinate operator+(Coordinate a, Integer b) {
+  return {a.moving, a.fixed + Index(b)};
+}
+
+template <typename Integer>
+__device__ __forceinline__ Coordinate operator+(Integer a, Coordinate b) {
+  return b + a;
+}
+
+template <typename Integer>
+__device__ __forceinline__ Coordinate operator*(Integer a, Coordinate b) {
+  return {Index(a) * b.moving, Index(a) * b.fixed};
+}
+
+__device__ __forceinline__ Coordinate operator-(Coordinate a, Coordinate b) {
+  return a + -1 * b;
+}
+
+template <typename Integer>
+__device__ __forceinline__ Coordinate operator-(Coordinate a, Integer b) {
+  return a + -b;
+}
+
+template <typename Integer>
+__device__ __forceinline__ Coordinate operator-(Integer a, Coordinate b) {
+  return a + -1 * b;
+}
+
+// An array of that shape in C order, `start` elements into aligned memory.
+template <typename T, int64... SHAPE>
+struct View {
+  T* memory;
+  Index start;
+
+  template <typename... Indices>
+  __device__ __forceinline__ T& operator()(Indices... index) const {
+    Coordinate offset = 0;
+    ((offset = SHAPE * offset + index), ...);
+    return (aligned(memory) + offset.moving)[start + offset.fixed];
+  }
+};
+
+template <int64... SHAPE, typename T>
+__device__ __forceinline__ View<T, SHAPE...> view(T* memory, Index start = 0) {
+  return {memory, start};
+}
+
+// This thread's number among those of the blocks from `first` on.
+__device__ __forceinline__ Index thread_from_block(unsigned first) {
+  return Index(blockIdx.x - first) * blockDim.x + threadIdx.x;
+}
+
+template <int AXES>
+struct Point {
+  Index coordinates[AXES];
+
+  __device__ Index operator[](int axis) const { return coordinates[axis]; }
+};
+
+// The nth of the points of `shape` that lie outside the box from `start` up to `stop`. They are
+// counted slab by slab: slab a is inside the box on the axes before a, and outside it on a.
+template <int AXES>
+__device__ __forceinline__ Point<AXES> border_point(Index n, const Point<AXES> shape,
+                                                    const Point<AXES> start,
+                                                    const Point<AXES> stop) {
+  Point<AXES> point = {};
+#pragma unroll
+  for (int slab = 0; slab < AXES; ++slab) {
+    Index sides[AXES];
+    Index size = 1;
+#pragma unroll
+    for (int a = 0; a < AXES; ++a) {
+      const Index inside = stop[a] - start[a];
+      sides[a] = a < slab ? inside : a == slab ? shape[a] - inside : shape[a];
+      size *= sides[a];
+    }
+    if (n >= 0 && n < size) {
+      Index rest = n;
+#pragma unroll
+      for (int a = AXES - 1; a >= 0; --a) {
+        const Index i = rest % sides[a];
+        rest /= sides[a];
+        const bool after = a == slab && i >= start[a];
+        point.coordinates[a] = i + (a < slab ? start[a] : after ? stop[a] - start[a] : 0);
+      }
+    }
+    n -= size;
+  }
+  return point;
+}
+
+__device__ __forceinline__ Index clamp(Index i, Index n) {
+  return min(max(i, Index(0)), n - 1);
+}
+
+__device__ __forceinline__ Index side(Index i, Index n) {
+  return i == 0 ? 0 : i == n - 1 ? 2 : 1;
+}
+
+template <int LENGTH>
+struct Runs {
+  Real* starts[WARP];
+  Real values[WARP * LENGTH];
+};
+
+// Stores each lane's run from its `start` on. The warp first deals the runs out again, so that
+// neighbouring lanes store neighbouring elements: a store that fills only parts of 32-byte sectors
+// takes three times as long. Every lane must call it.
+template <int LENGTH>
+__device__ __forceinline__ void store_runs(Real& start, const Real (&run)[LENGTH]) {
+  Runs<LENGTH>& runs = (&shared_memory<Runs<LENGTH>>())[threadIdx.x / WARP];
+  const int lane = threadIdx.x % WARP;
+  runs.starts[lane] = &start;
+#pragma unroll
+  for (int i = 0; i < LENGTH; ++i) {
+    runs.values[lane * LENGTH + i] = run[i];
+  }
+  __syncwarp();
+#pragma unroll
+  for (int i = lane; i < lane + WARP * LENGTH; i += WARP) {
+    settled(runs.starts[i / LENGTH])[i % LENGTH] = runs.values[i];
+  }
+  __syncwarp();
+}
+
+struct BlockTotal {
+  double warp_sums[WARP];
+  double total;
+};
+
+// The sum over the block, in every thread. Every thread must call it, and only once.
+__device__ __forceinline__ Real block_total(Real v) {
+  BlockTotal& shared = shared_memory<BlockTotal>();
+  const double total = block_sum(v, shared.warp_sums);
+  if (threadIdx.x == 0) shared.total = total;
+  __syncthreads();
+  return shared.total;
+}
+
+#endif

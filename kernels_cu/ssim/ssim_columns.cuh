@@ -1,0 +1,135 @@
+// The column threads' part of SSIM: reading both images.
+//
+// Compile-time: X, Y, REFLECT.
+#ifndef CUPYOPS_SSIM_COLUMNS_CUH
+#define CUPYOPS_SSIM_COLUMNS_CUH
+
+#include "ssim/column.cuh"
+#include "ssim/ssim_formula.cuh"
+
+// A thread's column of both images. Loading rows and using them are apart, so that other work can
+// hide the wait.
+struct Inputs {
+  Column<const X> x;
+  Column<const Y> y;
+  int height;
+  Real scale_x, scale_y;
+  Real offset_x, offset_y;
+
+  struct Rows {
+    X x[ROWS];
+    Y y[ROWS];
+  };
+
+  __device__ __forceinline__ bool crosses_edge(int first) const {
+    return first < 0 || first + ROWS > height;
+  }
+
+  // The rows that those from `first` on are read from.
+  __device__ __forceinline__ void find(int first, int (&sources)[ROWS]) const {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      sources[r] = min(unsigned(first + r), unsigned(height - 1));  // any row will do for padding
+    }
+    if (REFLECT && crosses_edge(first)) {
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        sources[r] = mirror(first + r, height);
+      }
+    }
+  }
+
+  __device__ __forceinline__ void load(int first, Rows& rows) const {
+    int sources[ROWS];
+    find(first, sources);
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      rows.x[r] = x[sources[r]];
+      rows.y[r] = y[sources[r]];
+    }
+  }
+
+  // s and d of the rows, once those are padded, scaled to a range of 1, and less their offsets.
+  // Most rows need none of that.
+  __device__ __forceinline__ void prepare(int first, const Rows& rows, Pair (&pixels)[ROWS]) const {
+    Real a[ROWS], b[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      a[r] = Real(rows.x[r]);
+      b[r] = Real(rows.y[r]);
+    }
+    const bool has_zeros = !REFLECT && crosses_edge(first);
+    if (has_zeros || offset_x != 0 || offset_y != 0 || scale_x != 1 || scale_y != 1) {
+      if (has_zeros) {
+#pragma unroll
+        for (int r = 0; r < ROWS; ++r) {
+          if (!within(first + r, height)) a[r] = b[r] = 0;
+        }
+      }
+#pragma unroll
+      for (int r = 0; r < ROWS; ++r) {
+        a[r] = fma(a[r], scale_x, -offset_x);
+        b[r] = fma(b[r], scale_y, -offset_y);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      pixels[r] = {a[r] + b[r], a[r] - b[r]};
+    }
+  }
+
+  // d of the images themselves, with no offsets.
+  __device__ __forceinline__ Real difference(Pair pixel) const {
+    return pixel.d + (offset_x - offset_y);
+  }
+};
+
+// A thread's column of a slice of a volume's moments, which are filtered along the depth already.
+struct Slice {
+  Column<const Cell> moments;
+  bool is_padding;
+
+  __device__ __forceinline__ void load(const Inputs& in, int first, Cell (&rows)[ROWS]) const {
+    int sources[ROWS];
+    in.find(first, sources);
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      rows[r] = moments[sources[r]];
+    }
+  }
+
+  // Puts the moments of zeros, less their offsets, in the place of padding.
+  __device__ __forceinline__ void pad(const Inputs& in, int first, Cell (&rows)[ROWS]) const {
+    if (REFLECT || !(is_padding || in.crosses_edge(first))) return;
+    const Cell zeros = moments_of({-in.offset_x - in.offset_y, in.offset_y - in.offset_x});
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      if (is_padding || !within(first + r, in.height)) rows[r] = zeros;
+    }
+  }
+};
+
+// Each column's last pixels, kept in shared memory until their gradients are ready, REACH rows on.
+// It is a ring of HISTORY steps, and no thread touches another's column.
+struct History {
+  Pair pixels[HISTORY ? HISTORY : 1][ROWS][HISTORY ? THREADS : 1];
+
+  __device__ __forceinline__ void keep(int slot, const Pair (&step)[ROWS]) {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      pixels[slot][r][threadIdx.x] = step[r];
+    }
+  }
+
+  // The rows that lie REACH above those kept in `slot`.
+  __device__ __forceinline__ void recall(int slot, Pair (&step)[ROWS]) const {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const int steps_back = (REACH - r + ROWS - 1) / ROWS;
+      const int from = slot - steps_back + (slot < steps_back ? HISTORY : 0);
+      step[r] = pixels[from][r + steps_back * ROWS - REACH][threadIdx.x];
+    }
+  }
+};
+
+#endif
