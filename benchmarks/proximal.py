@@ -6,11 +6,13 @@ from typing import Any
 
 import cupy
 import numpy as np
+import torch
 
 from benchmarks import graphs
 from benchmarks.case import Case, Contender, fastest, import_peer
 from benchmarks.report import JAX, OURS
 from cupyops import proximal as px
+from cupyops.torch import linear_operator
 
 SIDE = 4096
 
@@ -45,6 +47,24 @@ def cases() -> Iterator[Case]:
     }.items():
         v = random.standard_normal(function.lin_op.shape, "float32")
         yield _case(name, partial(function.prox, 2.0), v, 2 * v.size)
+    yield _layer()
+
+
+def _layer() -> Case:
+    """A 5×5 blur and a halving of a batch, against torch's own layers."""
+    kernel = np.random.default_rng(0).random((5, 5), "float32")
+    layer = linear_operator(px.subsample(px.conv_nofft(kernel, px.Variable((128, 128))), 2))
+    x, weight = torch.rand(256, 128, 128, device="cuda"), torch.tensor(kernel).flip(0, 1).cuda()
+
+    def in_torch(x: torch.Tensor) -> list[torch.Tensor]:
+        padded = torch.nn.functional.pad(x[:, None], (2,) * 4, "replicate")
+        return [torch.nn.functional.conv2d(padded, weight[None, None].to(x.dtype), stride=2)[:, 0]]
+
+    contenders = {OURS: lambda: [layer(x)], "torch": partial(in_torch, x)}
+    name = "256×128², linear_operator of a 5×5 blur and a halving"
+    return Case(
+        name, contenders, partial(in_torch, x.double()), 1e-3, x.nbytes // 4, 5 * x.nbytes // 4
+    )
 
 
 def _case(name: str, apply: Callable[[Any], Any], vector: np.ndarray, elements: int) -> Case:

@@ -38,10 +38,11 @@ def operators(put):
 
 
 def graphs(put):
-    x, colour = px.Variable((190, 203)), px.Variable((181, 190, 3))
+    x, colour = px.Variable((220, 233)), px.Variable((211, 220, 3))
     blurred = px.subsample(px.conv_nofft(noise((5, 5)), x), 2)
     warped = px.warp(px.Variable((20, 23)), [[1, 0.1, 0.5], [0, 1, 0], [0, 0, 1]])
-    for expression in (px.vstack([blurred, 10 * x]), px.grad(colour, 2), warped):
+    filtered = px.conv(noise((16, 16)), px.Variable((20, 23, 2)))
+    for expression in (px.vstack([blurred, 10 * x]), px.grad(colour, 2), warped, filtered):
         graph = px.CompGraph(expression)
         graph.adjoint(graph.forward(put(noise(graph.input_size))))
     px.group_norm1(px.Variable((7, 300)), [1]).prox(2.0, put(noise((7, 300))))
@@ -56,7 +57,11 @@ def solvers(put):
         px.sum_squares(blurred - b) + 0.1 * px.tv(x) + px.nonneg(x),
         px.sum_squares(coarse - put(noise(coarse.shape))) + 0.1 * px.tv(x),
     ):
-        px.Problem(terms).solve(max_iters=14, eps_rel=0)
+        px.Problem(terms).solve(max_iters=14, conv_check=11, eps_rel=0)
+    y = px.Variable((18, 21))
+    for seen in (y, px.conv(np.ones((3, 3)) / 9, y)):  # by cosines, and by conjugate gradients
+        terms = px.sum_squares(seen - put(noise(y.shape))) + 0.1 * px.tv(y)
+        px.Problem(terms).solve("admm", max_iters=2, eps_rel=0)
 
 
 PARTS = operators, graphs, solvers

@@ -8,7 +8,7 @@ except ModuleNotFoundError as error:
     ) from error
 
 from cupyops.jax._binding import adapt as _adapt
-from cupyops.jax._linear import linear_operator
+from cupyops.jax._graphs import linear_operator
 from cupyops.ops import bilateral as _bilateral
 from cupyops.ops import mode_seeking as _mode_seeking
 from cupyops.ops import ms_ssim as _ms_ssim

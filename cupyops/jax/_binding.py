@@ -24,10 +24,10 @@ from cupyops.runtime.spec import dense
 
 def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
     """A function of the array API, on JAX arrays."""
-    return adapted(function, _call, "cupyops.jax", "on JAX arrays, with gradients")
+    return adapted(function, call, "cupyops.jax", "on JAX arrays, with gradients")
 
 
-def _call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
+def call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
     named = zip(operator.inputs, inputs[: operator.images], strict=False)
     images = [_image(name, value, operator) for name, value in named]
     values = inputs[operator.images :]
@@ -51,8 +51,8 @@ def _call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
 def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> jax.Array:
     """Return one term of a sharded batch's result, in which each image counts by its mask."""
     operator, _ = OPERATORS[mean.function].on(images[:-1], images[-1])
-    scores = _call(operator, images, mean.options._replace(reduction="image"))
-    shape = jax.eval_shape(lambda: _call(operator, images, mean.options)).shape
+    scores = call(operator, images, mean.options._replace(reduction="image"))
+    shape = jax.eval_shape(lambda: call(operator, images, mean.options)).shape
     margins = [(n - m) // 2 for n, m in zip(images[0].shape, shape, strict=True)]
     return sharded.masked_mean(mean, scores, jnp.asarray(images[-1]), mask, margins[mask.axes :])
 

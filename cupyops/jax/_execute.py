@@ -10,10 +10,11 @@ import numpy as np
 from cupyops.jax._callback import in_place
 from cupyops.jax._stacks import stackable
 from cupyops.runtime.batches import describe_folded
-from cupyops.runtime.gpu import Gpu, Launcher
+from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.operator import Describe, Wrt
 from cupyops.runtime.plans import cached_plans, with_warnings
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
+from cupyops.runtime.steps import Launcher
 
 
 def run(describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt) -> list[jax.Array]:

@@ -14,7 +14,6 @@ def finish_sum(
     partials: int,
     out: int,
     inverts: bool = False,
-    partial_type: str = "float64",
 ) -> Launch:
     """`out[g] = factor * sum(partials[g])`, for `count` partial sums a group.
 
@@ -22,7 +21,7 @@ def finish_sum(
     """
     parameters = struct(**of_type("int64", count=count), **of_type("float64", factor=factor))
     threads = least(ceil_div(most(count, 1), WARP) * WARP, 1024)
-    kernel = Kernel.of("finish_sum", Partial=partial_type, Out=result.dtype, INVERTS=inverts)
+    kernel = Kernel.of("finish_sum", Out=result.dtype, INVERTS=inverts)
     return Launch(kernel, result.size, threads, WARP * 8, parameters, (partials, out))
 
 

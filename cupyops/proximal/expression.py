@@ -3,27 +3,27 @@
 import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 from operator import attrgetter
 from typing import Any
 
-import numpy as np
-
-from cupyops.proximal import data
-from cupyops.proximal.data import Data
-from cupyops.proximal.nodes.node import Leaf, Node, in_order
-from cupyops.proximal.nodes.pointwise import Broadcast, Multiply, Negate, total
-from cupyops.proximal.program import Program
-from cupyops.proximal.shapes import Shape, broadcasts, check_broadcasts, whole_numbers
+from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.formulas import total
+from cupyops.compiler.graph.known import Given, Known, check_reaches, dense, first_gpu, table
+from cupyops.compiler.graph.node import Leaf, Node
+from cupyops.compiler.program import Program, evaluated
+from cupyops.proximal.arrays import arithmetic_type, copied, given, real_array, shown
+from cupyops.proximal.shapes import broadcasts, check_broadcasts, whole_numbers
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import formats
-from cupyops.runtime.gpu import working_on
 
 # How tightly the text of an expression binds.
 SUM, PRODUCT, ATOM = range(3)
 
 # Text and operands by turns. An operand comes with the tightness that spares it brackets.
-Words = Sequence["str | tuple[LinOp, int]"]
+Words = Sequence["str | Coefficient | tuple[LinOp, int]"]
 
 # The name of a public function, or of an arithmetic sign, and then its arguments.
 Call = tuple[Any, ...]
@@ -94,21 +94,15 @@ class LinOp:
         variables = self.variables()
         if any(variable.value is None for variable in variables):
             return None
-        constants = [each for each in self._parts() if isinstance(each, Constant)]
-        leaves = [*variables, *constants]
-        program = Program("evaluate", self._node, [leaf._node for leaf in leaves])
+        program = Program("evaluate", [self._node], [variable._node for variable in variables])
         devices = [interchange.device_of(variable.value) for variable in variables]
-        device = data.first_gpu([*devices, *[c._data.device for c in constants], *program.devices])
+        device = first_gpu([*devices, *[source.home for source in program.sources]])
         for each in devices:
-            data.check_reaches("A variable's value", each, device)
-        deciding = [v.value for v in variables] or [c._data.array for c in constants]
-        dtype = data.arithmetic_type(*deciding)
-        arrays = [data.dense(variable.value, device, dtype) for variable in variables]
-        arrays += [constant._data.on(device, dtype) for constant in constants]
-        result = (
-            program.on(device, dtype)(arrays, (), None) if device else program.cpu(arrays, dtype)
-        )
-        return result.reshape(self.shape)
+            check_reaches("A variable's value", each, device)
+        constants = [each._node.array for each in self._parts() if isinstance(each, Constant)]
+        dtype = arithmetic_type(*[variable.value for variable in variables] or constants)
+        arrays = [dense(variable.value, device, dtype) for variable in variables]
+        return program(device, dtype, arrays)[0].reshape(self.shape)
 
     def __add__(self, other: Any) -> "LinOp":
         return added([self, other])
@@ -123,25 +117,30 @@ class LinOp:
         return _subtracted(as_expression(other), self)
 
     def __neg__(self) -> "LinOp":
-        return LinOp(
-            Negate((self._node,), self.shape), ("negate", self), ["-", (self, ATOM)], PRODUCT
-        )
+        return LinOp(-self._node, ("negate", self), ["-", (self, ATOM)], PRODUCT)
 
     def __pos__(self) -> "LinOp":
         return self
 
     def __mul__(self, other: Any) -> "LinOp":
-        return multiplied(coefficients("weight", other), self)
+        if hasattr(other, "_scaled"):
+            return NotImplemented  # It is a function, which this weights.
+        if isinstance(other, LinOp) and other.variables():
+            return multiplied(coefficients("weight", self), other)
+        weight = coefficients("weight", other)
+        if not broadcasts(weight.shape, self.shape) and not self.variables():
+            return multiplied(coefficients("weight", self), as_expression(weight.stored))
+        return multiplied(weight, self)
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> "LinOp":
         divisor = coefficients("weight", other)
-        with working_on(divisor.device):
-            if not divisor.array.all():
-                raise ZeroDivisionError("An expression is divided by 0.")
-            inverse = divisor.xp.asarray(1 / divisor.array.astype("float64"))
-        return multiplied(divisor.derived(inverse), self)
+        inverse = table("weight", divisor.shape, _inverse, divisor.leaf)
+        if not divisor.expression:
+            return multiplied(Coefficient("weight", Given("weight", inverse.array)), self)
+        node = multiplied(Coefficient("weight", inverse), self)._node
+        return LinOp(node, ("divide", self, divisor), [(self, PRODUCT), " / ", divisor], PRODUCT)
 
     def __repr__(self) -> str:
         return f"<LinOp of shape {self.shape}: {self._spelled()}>"
@@ -158,7 +157,11 @@ class LinOp:
         vars(self).update(vars(steps.replayed(state["steps"])), **state["attributes"])
 
     def _parts(self) -> list["LinOp"]:
-        return in_order(self, attrgetter("_operands"))
+        return in_order([self], attrgetter("_operands"))
+
+    def _coefficients(self) -> list["Coefficient"]:
+        arguments = [argument for part in self._parts() for argument in part._call]
+        return [each for each in arguments if isinstance(each, Coefficient)]
 
     def _spelled(self, template: str = "{}", known: Mapping["Variable", str] | None = None) -> str:
         """The expression as it was written. A part that occurs twice gets a name, and so does each
@@ -170,15 +173,15 @@ class LinOp:
         definitions = [] if known else [f"{name} = {v!r}" for v, name in variables.items()]
         names = (f"t{i}" for i in count())
 
-        def spell(word: str | tuple[LinOp, int]) -> str:
-            if isinstance(word, str):
-                return word
+        def spell(word: str | Coefficient | tuple[LinOp, int]) -> str:
+            if not isinstance(word, tuple):
+                return word if isinstance(word, str) else summary(word.leaf)
             text, tightness = texts[word[0]]
             return text if tightness >= word[1] else f"({text})"
 
         for part in parts:
             if isinstance(part, Constant):
-                texts[part] = summary(part._data), ATOM
+                texts[part] = summary(part._node), ATOM
             elif part not in texts:
                 texts[part] = "".join(map(spell, part._words)), part._tightness
                 if uses[part] > 1:
@@ -208,7 +211,7 @@ class Variable(LinOp):
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._value = None if value is None else _fitting(data.real_array("value", value), self)
+        self._value = None if value is None else _fitting(real_array("value", value), self)
 
     def __repr__(self) -> str:
         return f"Variable({self.shape})"
@@ -246,25 +249,29 @@ class Hidden(Variable):
 
 
 class Constant(LinOp):
-    """A copy of an array, as an expression. Its `value` can be replaced by one of its shape."""
+    """A copy of an array, as an expression. Its `value` can be replaced by one of its shape.
+
+    It may be data, or any coefficient: a weight, a kernel, a matrix or a function's parameter.
+    """
+
+    _node: Given
 
     def __init__(self, value: Any) -> None:
-        self._data = _nonempty(Data.of("value", value))
-        super().__init__(Leaf((), self._data.shape, "constant"), (), ())
+        super().__init__(given("value", value), (), ())
 
     @property
     def value(self) -> Any:
-        return self._data.view()
+        return shown(self._node.array, self.shape)
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._data = Data.of("value", _fitting(data.real_array("value", value), self))
+        self._node.replace(copied(_fitting(real_array("value", value), self)))
 
     def __repr__(self) -> str:
-        return f"Constant({summary(self._data)})"
+        return f"Constant({summary(self._node)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return formats.state(self, (*_OWN, "_data"), value=self._data.array)
+        return formats.state(self, _OWN, value=self._node.array)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         from cupyops.proximal import format1
@@ -272,6 +279,24 @@ class Constant(LinOp):
         state = format1.constant(state) if formats.version(state) == 1 else state
         Constant.__init__(self, state["value"])
         vars(self).update(state["attributes"])
+
+
+@dataclass(frozen=True, eq=False)
+class Coefficient:
+    """An array that defines an operator or a function, and any `expression` that it follows."""
+
+    name: str
+    leaf: Known
+    expression: LinOp | None = None
+
+    @property
+    def shape(self) -> Shape:
+        return self.leaf.shape
+
+    @property
+    def stored(self) -> Any:
+        """What a user would pass for it."""
+        return self.expression or self.leaf.array
 
 
 def names_of(variables: Sequence[Variable]) -> dict[Variable, str]:
@@ -282,23 +307,22 @@ def as_expression(value: Any) -> LinOp:
     return value if isinstance(value, LinOp) else Constant(value)
 
 
-def coefficients(name: str, value: Any) -> Data:
-    """An array that defines an operator or a function."""
+def coefficients(name: str, value: Any) -> Coefficient:
     if not isinstance(value, LinOp):
-        return _nonempty(Data.of(name, value))
+        return Coefficient(name, given(name, value))
     if value.variables():
         raise TypeError(
             f"{name} depends on a variable, and a product of two variables is not linear. "
-            "Pass a number or an array."
+            "Pass a number, an array or a Constant."
         )
-    raise TypeError(f"{name} must be a number or an array, not an expression. Pass its .value.")
+    return Coefficient(name, evaluated(value._node, name), value)
 
 
-def summary(array: Data) -> str:
-    """Short text for an array."""
-    if not array.shape and not array.device:
-        return f"{float(array.array):g}"
-    return f"array[{'×'.join(map(str, array.shape))}]"
+def summary(leaf: Known) -> str:
+    """Return short text for an array."""
+    if not leaf.shape and not leaf.device:
+        return f"{float(leaf.array):g}"
+    return f"array[{'×'.join(map(str, leaf.shape))}]"
 
 
 def added(terms: Sequence[Any]) -> LinOp:
@@ -307,23 +331,26 @@ def added(terms: Sequence[Any]) -> LinOp:
     return LinOp(total(_aligned(operands)), ("sum", operands), words[1:], SUM)
 
 
-def multiplied(weight: Data, x: LinOp) -> LinOp:
+def multiplied(weight: Coefficient, x: LinOp) -> LinOp:
     check_broadcasts(weight.name, weight.shape, x.shape)
-    weight = weight if weight.shape else weight.derived(weight.array, "factor")
-    node, call = Multiply((x._node,), x.shape, weight), ("mul_elemwise", weight, x)
-    return LinOp(node, call, [f"{summary(weight)} * ", (x, PRODUCT)], PRODUCT)
+    call = "mul_elemwise", weight, x
+    return LinOp(weight.leaf * x._node, call, [weight, " * ", (x, PRODUCT)], PRODUCT)
 
 
 def _subtracted(left: LinOp, right: LinOp) -> LinOp:
     first, second = _aligned([left, right])
-    node = total([first, Negate((second,), second.shape)])
-    return LinOp(node, ("subtract", left, right), [(left, SUM), " - ", (right, PRODUCT)], SUM)
+    words: Words = [(left, SUM), " - ", (right, PRODUCT)]
+    return LinOp(first - second, ("subtract", left, right), words, SUM)
+
+
+def _inverse(xp: Any, divisor: Any) -> Any:
+    if not divisor.all():
+        raise ZeroDivisionError("An expression is divided by 0.")
+    return xp.asarray(1 / divisor)
 
 
 def _aligned(terms: Sequence[LinOp]) -> list[Node]:
-    """The terms' nodes in the shape of their sum. Only what holds no variable broadcasts."""
-    if len({term.shape for term in terms}) == 1:
-        return [term._node for term in terms]
+    """Return the nodes of terms that can be added. Only what holds no variable broadcasts."""
     largest = max(terms, key=lambda term: (term.size, len(term.shape)))
     for term in terms:
         fits = broadcasts(term.shape, largest.shape)
@@ -333,17 +360,10 @@ def _aligned(terms: Sequence[LinOp]) -> list[Node]:
                 f"Shapes {shapes[0]} and {shapes[-1]} cannot be added. Expressions need one "
                 "shape, and an array must broadcast to it."
             )
-    nodes, shape = [term._node for term in terms], largest.shape
-    return [node if node.shape == shape else Broadcast((node,), shape) for node in nodes]
+    return [term._node for term in terms]
 
 
 def _fitting(array: Any, leaf: LinOp) -> Any:
     if array.shape != leaf.shape:
         raise ValueError(f"value has shape {array.shape}, but {leaf!r} has shape {leaf.shape}.")
-    return array
-
-
-def _nonempty(array: Data) -> Data:
-    if not np.prod(array.shape):
-        raise ValueError(f"{array.name} has shape {array.shape}, so it is empty.")
     return array

@@ -1,24 +1,58 @@
 """Turns the states in a pickle of format 1, which are objects' own attributes, into format 2's.
 
-Such a pickle also names classes by their private paths: those in `nodes`, `Data`, `Terms`,
-`Program`, `Model` and `Term` among them. The stored files in tests/data hold them to that.
+Such a pickle also names private classes, in modules that are gone. Each opens as a `_Record`.
 """
 
 import re
+import sys
 from ast import literal_eval
 from collections.abc import Mapping
+from functools import cache
+from inspect import Signature
 from math import prod
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 from cupyops.proximal.expression import PRODUCT, SUM, Call, Hidden, LinOp
-from cupyops.proximal.nodes.sparse import Sparse
-from cupyops.proximal.nodes.whole import Callback, FourierFilter
 
 _State = Mapping[str, Any]
 
+_GONE = """codegen codegen.fusion codegen.kernels data functions.graphs functions.kernel nodes
+nodes.arithmetic nodes.indexing nodes.node nodes.pointwise nodes.sparse nodes.stencils nodes.sums
+nodes.whole program"""
+
+# The attribute that held each further argument of a function.
+_ARGUMENTS = {name: f"_{name}" for name in ("weight", "delta", "mask", "lower", "upper")}
+_ARGUMENTS |= {"group_dims": "_groups", "bp": "_counts"}
+_ARGUMENTS |= {name: f"_{name}" for name in ("fn", "func", "fprime")}
+
 _OF_EXPRESSION = ("_node", "_words", "_tightness", "_operands")
+
+
+class _Record:
+    """An object's attributes, or a named tuple's `items`."""
+
+    items: tuple[Any, ...]
+
+    def __new__(cls, *items: Any) -> "_Record":
+        record = super().__new__(cls)
+        record.items = items
+        return record
+
+
+class _Gone(ModuleType):
+    @staticmethod
+    @cache
+    def __getattr__(name: str) -> type:
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return type(name, (_Record,), {})
+
+
+for _name in _GONE.split():
+    sys.modules[f"cupyops.proximal.{_name}"] = _Gone(f"cupyops.proximal.{_name}")
 
 
 def expression(old: _State) -> _State:
@@ -32,6 +66,15 @@ def variable(old: _State, kind: type) -> _State:
 
 def constant(old: _State) -> _State:
     return _state(old, (*_OF_EXPRESSION, "_data"), value=old["_data"].array)
+
+
+def function(old: _State, constructor: Signature) -> _State:
+    further = {name: _ARGUMENTS[name] for name in constructor.parameters if name in _ARGUMENTS}
+    given = dict(zip(("alpha", "beta", "b", "c", "gamma", "d"), old["_terms"].items, strict=True))
+    given |= {name: old[attribute] for name, attribute in further.items()}
+    arguments = {k: each.array if isinstance(each, _Record) else each for k, each in given.items()}  # type: ignore[attr-defined]
+    own = ("_lin_op", "_terms", "_programs", "_least", *further.values())
+    return _state(old, own, expression=old["_lin_op"], arguments=arguments)
 
 
 def graph(old: _State) -> _State:
@@ -58,7 +101,7 @@ def _steps(old: _State) -> list[Call]:
         return [("subtract", *operands) if " - " in words else ("sum", operands)]
     if old["_tightness"] == PRODUCT:
         return [("negate", x) if words[0] == "-" else ("mul_elemwise", node.weight.array, x)]
-    if isinstance(node, Callback) and len(words) == 3:
+    if type(node).__name__ == "Callback" and len(words) == 3:
         return [("LinOpFactory", x, node.shape, node.forward, node.adjoint, node.norm_bound)]
     name, texts = words[0].removesuffix("("), words[1:-1:2]
     match name:
@@ -85,7 +128,7 @@ def _steps(old: _State) -> list[Call]:
 
 def _kernel(node: Any, text: str) -> np.ndarray:
     shape = tuple(map(int, re.findall(r"\d+", text))) if text.startswith("array") else ()
-    if not isinstance(node, FourierFilter):
+    if type(node).__name__ != "FourierFilter":
         return node.kernel.array.reshape(shape)  # type: ignore[no-any-return]
     axes, taps = tuple(range(node.dims)), shape[: node.dims]
     wrapped = np.fft.irfftn(node.response.array, node.shape[: node.dims], axes)
@@ -95,7 +138,7 @@ def _kernel(node: Any, text: str) -> np.ndarray:
     return kernel.reshape(shape)
 
 
-def _taps(node: Sparse, x: LinOp, count: int) -> tuple[np.ndarray, np.ndarray]:
+def _taps(node: Any, x: LinOp, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Each element's indices and weights, on a new last axis. An absent tap has index -1."""
     channels = prod(x.shape[len(x.shape) - node.channels :])
     offsets = node.offsets.array

@@ -7,18 +7,22 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.proximal import data, format1, linear
+from cupyops.compiler.graph.indexing import sliced, stacked
+from cupyops.compiler.graph.known import dense, first_gpu, is_dense, versions_of
+from cupyops.compiler.graph.linear import linear_part, norm_bound, vjp
+from cupyops.compiler.graph.node import Leaf
+from cupyops.compiler.graph.rewriting import substituted
+from cupyops.compiler.program import Program
+from cupyops.proximal import format1
+from cupyops.proximal.arrays import arithmetic_type, chosen_device, real_array, wants_gpu
 from cupyops.proximal.expression import LinOp
-from cupyops.proximal.nodes.indexing import sliced, stacked
-from cupyops.proximal.nodes.node import Leaf
-from cupyops.proximal.program import Program
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, formats, gpu
-from cupyops.runtime.gpu import working_on
+from cupyops.runtime.gpu import Gpu, working_on
 from cupyops.runtime.installation import import_cupy
 
 _OWN = {"_expr", "_variables", "_root", "_starts", "_input_size", "_output_size"}
-_OWN |= {"norm_bound", "_forward", "_adjoint"}
+_OWN |= {"_bound", "_captured", "_forward", "_adjoint"}
 
 
 class CompGraph:
@@ -45,9 +49,11 @@ class CompGraph:
         if not self._variables:
             raise ValueError(f"{expr!r} holds no variable, so it has no linear part.")
         self._expr = expr
-        self._root = linear.linear_part(expr._node, {node: node for node in self._variables})
+        self._root = linear_part(expr._node, {node: node for node in self._variables})
         *self._starts, self._input_size = 0, *accumulate(node.size for node in self._variables)
         self._output_size = expr.size
+        self._bound: tuple[list[int] | None, float] | None = None  # with its arrays' versions
+        self._captured: list[Any] = []  # what captured CUDA graphs write to
 
     @property
     def input_size(self) -> int:
@@ -57,10 +63,17 @@ class CompGraph:
     def output_size(self) -> int:
         return self._output_size
 
-    @cached_property
+    @property
     def norm_bound(self) -> float:
         """A number that K's largest singular value does not exceed."""
-        return linear.norm_bound(self._root, self._variables)
+        versions = versions_of(self._forward.sources)
+        if self._bound is None or self._bound[0] not in (None, versions):
+            self._bound = versions, norm_bound(self._root, self._variables, self._device)
+        return self._bound[1]
+
+    @norm_bound.setter
+    def norm_bound(self, bound: float) -> None:
+        self._bound = None, bound
 
     @property
     def cuda_code(self) -> str:
@@ -69,19 +82,19 @@ class CompGraph:
 
     def forward(self, x: Any, y: Any = None) -> Any:
         """K x, computed where `x` is. If `y` is given, it is filled and returned."""
-        return _apply(self._forward, ("x", "y"), self._input_size, self._output_size, x, y, False)
+        return self._apply(self._forward, ("x", "y"), x, y, False)
 
     def adjoint(self, u: Any, v: Any = None) -> Any:
         """Kᵀ u, computed where `u` is. If `v` is given, it is filled and returned."""
-        return _apply(self._adjoint, ("u", "v"), self._output_size, self._input_size, u, v, False)
+        return self._apply(self._adjoint, ("u", "v"), u, v, False)
 
     def forward_cuda(self, x: Any, y: Any = None, printt: bool = False) -> Any:
         """`forward` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
-        return _apply(self._forward, ("x", "y"), self._input_size, self._output_size, x, y, True)
+        return self._apply(self._forward, ("x", "y"), x, y, True)
 
     def adjoint_cuda(self, u: Any, v: Any = None, printt: bool = False) -> Any:
         """`adjoint` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
-        return _apply(self._adjoint, ("u", "v"), self._output_size, self._input_size, u, v, True)
+        return self._apply(self._adjoint, ("u", "v"), u, v, True)
 
     def as_linear_operator(self, device: str | None = None, *, dtype: Any = "float64") -> Any:
         """K as SciPy's `LinearOperator`, or with ``device="cuda"`` as CuPy's, for their solvers.
@@ -90,7 +103,7 @@ class CompGraph:
         """
         checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
         shape = self._output_size, self._input_size
-        if data.wants_gpu(device):
+        if wants_gpu(device):
             import_cupy()
             from cupyx.scipy.sparse.linalg import LinearOperator
 
@@ -115,13 +128,41 @@ class CompGraph:
         x = Leaf((), (self._input_size,), "x")
         pairs = zip(self._variables, self._starts, strict=True)
         parts = {node: sliced(x, node.shape, start) for node, start in pairs}
-        return Program("forward", linear.linear_part(self._root, parts), [x])
+        return Program("forward", substituted([self._root], parts), [x])
 
     @cached_property
     def _adjoint(self) -> Program:
         u = Leaf((), (self._output_size,), "u")
-        parts = linear.transposed(self._root, sliced(u, self._root.shape), self._variables)
-        return Program("adjoint", stacked(parts), [u])
+        parts = vjp(self._root, sliced(u, self._root.shape), self._variables)
+        return Program("adjoint", [stacked(parts)], [u])
+
+    @property
+    def _device(self) -> Gpu | None:
+        return first_gpu(source.home for source in self._forward.sources)
+
+    def _apply(self, program: Program, names: tuple[str, str], x: Any, y: Any, cuda: bool) -> Any:
+        size, result_size = program.sizes
+        x = _vector(names[0], x, size)
+        dtype, device = arithmetic_type(x), interchange.device_of(x)
+        if y is None:
+            device = device or (gpu.current_gpu() if cuda else None)
+            return program(device, dtype, (dense(x, device, dtype),))[0]
+
+        target = _target(names[1], y, result_size)
+        place = interchange.device_of(target)
+        if place is not device and not (cuda and None in (place, device)):
+            raise interchange.mixed_devices(names, (device, place))
+        x, result = dense(x, place, dtype) if place else x, target
+        if place and is_dense(target, place, dtype) and _are_apart(x, target, place):
+            program(place, dtype, (x,), into=(target,))
+        else:
+            result = self._apply(program, names, x, None, cuda).reshape(target.shape)
+            source = interchange.device_of(result)
+            with working_on(place):
+                target[...] = source.to_host(result) if source and not place else result
+        if place and place.capturing():
+            self._captured.append(result)  # and with it the scratch, which a replay uses again
+        return target if place or not cuda else result
 
 
 def dot_test(expr: LinOp, *, device: str | None = None) -> float:
@@ -136,10 +177,10 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     True
     """
     graph = CompGraph(expr)
-    place = data.chosen_device(device, data.first_gpu(graph._forward.devices))
+    place = chosen_device(device, graph._device)
     random = np.random.default_rng(0)
     sizes = graph.input_size, graph.output_size
-    x, u = (data.dense(random.standard_normal(n), place, "float64") for n in sizes)
+    x, u = (dense(random.standard_normal(n), place, "float64") for n in sizes)
     image, back = graph.forward(x), graph.adjoint(u)
     with working_on(place):
         error = abs(float((image * u).sum()) - float((x * back).sum()))
@@ -147,44 +188,13 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     return error / usual if usual else error
 
 
-def _apply(
-    program: Program,
-    names: tuple[str, str],
-    size: int,
-    result_size: int,
-    x: Any,
-    y: Any,
-    cuda: bool,
-) -> Any:
-    x = _vector(names[0], x, size)
-    dtype = data.arithmetic_type(x)
-    device = interchange.device_of(x)
-    if y is None:
-        if device := device or (gpu.current_gpu() if cuda else None):
-            return program.on(device, dtype)((data.dense(x, device, dtype),), (), None)
-        return program.cpu([data.dense(x, None, dtype).reshape(-1)], dtype).reshape(-1)
-
-    target = _target(names[1], y, result_size)
-    place = interchange.device_of(target)
-    if place is not device and not (cuda and None in (place, device)):
-        raise interchange.mixed_devices(names, (device, place))
-    if place and data.is_dense(target, place, dtype):
-        x = data.dense(x, place, dtype)
-        gap = place.address(target) - place.address(x)
-        if gap >= x.nbytes or -gap >= target.nbytes:
-            return program.on(place, dtype)((x,), (), target)
-    x = data.dense(x, place, dtype) if place else x
-    result = _apply(program, names, size, result_size, x, None, cuda).reshape(target.shape)
-    if (source := interchange.device_of(result)) and not place:
-        target[...] = source.to_host(result)
-        return result
-    with working_on(place):
-        target[...] = result
-    return target
+def _are_apart(a: Any, b: Any, device: Gpu) -> bool:
+    gap = device.address(b) - device.address(a)
+    return gap >= a.nbytes or -gap >= b.nbytes  # type: ignore[no-any-return]
 
 
 def _vector(name: str, value: Any, size: int) -> Any:
-    array = data.real_array(name, value)
+    array = real_array(name, value)
     if array.size != size:
         raise ValueError(
             f"{name} has {array.size} elements, in shape {array.shape}, but the graph needs {size}."

@@ -1,22 +1,34 @@
 """A graph as the adapters' `linear_operator` needs it: on shaped variables, and on a batch."""
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.operator import Pair
 from cupyops.proximal.expression import LinOp
 from cupyops.proximal.graph import CompGraph
-from cupyops.proximal.shapes import Shape
 
 
 class Layer:
-    def __init__(self, expr: LinOp) -> None:
-        self._graph = CompGraph(expr)
-        self._shapes = [variable.shape for variable in expr.variables()]
-        self.sizes = [variable.size for variable in expr.variables()]
-        self.shape = expr.shape
+    """An adapter's subclass joins the variables' arrays into rows, and runs `GRAPH` on those."""
 
-    def batch_shape(self, shapes: Sequence[Sequence[int]]) -> Shape:
-        """The batch axis that the arrays for the variables share: one length, or none."""
+    def __init__(self, expr: LinOp) -> None:
+        graph, self._expr = CompGraph(expr), expr
+        self._pair = Pair(graph._forward, graph._adjoint)
+        self._shapes = [variable.shape for variable in expr.variables()]
+        self._sizes = [variable.size for variable in expr.variables()]
+        self._shape = expr.shape
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        adapter = sys.modules[type(self).__module__.rpartition(".")[0]]
+        return adapter.linear_operator, (self._expr,)  # since this class is private
+
+    def __repr__(self) -> str:
+        return f"<linear_operator of {self._expr._spelled()}>"
+
+    def _batch_shape(self, shapes: Sequence[Sequence[int]]) -> Shape:
+        """Return the batch axis that the arrays for the variables share: one length, or none."""
         if len(shapes) != len(self._shapes):
             raise TypeError(
                 f"The operator takes an array for each of its {len(self._shapes)} variables, but "
@@ -30,13 +42,3 @@ class Layer:
                     f"have shapes {self._shapes}. Each may also have the same batch axis first."
                 )
         return batch
-
-    def size(self, transposed: bool) -> int:
-        """Of a row of the result."""
-        return self._graph.input_size if transposed else self._graph.output_size
-
-    def fill(self, transposed: bool, vectors: Any, results: Any) -> None:
-        """Apply the graph to each row of a NumPy or CuPy matrix."""
-        apply = self._graph.adjoint if transposed else self._graph.forward
-        for i in range(len(vectors)):
-            apply(vectors[i], results[i])

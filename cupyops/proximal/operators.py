@@ -1,37 +1,44 @@
 """The linear operators, under ProxImaL's names and in its order of arguments.
 
 Each takes an expression, or an array as a constant, and returns an expression. Arrays may be on
-the host or on a GPU, and are copied. ProxImaL's `implem` is accepted and ignored.
+the host or on a GPU, and are copied. A `Constant` may stand for any of them.
+ProxImaL's `implem` is accepted and ignored.
 """
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import inf, prod
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from cupyops.ops.resize import problem
-from cupyops.proximal import data
-from cupyops.proximal.data import Data
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.fourier import FourierFilter, with_all_axes
+from cupyops.compiler.graph.gathers import gathered, index_type
+from cupyops.compiler.graph.indexing import Subsample, Transpose, sliced, stacked
+from cupyops.compiler.graph.known import Derived, Known, dense
+from cupyops.compiler.graph.matrices import MatrixProduct
+from cupyops.compiler.graph.node import Literal, Node
+from cupyops.compiler.graph.stencils import Convolve, Gradient
+from cupyops.compiler.graph.whole import Applied, Callback
+from cupyops.compiler.program import Program
+from cupyops.ops import warp as warping
+from cupyops.ops.resize import RESIZE, problem
+from cupyops.ops.resize.cpu import resize_matrix
+from cupyops.proximal.arrays import real_array
 from cupyops.proximal.expression import (
     SUM,
+    Coefficient,
     LinOp,
     added,
     as_expression,
     coefficients,
     multiplied,
-    summary,
 )
-from cupyops.proximal.nodes import sparse
-from cupyops.proximal.nodes.indexing import Subsample, Transpose, sliced, stacked
-from cupyops.proximal.nodes.node import Node
-from cupyops.proximal.nodes.pointwise import MatrixProduct
-from cupyops.proximal.nodes.stencils import Convolve, Gradient
-from cupyops.proximal.nodes.whole import Callback, FourierFilter, Resize
-from cupyops.proximal.shapes import Shape, broadcasts, distinct_axes, whole_numbers
+from cupyops.proximal.shapes import broadcasts, distinct_axes, whole_numbers
 from cupyops.runtime import checks, spec
-from cupyops.runtime.gpu import working_on
+from cupyops.runtime.gpu import Gpu, working_on
 
 MOST_DIRECT_TAPS = 225  # of a periodic convolution. With more, Fourier transforms are faster.
 
@@ -52,19 +59,19 @@ def conv(kernel: Any, x: Any, dims: int | None = None, *, implem: Any = None) ->
     array([2., 3., 0., 1.])
     """
     x, given = as_expression(x), coefficients("kernel", kernel)
-    padded = _with_all_axes(given, x)
+    padded = _kernel_shape(given, x)
     axes = len(x.shape) if dims is None else _leading_axes(dims, x)
-    if not broadcasts(padded.shape[axes:], x.shape[axes:]):
+    if not broadcasts(padded[axes:], x.shape[axes:]):
         raise ValueError(
             f"A kernel of shape {given.shape} does not fit shape {x.shape} with dims={dims}. On "
             "the other axes it needs one slice for each channel, or one for all."
         )
-    if not any(n > 1 for n in padded.shape[axes:]):
+    if not any(n > 1 for n in padded[axes:]):
         axes = _convolved_axes(padded)
-    if prod(padded.shape[:axes]) > MOST_DIRECT_TAPS:
-        node: Node = FourierFilter.of(x._node, padded, axes)
+    if prod(padded[:axes]) > MOST_DIRECT_TAPS:
+        node: Node = FourierFilter.of(x._node, given.leaf, axes)
     else:
-        node = Convolve((x._node,), x.shape, padded, axes, periodic=True)
+        node = Convolve((x._node, given.leaf), x.shape, axes, periodic=True)
     return _call("conv", node, given, x, *([] if dims is None else [int(dims)]))
 
 
@@ -77,8 +84,8 @@ def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
     array([5., 3., 0., 0.])
     """
     x, given = as_expression(x), coefficients("kernel", kernel)
-    padded = _with_all_axes(given, x)
-    node = Convolve((x._node,), x.shape, padded, _convolved_axes(padded), periodic=False)
+    axes = _convolved_axes(_kernel_shape(given, x))
+    node = Convolve((x._node, given.leaf), x.shape, axes, periodic=False)
     return _call("conv_nofft", node, given, x)
 
 
@@ -111,14 +118,16 @@ def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
     `indices` has shape (axes of x, ...). The adjoint adds each value to the place it came from.
     """
     x, places = as_expression(x), coefficients("indices", _as_one_array(indices))
-    if places.array.dtype.kind not in "iu":
-        raise TypeError(f"indices has type {places.array.dtype}, but it must hold integers.")
+    _check_integers(places.leaf)
     if places.shape[:1] != (len(x.shape),):
         raise ValueError(
             f"indices has shape {places.shape}, but its first axis must have one entry for each "
             f"axis of x's shape {x.shape}."
         )
-    return _call("uneven_subsample", sparse.gather(x._node, places), x, places)
+    flatten, count = partial(_flat_places, places.leaf, x.shape), prod(places.shape[1:])
+    flat = Derived("places", (count,), flatten, [places.leaf], index_type(x.size))
+    node = sliced(gathered(sliced(x._node, (x.size,)), flat), places.shape[1:])
+    return _call("uneven_subsample", node, x, places)
 
 
 def pxwise_matrixmult(A: Any, x: Any, *, implem: Any = None) -> LinOp:
@@ -146,9 +155,13 @@ def mul_elemwise(w: Any, x: Any, *, implem: Any = None) -> LinOp:
 def scale(s: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``s * x`` for a number `s`."""
     factor = coefficients("s", s)
-    if factor.array.size != 1:
+    if prod(factor.shape) != 1:
         raise ValueError(f"s has shape {factor.shape}, but must be one number. Use mul_elemwise.")
-    return multiplied(factor.derived(factor.array.reshape(())), as_expression(x))
+    if factor.shape:
+        factor = coefficients(
+            "s", reshape(s, ()) if factor.expression else factor.stored.reshape(())
+        )
+    return multiplied(factor, as_expression(x))
 
 
 def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: Any = None) -> LinOp:
@@ -164,10 +177,11 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
             f"An image of shape {x.shape} cannot be warped to shape {size}. Both need rows and "
             "columns first, and further axes stay as they are."
         )
-    with working_on(matrix.device):
-        if not matrix.xp.isfinite(matrix.array).all():
-            raise ValueError(f"H must be finite, but it is {matrix.array.tolist()}.")
-    node = sparse.warp(x._node, (*size[:2], *x.shape[2:]), matrix)
+    maps = Derived("maps", (2, 3, 3), partial(_maps, matrix.leaf), [matrix.leaf], "float64")
+    maps.on(maps.device, "float64")  # which checks H
+    options = warping.Options(x.shape[:2], size[:2])
+    bound = partial(_warp_gain, maps, options)
+    node = Applied((x._node, maps), (*size[:2], *x.shape[2:]), warping.WARP, options, bound)
     return _call("warp", node, x, matrix, size[:2])
 
 
@@ -186,8 +200,10 @@ def resize(x: Any, size: Sequence[int], mode: str = "bilinear", *, implem: Any =
         )
     source = sliced(x._node, (*x.shape[:axes], prod(x.shape[axes:])))
     options = problem.Options(lengths, mode=mode, layout="DHWC"[3 - axes :])
-    result = problem.check(spec.dense(source.shape, "float64"), options).result
-    node = sliced(Resize((source,), result.shape, options), (*lengths, *x.shape[axes:]))
+    checked = problem.check(spec.dense(source.shape, "float64"), options)
+    bound = partial(_resize_gain, checked)
+    resized = Applied((source,), checked.result.shape, RESIZE, options, bound)
+    node = sliced(resized, (*lengths, *x.shape[axes:]))
     return _call("resize", node, x, lengths, mode)
 
 
@@ -284,7 +300,7 @@ def _spelled(argument: Any) -> list[Any]:
         return ["[", *_words(argument), "]"]
     if isinstance(argument, LinOp):
         return [(argument, SUM)]
-    return [summary(argument) if isinstance(argument, Data) else repr(argument)]
+    return [argument if isinstance(argument, Coefficient) else repr(argument)]
 
 
 def _listed(name: str, terms: Any) -> list[LinOp]:
@@ -298,7 +314,7 @@ def _listed(name: str, terms: Any) -> list[LinOp]:
 def _as_one_array(indices: Any) -> Any:
     """A list with an array for each axis, as `meshgrid` gives, stacked where those are."""
     if isinstance(indices, list | tuple) and indices:
-        return np.stack([data.real_array("indices", each) for each in indices])
+        return np.stack([real_array("indices", each) for each in indices])
     return indices
 
 
@@ -308,29 +324,60 @@ def _leading_axes(dims: Any, x: LinOp) -> int:
     return int(dims)
 
 
-def _with_all_axes(kernel: Data, x: LinOp) -> Data:
-    missing = len(x.shape) - len(kernel.shape)
-    if missing < 0 or not x.shape:
+def _kernel_shape(kernel: Coefficient, x: LinOp) -> Shape:
+    if len(kernel.shape) > len(x.shape) or not x.shape:
         raise ValueError(f"A kernel of shape {kernel.shape} cannot be applied to shape {x.shape}.")
-    return kernel.derived(kernel.array.reshape(*kernel.shape, *[1] * missing))
+    return with_all_axes(kernel.shape, x.shape)
 
 
-def _convolved_axes(kernel: Data) -> int:
-    """All but the last axes of length 1, which are as good as channels."""
-    return 1 + max((axis for axis, n in enumerate(kernel.shape) if n > 1), default=0)
+def _convolved_axes(kernel: Shape) -> int:
+    """Count all but the last axes of length 1, which are as good as channels."""
+    return 1 + max((axis for axis, n in enumerate(kernel) if n > 1), default=0)
 
 
-def _matrix_product(matrices: Data, x: LinOp) -> Node:
+def _check_integers(indices: Known) -> None:
+    if indices.array.dtype.kind not in "iu":
+        raise TypeError(f"indices has type {indices.array.dtype}, but it must hold integers.")
+
+
+def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -> Any:
+    """Return the offsets of the indices in an array of that shape, with -1 for those outside."""
+    _check_integers(indices)
+    offsets: Any = 0
+    for index, n in zip(dense(indices.array, device, "int64"), shape, strict=True):
+        offsets = np.where((offsets >= 0) & (index >= 0) & (index < n), offsets * n + index, -1)
+    return np.reshape(offsets, -1)
+
+
+def _maps(matrix: Known, device: Gpu | None, dtype: str) -> Any:
+    on_host = matrix.device.to_host(matrix.array) if matrix.device else matrix.array
+    return warping.with_inverse(on_host.astype("float64"))
+
+
+def _warp_gain(maps: Known, options: warping.Options, device: Gpu | None) -> float:
+    """Return Schur's bound. No weight is negative, and a sample's sum to 1 at most."""
+    ones, transposed = Literal((), options.warped, 1), options._replace(is_transposed=True)
+    sums = Applied((ones, maps), options.image, warping.WARP, transposed, lambda device: inf)
+    with working_on(device):
+        return float(Program("prepare", [sums])(device, "float64", ())[0].max() ** 0.5)
+
+
+def _resize_gain(checked: problem.Problem, device: Gpu | None) -> float:
+    """For each axis's matrix A, no eigenvalue of AᵀA exceeds its largest absolute row sum."""
+    matrices = [resize_matrix(axis, fixed_point=False) for axis in checked.axes]
+    return float(prod(abs(each.T @ each).sum(1).max() for each in matrices) ** 0.5)
+
+
+def _matrix_product(matrices: Coefficient, x: LinOp) -> Node:
     shape: Shape = matrices.shape
     if len(shape) < 2 or shape[-1:] != x.shape[-1:] or not broadcasts(shape[:-2], x.shape[:-1]):
         raise ValueError(
             f"{matrices.name} has shape {shape}, which does not fit x's shape {x.shape}. For x of "
             "shape (..., n), it must be (..., m, n)."
         )
-    matrices = matrices.derived(matrices.array, "matrix")
-    return MatrixProduct((x._node,), (*x.shape[:-1], shape[-2]), matrices)
+    return MatrixProduct((x._node, matrices.leaf), (*x.shape[:-1], shape[-2]))
 
 
-def _check_3x3(matrix: Data) -> None:
+def _check_3x3(matrix: Coefficient) -> None:
     if matrix.shape != (3, 3):
         raise ValueError(f"{matrix.name} has shape {matrix.shape}, but it must have shape (3, 3).")

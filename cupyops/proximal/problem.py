@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops.proximal import data, format1
+from cupyops.compiler.graph.known import check_reaches, first_gpu, versions_of
+from cupyops.proximal import format1
+from cupyops.proximal.arrays import chosen_device, copied, real_array
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.solvers import admission, options
@@ -28,7 +30,7 @@ class _Place(NamedTuple):
     gives_numpy: bool
 
 
-_OWN = ("_solver", "_model", "_machines", "_methods", "_last", "_result", "_lock")
+_OWN = ("_solver", "_model", "_methods", "_admitted", "_last", "_result", "_lock")
 
 
 class Problem:
@@ -58,8 +60,10 @@ class Problem:
         options.method_named(solver)
         self._solver = solver
         self._model = Model(_flattened(prox_fns))
-        self._machines: dict[tuple[Gpu | None, str], Machine] = {}
-        self._methods: dict[tuple[type[Method], Machine], Method] = {}
+        self._methods: dict[tuple[type[Method], Gpu | None, str], Method] = {}
+        self._admitted: object = (
+            None  # the last solve's place and data, once they have been checked
+        )
         self._last: Method | None = None
         self._result: Result | None = None
         self._lock = threading.RLock()  # the methods' states are shared by all solves
@@ -134,8 +138,7 @@ class Problem:
             first = self._first_values(x0, warm_start)
             place = self._place(device, dtype, first)
             with working_on(place.device):
-                multipliers = self._multipliers(place.device) if warm_start else {}
-                method = self._last = self._started(kind, place, {**multipliers, **first}, steps)
+                method = self._started(kind, place, first, steps, warm_start)
                 for fault in method.faults_of(steps):
                     checks.warn(f"{fault}, so the result may be wrong. Leave it out.")
                 progress = Progress(method, first, eps_abs, eps_rel)
@@ -148,10 +151,15 @@ class Problem:
         return objective
 
     def explain(self) -> str:
-        """The splitting, the steps, the kernels and their tiling: those that the last solve ended
-        with, or else those that the default one would start with."""
+        """The splitting, the steps, and on a GPU the memory and the kernels: those that the last
+        solve ended with, or else those that the default one would start with."""
         with self._lock:
-            return self._explanation()
+            last = self._last
+            place = _Place(last.machine.device, "", False) if last else self._place(None, None, {})
+            with working_on(place.device):
+                return _explanation(
+                    last or self._prepared(options.SOLVERS[self._solver], place, {})
+                )
 
     def __getstate__(self) -> dict[str, Any]:
         functions = [term.fn for term in self._model.terms]
@@ -163,23 +171,6 @@ class Problem:
         Problem.__init__(self, state["functions"], solver=state["solver"])
         self._result = state["result"] and Result(**state["result"])
         vars(self).update(state["attributes"])
-
-    def _explanation(self) -> str:
-        if not (method := self._last):
-            place = self._place(None, None, {})
-            with working_on(place.device):
-                method = self._started(options.SOLVERS[self._solver], place, {}, {})
-        machine, names = method.machine, self._model.names
-        lines = [
-            f"Solver: {method.title}, on {machine.device or 'the CPU'} in {machine.dtype}.",
-            *[f"{name} = {variable!r}" for variable, name in names.items()],
-        ]
-        for part, terms in method.describe():
-            lines += [f"{part}{':' if terms else '.'}"]
-            lines += [f"    {term.fn._spelled(names)}" for term in terms]
-        if method.balance and method.split:
-            lines.append("The steps are rebalanced at checks.")
-        return "\n".join([*lines, *(method.describe_kernels() if machine.device else ())])
 
     def _first_values(self, x0: Any, warm_start: bool) -> dict[Variable, Any]:
         variables = self._model.visible
@@ -203,37 +194,65 @@ class Problem:
         return {v: _start_for(v, *pair) for v, pair in named.items()}
 
     def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> _Place:
-        homes = [(each.name, each.device) for term in self._model.terms for each in term.data]
+        homes = [(source.name, source.home) for source in self._model.sources]
         homes += [("The start", interchange.device_of(array)) for array in first.values()]
-        home = data.first_gpu(place for _, place in homes)
-        chosen = data.chosen_device(device, home)
+        home = first_gpu(place for _, place in homes)
+        chosen = chosen_device(device, home)
         for name, place in homes:
-            data.check_reaches(name, place, chosen, "the solve")
+            check_reaches(name, place, chosen, "the solve")
         usual = "float32" if chosen else "float64"
         name = usual if dtype is None else np.dtype(dtype).name
         checks.choice("dtype", name, ("float32", "float64"))
         return _Place(chosen, name, gives_numpy=not home)
 
-    def _multipliers(self, device: Gpu | None) -> dict[Any, Any]:
-        last = self._last
-        if not last or last.machine.device is not device:
-            return {}
-        if self._result and self._result.status == "diverged":
-            return {}
-        return {key: array for key, array in last.parts().items() if key in last.split}
+    def _prepared(self, kind: type[Method], place: _Place, steps: dict[str, float]) -> Method:
+        if self._model.is_stale:
+            self._model, self._methods = Model([term.fn for term in self._model.terms]), {}
+        key = kind, place.device, place.dtype
+        versions = versions_of(self._model.sources)
+        with np.errstate(all="ignore"):
+            if self._admitted != (key, versions):
+                admission.check(self._model, place.device, place.dtype)
+                self._admitted = key, versions
+            if key not in self._methods:
+                self._methods[key] = kind(self._model, Machine(place.device, place.dtype))
+            self._methods[key].prepare(steps)
+        return self._methods[key]
 
     def _started(
-        self, kind: type[Method], place: _Place, first: Mapping[Any, Any], steps: dict[str, float]
+        self,
+        kind: type[Method],
+        place: _Place,
+        first: Mapping[Any, Any],
+        steps: dict[str, float],
+        is_warm: bool,
     ) -> Method:
-        if place[:2] not in self._machines:
-            self._machines[place[:2]] = Machine(self._model.constants, *place[:2])
-        machine = self._machines[place[:2]]
-        with np.errstate(all="ignore"):
-            admission.check(self._model, machine)
-            if (kind, machine) not in self._methods:
-                self._methods[kind, machine] = kind(self._model, machine)
-            self._methods[kind, machine].start(first, steps)
-        return self._methods[kind, machine]
+        last, method = self._last, None
+        has_diverged = self._result and self._result.status == "diverged"
+        is_warm = (
+            is_warm and not has_diverged and bool(last and last.machine.device is place.device)
+        )
+        try:
+            method = self._prepared(kind, place, steps)
+            if last and is_warm:
+                parts, pairs = last.parts(), zip(last.model.terms, method.model.terms, strict=True)
+                first = {**{new: parts[old] for old, new in pairs if old in parts}, **first}
+            if last and last is not method:
+                last.engine.release()
+            self._last = None
+            with np.errstate(all="ignore"):
+                method.start(first)
+        except MemoryError as error:
+            if method:
+                method.engine.release()
+            least = 3 * sum(v.size for v in self._model.variables) * np.dtype(place.dtype).itemsize
+            needs = _in_units(method.engine.memory) if method else f"over {_in_units(least)}"
+            error.args = (
+                f"This solve needs {needs} on {place.device or 'the CPU'}, and did not start. {error}",
+            )
+            raise
+        self._last = method
+        return method
 
     def _run(
         self,
@@ -251,10 +270,12 @@ class Problem:
                 count, latest = min(conv_check, max_iters - method.iterations), None
                 with np.errstate(all="ignore"):  # a check reports what is not finite
                     method.advance(count - 1)
-                    latest = method.advance_and_check(may_restart=progress.can_converge)
-                    is_exhausted = method.is_exhausted and progress.can_converge
-                    status = progress.judge(latest, is_exhausted or method.iterations == max_iters)
-                    method.adapt(latest, progress.hints)
+                    checked = method.check(may_restart=progress.can_converge)
+                    latest = method.judged(checked)
+                    is_exhausted = progress.can_converge and method.is_exhausted
+                    is_last = is_exhausted or method.iterations == max_iters
+                    if not (status := progress.judge(latest, is_last)) and not is_last:
+                        method.review(checked, progress.hints)
                 if is_stopped(latest) and status != "diverged":
                     status = "stopped"
                 if is_exhausted:
@@ -278,7 +299,9 @@ class Problem:
             bar.update(check.iterations - bar.n)
         if not callback:
             return False
-        arrays = [_handed_out(method.unknowns.view(check.x, v), place) for v in self._model.visible]
+        x = _handed_out(check.x, place)
+        x = copied(x) if x is check.x else x
+        arrays = [method.unknowns.view(x, v) for v in self._model.visible]
         answer = callback(arrays if arrays[1:] else arrays[0])
         # Only a truth value stops, since a lambda returns whatever its last call does.
         return answer is True or ("bool" in str(getattr(answer, "dtype", "")) and bool(answer))
@@ -293,11 +316,32 @@ class Problem:
     ) -> float:
         with np.errstate(all="ignore"):
             x, objective = (latest.x, latest.objective) if latest else method.assess()
+            values = _handed_out(x, place)
             for v in self._model.variables:
-                v.value = _handed_out(method.unknowns.view(x, v), place)
+                v.value = method.unknowns.view(values, v)
             infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
+
+
+def _explanation(method: Method) -> str:
+    machine, names = method.machine, method.model.names
+    lines = [
+        f"Solver: {method.title}, on {machine.device or 'the CPU'} in {machine.dtype}.",
+        *[f"{name} = {variable!r}" for variable, name in names.items()],
+    ]
+    if machine.device:
+        lines.append(f"It needs {_in_units(method.engine.memory)} on the GPU.")
+    for part, terms in method.describe():
+        lines += [f"{part}{':' if terms else '.'}"]
+        lines += [f"    {term.fn._spelled(names)}" for term in terms]
+    if method.adapts and method.split:
+        lines.append("The steps are rebalanced at checks.")
+    return "\n".join([*lines, *(method.describe_kernels() if machine.device else ())])
+
+
+def _in_units(size: int) -> str:
+    return f"{size / 2**30:.1f} GiB" if size >= 2**30 else f"{size / 2**20:.1f} MiB"
 
 
 def _or(value: Any, default: Any) -> Any:
@@ -324,14 +368,14 @@ def _flattened(functions: Any) -> list[ProxFn]:
 
 def _spread_over(variable: Variable, initval: Any) -> Any:
     """Give a number or a flat array the variable's shape."""
-    array = data.real_array("initval", initval)
+    array = real_array("initval", initval)
     if not array.ndim:
         return np.broadcast_to(array, variable.shape)
     return array.reshape(variable.shape) if array.shape == (variable.size,) else array
 
 
 def _start_for(variable: Variable, name: str, value: Any) -> Any:
-    array = data.real_array(name, value)
+    array = real_array(name, value)
     if array.shape != variable.shape:
         raise ValueError(f"{name} has shape {array.shape}, but the variable has {variable.shape}.")
     with working_on(interchange.device_of(array)):
@@ -341,6 +385,4 @@ def _start_for(variable: Variable, name: str, value: Any) -> Any:
 
 
 def _handed_out(array: Any, place: _Place) -> Any:
-    if not place.device:
-        return array.copy()
-    return place.device.to_host(array) if place.gives_numpy else place.device.copy(array)
+    return place.device.to_host(array) if place.device and place.gives_numpy else array

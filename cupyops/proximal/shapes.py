@@ -4,9 +4,8 @@ from typing import Any
 
 import numpy as np
 
+from cupyops.compiler.emit.sizes import Shape
 from cupyops.runtime import arrays as interchange
-
-Shape = tuple[int, ...]
 
 
 def broadcasts(shape: Shape, target: Shape) -> bool:

@@ -5,8 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cupyops.proximal import operators
-from cupyops.proximal.data import Data
-from cupyops.proximal.expression import Call, Constant, LinOp, Variable
+from cupyops.proximal.expression import Call, Coefficient, Constant, LinOp, Variable
 
 
 def _own_operator(x: LinOp, *definition: Any) -> LinOp:
@@ -16,6 +15,7 @@ def _own_operator(x: LinOp, *definition: Any) -> LinOp:
 _FUNCTIONS: dict[str, Callable[..., LinOp]] = {
     "negate": operator.neg,
     "subtract": operator.sub,
+    "divide": operator.truediv,
     "LinOpFactory": _own_operator,
     **{
         name: getattr(operators, name)
@@ -51,7 +51,7 @@ def _plain(argument: Any, numbers: Mapping[LinOp, int]) -> Any:
         return [_plain(each, numbers) for each in argument]
     if isinstance(argument, LinOp) and argument in numbers:
         return {"step": numbers[argument]}
-    return argument.array if isinstance(argument, Data) else argument
+    return argument.stored if isinstance(argument, Coefficient) else argument
 
 
 def _resolved(argument: Any, results: Sequence[LinOp]) -> Any:

@@ -15,6 +15,7 @@ import numpy as np
 from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Batch, Describe, Pass, Wrt
 from cupyops.runtime.spec import Spec, bits_type
+from cupyops.runtime.steps import Step, renumbered
 from cupyops.runtime.structs import of_type, struct
 
 _THREADS = 256
@@ -67,17 +68,15 @@ def _with_copies(describe: Describe, specs: Sequence[Spec], options: Any, wrt: W
         inner, copies = planned()
         return (*[copy for _, copy in copies.values()], *inner.scratch())
 
-    def launches(limits: Limits) -> list[Launch]:
+    def launches(limits: Limits) -> list[Step]:
         inner, copies = planned()
         first = len(specs) + len(step.outputs)
         moved = {i: first + k for k, i in enumerate(copies)}
-
-        def slot(i: int | None) -> int | None:
-            return i if i is None else moved.get(i, i + len(copies) if i >= first else i)
-
+        slots = [moved.get(i, i) for i in range(first)]
+        slots += [first + len(copies) + i for i in range(len(inner.scratch()))]
         return [
             *[_copy(*copies[i], (i, target)) for i, target in moved.items()],
-            *[each._replace(arrays=tuple(map(slot, each.arrays))) for each in inner.cuda(limits)],
+            *[renumbered(each, slots) for each in inner.cuda(limits)],
         ]
 
     return step._replace(scratch=scratch, cuda=launches)

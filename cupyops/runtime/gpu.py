@@ -1,24 +1,25 @@
 """The one seam between plans and a device: load, launch and allocate."""
 
 import weakref
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import partial
+from functools import lru_cache, partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import numpy as np
 
+from cupyops.runtime import fourier, steps
 from cupyops.runtime.installation import explained, import_cupy
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
 from cupyops.runtime.launcher import DriverLauncher, sized
 from cupyops.runtime.operator import Pass
-from cupyops.runtime.spec import allocator
+from cupyops.runtime.spec import Spec, allocator, item_size
+from cupyops.runtime.steps import Launcher, Step
 from cupyops.runtime.streams import using
 
-# Runs a pass's launches, given the addresses of its arrays, a CUDA stream's handle, and the values
-# of its inputs on the host.
-Launcher = Callable[[list[int], int, Sequence[float]], None]
+_MOST_TRANSFORMS = 64
 
 
 class Gpu:
@@ -29,6 +30,7 @@ class Gpu:
         self.xp = import_cupy()
         self._get_device = self.xp.cuda.runtime.getDevice
         self._functions: dict[Kernel, Any] = {}
+        self.fourier = lru_cache(_MOST_TRANSFORMS)(self._fourier)
         attributes = self.xp.cuda.Device(index).attributes
         self.limits = Limits(
             attributes["MultiProcessorCount"],
@@ -64,6 +66,12 @@ class Gpu:
             if handle != self.stream():
                 self.xp.cuda.get_current_stream().wait_event(self._borrowed(handle).record())
 
+    def waiter(self, handle: int) -> Callable[[], None]:
+        """Return a function that waits for a stream, even once its user has let go of it."""
+        current = self.xp.cuda.get_current_stream(self.index)
+        stream = current if current.ptr == handle else self._borrowed(handle)
+        return partial(_wait_for, stream)
+
     def capturing(self) -> bool:
         """Whether CuPy's current stream is being captured in a CUDA graph."""
         stream = self.xp.cuda.get_current_stream(self.index)
@@ -73,10 +81,19 @@ class Gpu:
         with self.current():
             if not array.flags.c_contiguous:
                 return array.copy(order="K")
-            # That would launch a kernel, which takes the host three times as long.
             copy = self.xp.empty(array.shape, array.dtype)
-            copy.data.copy_from_device_async(array.data, array.nbytes)
+            self.write(copy, array)
             return copy
+
+    def empty(self, spec: Spec) -> Any:
+        with self.current():
+            return allocator(self.xp, spec)()
+
+    def view(self, address: int, spec: Spec) -> Any:
+        """Return a dense array on memory that stays its owner's."""
+        cuda, size = self.xp.cuda, spec.size * item_size(spec.dtype)
+        memory = cuda.MemoryPointer(cuda.UnownedMemory(address, size, None, self.index), 0)
+        return self.xp.ndarray(spec.shape, spec.dtype, memory)
 
     def number(self, value: Any, dtype: Any) -> Any:
         """Return a 0-d array here."""
@@ -90,9 +107,12 @@ class Gpu:
         with self.current():
             return self.xp.array(array, dtype, order="C")
 
-    def write(self, array: Any, host: Any) -> None:
-        """Fill an array from one of its shape and type on the host."""
-        array.set(host)
+    def write(self, array: Any, source: Any) -> None:
+        """Fill a dense array from one of its shape and type, which is here or on the host."""
+        if isinstance(source, np.ndarray):
+            array.set(source)
+        else:  # An assignment would launch a kernel, which takes the host three times as long.
+            array.data.copy_from_device_async(source.data, source.nbytes)
 
     def address(self, array: Any) -> int:
         return array.data.ptr  # type: ignore[no-any-return]
@@ -119,7 +139,21 @@ class Gpu:
     def to_host(self, array: Any) -> Any:
         return array.get()
 
-    def load(self, launches: Sequence[Launch]) -> Launcher:
+    def compile(self, kernels: Iterable[Kernel]) -> None:
+        """Compile kernels side by side, ahead of their loading."""
+
+        def compile_one(kernel: Kernel) -> None:
+            with self.current():
+                self._function(kernel)
+
+        if missing := {kernel for kernel in kernels if kernel not in self._functions}:
+            with ThreadPoolExecutor() as compilers:
+                list(compilers.map(compile_one, missing))
+
+    def load(self, sequence: Sequence[Step]) -> Launcher:
+        return steps.load(self, sequence)
+
+    def bind(self, launches: Sequence[Launch]) -> Launcher:
         """Compile the launches' kernels, or take them from a cache, and bind their arguments."""
         with self.current():
             functions = [self._function(launch.kernel).kernel.ptr for launch in launches]
@@ -129,7 +163,7 @@ class Gpu:
     def runner(self, step: Pass, inputs: int) -> Callable[..., list[Any]]:
         """Return a function that runs a pass on so many CuPy arrays, with CuPy's memory and stream.
 
-        A pass with one output and no scratch can be given that output, as `into`.
+        It may be given the first of its outputs and scratch arrays, as `into`.
         """
         launches = step.cuda(self.limits)
         allocators = tuple(allocator(self.xp, spec) for spec in step.arrays_for(launches, inputs))
@@ -142,12 +176,12 @@ class Gpu:
         outputs: int,
         inputs: Sequence[Any],
         numbers: Sequence[float] = (),
-        into: Any = None,
+        into: Sequence[Any] = (),
     ) -> list[Any]:
         if self._get_device() != self.index:
             with self.current():
                 return self._run(launcher, allocators, outputs, inputs, numbers, into)
-        made = [allocate() for allocate in allocators] if into is None else [into]
+        made = [*into, *[allocate() for allocate in allocators[len(into) :]]]
         stream = self.xp.cuda.get_current_stream(self.index)
         launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
         if stream.ptr and stream.is_capturing():
@@ -155,6 +189,10 @@ class Gpu:
             # the result can be read.
             weakref.finalize(made[0], list.clear, [*inputs, *made[1:]])
         return made[:outputs]
+
+    def _fourier(self, transform: fourier.Transform) -> fourier.Plan:
+        with self.current():
+            return fourier.Plan(transform, self.current)
 
     def _borrowed(self, handle: int) -> Any:
         """A CuPy stream for a handle that stays its owner's."""
@@ -181,6 +219,11 @@ class Gpu:
             # If another thread was quicker, keep its function: plans hold only the address.
             self._functions.setdefault(kernel, function)
         return self._functions[kernel]
+
+
+def _wait_for(stream: Any) -> None:
+    if not (stream.ptr and stream.is_capturing()):
+        stream.synchronize()
 
 
 _GPUS: dict[int, Gpu] = {}

@@ -89,6 +89,12 @@ def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
 
 
+def divisor(value: int) -> tuple[int, int, int]:
+    """Return the members of the struct in kernels_cu/common/divisor.cuh."""
+    shift = (value - 1).bit_length()
+    return value, ceil_div(2**31 << shift, value), shift
+
+
 def _expand(text: str, seen: set[str]) -> str:
     def include(match: re.Match[str]) -> str:
         if match[1] in seen:

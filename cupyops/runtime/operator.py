@@ -10,8 +10,9 @@ from typing import Any, NamedTuple, TypeVar, get_type_hints
 
 import numpy as np
 
-from cupyops.runtime.kernel import Launch, Limits
+from cupyops.runtime.kernel import Limits
 from cupyops.runtime.spec import Spec
+from cupyops.runtime.steps import Step
 
 # The indices, in rising order, of the inputs whose gradients are wanted.
 Wrt = tuple[int, ...]
@@ -33,7 +34,7 @@ class Pass(NamedTuple):
     The shapes of `outputs` and `scratch()` follow from the inputs' shapes and the options alone.
     `scratch` is a function so that a compiler's symbolic sizes never meet the planning in it.
     `cpu` maps the inputs to the outputs' values, in any type and order of memory.
-    `cuda` plans the launches that fill the outputs.
+    `cuda` plans the steps that fill the outputs.
 
     A forward pass `saves_gradients` if its first saved arrays are the gradients but for a factor.
     The backward launches then read no input and need no scratch, and may write over those arrays.
@@ -44,14 +45,14 @@ class Pass(NamedTuple):
     outputs: tuple[Spec, ...]
     scratch: Callable[[], tuple[Spec, ...]]
     cpu: Callable[..., Sequence[np.ndarray]]
-    cuda: Callable[[Limits], Sequence[Launch]]
+    cuda: Callable[[Limits], Sequence[Step]]
     saves_gradients: bool = False
     doubts: Sequence[str] = ()
     batches: Sequence[Batch] = ()
 
-    def arrays_for(self, launches: Sequence[Launch], inputs: int) -> tuple[Spec, ...]:
-        """Return the outputs, and the scratch up to the last array that these launches use."""
-        used = [slot + 1 - inputs for each in launches for slot in each.arrays if slot is not None]
+    def arrays_for(self, steps: Sequence[Step], inputs: int) -> tuple[Spec, ...]:
+        """Return the outputs, and the scratch up to the last array that these steps use."""
+        used = [slot + 1 - inputs for each in steps for slot in each.arrays if slot is not None]
         count = max(used, default=0) - len(self.outputs)
         return (*self.outputs, *self.scratch()[:count]) if count > 0 else self.outputs
 
@@ -112,6 +113,10 @@ class Operator:
 
     The last `parameters` inputs are a few numbers each, and may stay on the host. Before any plan
     is looked up, `settle` checks those that it can read, and fills in the options they decide.
+
+    The launches of one that `needs_dense` read only inputs in C order, aligned to 16 bytes. `owner`
+    gives an object that the options stand for, and that must live as long as a backward pass may
+    follow. Its arrays may change between calls.
     """
 
     name: str
@@ -128,6 +133,8 @@ class Operator:
     means: Callable[[Any], list[Mean]] = lambda options: []
     masked: Masked | None = None
     numbered: Numbered | None = None
+    needs_dense: bool = False
+    owner: Callable[[Any], object] | None = None
 
     def on(self, inputs: Sequence[Any], mask: Any) -> tuple["Operator", Sequence[Any]]:
         """The operator and the inputs for a call whose mask may be None."""

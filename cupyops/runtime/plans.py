@@ -23,8 +23,8 @@ _Result = TypeVar("_Result")
 # An array as a front end has it: its shape, its strides, and then its type and all else.
 Form = tuple[Any, ...]
 
-# Gives the plan for a call's sizes, strides and options' numbers, or else `_Failed`.
-_Replay = Callable[[Sequence[float]], Any]
+# Gives the plan for a call's sizes, strides and options' numbers, or else `Failed`.
+Replay = Callable[[Sequence[float]], Any]
 
 # The types of option that may change within a class, and what a planner gets for each.
 _NUMBERS: dict[type, type] = {int: int, float: float, np.float32: float, np.float64: float}
@@ -54,7 +54,7 @@ def for_any_size(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
     They are of one class if `build` also takes the same branches for them. Its plan may hold those
     numbers in tuples and `functools.partial` objects, which are built anew for each call.
     """
-    kinds: dict[tuple[Any, ...], _Classes] = {}
+    kinds: dict[tuple[Any, ...], _Kind] = {}
 
     @wraps(build)
     def plan(forms: Sequence[Form], options: Any, *rest: Any) -> _Plan:
@@ -72,9 +72,9 @@ def for_any_size(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
         if classes is None or not classes.admits(numbers):
             if len(kinds) >= _MOST_KINDS:
                 kinds.clear()
-            classes = kinds[key] = _Classes(numbers, classes)
+            classes = kinds[key] = _Kind(numbers, classes)
         outcome = classes.latest(numbers)
-        if type(outcome) is _Failed:
+        if type(outcome) is Failed:
             trace = partial(_traced, build, forms, options, rest, numbers, classes.fixed)
             outcome = classes.search(numbers, trace)
         return outcome  # type: ignore[no-any-return]
@@ -82,43 +82,50 @@ def for_any_size(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
     return plan
 
 
-class _Failed(NamedTuple):
+class Failed(NamedTuple):
     condition: int
 
 
-class _Classes:
-    """The replays for the classes of one kind.
+class Classes:
+    """The replays of one planner, each for its class of calls."""
 
-    A number that has never changed is `fixed`: it is no symbol, so no call computes again what
-    follows from it. When one does change, the kind starts anew with fewer fixed numbers.
-    """
-
-    def __init__(self, numbers: Sequence[float], earlier: "_Classes | None") -> None:
-        before: dict[int, float] = earlier.fixed if earlier else dict(enumerate(numbers))
-        self.fixed: dict[int, float] = {
-            place: value for place, value in before.items() if numbers[place] == value
-        }
-        self._pick = itemgetter(*self.fixed) if self.fixed else len
-        self._picked = self._pick(numbers)
-        self.latest: _Replay = lambda numbers: _Failed(0)
+    def __init__(self) -> None:
+        self.latest: Replay = lambda numbers: Failed(0)
         # Each is under the conditions that fail on the way to it. The first is at (), and the one
         # at (7,) is the next to try if its condition 7 fails.
-        self._replays: dict[tuple[int, ...], _Replay] = {}
+        self._replays: dict[tuple[int, ...], Replay] = {}
 
-    def admits(self, numbers: Sequence[float]) -> bool:
-        return self._pick(numbers) == self._picked  # type: ignore[no-any-return]
-
-    def search(self, numbers: Sequence[float], trace: Callable[[], _Replay]) -> Any:
+    def search(self, numbers: Sequence[float], trace: Callable[[], Replay]) -> Any:
         """Return the plan of the class that holds for these numbers. Trace it if it is new."""
         if len(self._replays) >= _MOST_CLASSES:
             self._replays.clear()
         path: tuple[int, ...] = ()
         while True:
             replay = self._replays.get(path) or self._replays.setdefault(path, trace())
-            if type(outcome := replay(numbers)) is not _Failed:
+            if type(outcome := replay(numbers)) is not Failed:
                 self.latest = replay
                 return outcome
             path += outcome
+
+
+class _Kind(Classes):
+    """The classes of one kind.
+
+    A number that has never changed is `fixed`: it is no symbol, so no call computes again what
+    follows from it. When one does change, the kind starts anew with fewer fixed numbers.
+    """
+
+    def __init__(self, numbers: Sequence[float], earlier: "_Kind | None") -> None:
+        super().__init__()
+        before: dict[int, float] = earlier.fixed if earlier else dict(enumerate(numbers))
+        self.fixed: dict[int, float] = {
+            place: value for place, value in before.items() if numbers[place] == value
+        }
+        self._pick = itemgetter(*self.fixed) if self.fixed else len
+        self._picked = self._pick(numbers)
+
+    def admits(self, numbers: Sequence[float]) -> bool:
+        return self._pick(numbers) == self._picked  # type: ignore[no-any-return]
 
 
 def _kind(options: tuple[Any, ...], numbers: list[float]) -> tuple[Any, ...]:
@@ -148,7 +155,7 @@ def _traced(
     rest: Sequence[Any],
     numbers: Sequence[float],
     fixed: Mapping[int, float],
-) -> _Replay:
+) -> Replay:
     build(forms, options, *rest)  # An error should speak of numbers, not of symbols.
     trace = Trace()
     given = trace.record("numbers", (), numbers)
@@ -158,7 +165,7 @@ def _traced(
         for shape, _, *others in forms
     ]
     plan = build(forms, _with_numbers(options, symbols), *rest)
-    return as_function(trace, plan, "numbers", _Failed)
+    return as_function(trace, plan, "numbers", Failed)
 
 
 def with_warnings(step: Pass, run: Callable[..., _Result]) -> Callable[..., _Result]:

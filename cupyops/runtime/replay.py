@@ -34,10 +34,12 @@ def as_function(
 
 def _compute(symbol: Symbol, lines: dict[str, str]) -> None:
     """Add the expressions for a symbol and for all that it needs, unless they are there."""
-    if symbol.name not in lines:
-        for each in symbol.needs:
-            _compute(each, lines)
-        lines[symbol.name] = symbol.code
+    pending = [symbol]
+    while pending:
+        if missing := [each for each in pending[-1].needs if each.name not in lines]:
+            pending += reversed(missing)
+        else:
+            lines.setdefault(pending[-1].name, pending.pop().code)
 
 
 def _statements(lines: dict[str, str]) -> list[str]:

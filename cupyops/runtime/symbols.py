@@ -17,9 +17,13 @@ _Value = TypeVar("_Value")
 
 
 class Trace:
-    """The symbols of one run of a planner, and the conditions under which that run holds."""
+    """The symbols of one run of a planner, and the conditions under which that run holds.
 
-    def __init__(self) -> None:
+    `whole` is the class of its integers.
+    """
+
+    def __init__(self, whole: "type[WholeSymbol] | None" = None) -> None:
+        self._whole = whole or WholeSymbol
         self.constants: dict[str, Any] = {}
         # By a symbol's name, in the order in which they were met: the symbol, and its truth.
         self.conditions: dict[str, tuple[Symbol, bool]] = {}
@@ -36,7 +40,7 @@ class Trace:
         self.check_open()
         code = template.format(*map(self.code_of, operands))
         if code not in self._symbols:
-            kind = _WholeSymbol if type(value) is int else Symbol
+            kind = self._whole if type(value) is int else Symbol
             needs = tuple(symbols_in(operands))
             self._symbols[code] = kind(self, f"v{len(self._symbols)}", code, needs, value)
         return self._symbols[code]
@@ -67,6 +71,7 @@ class Symbol:
         self, trace: Trace, name: str, code: str, needs: tuple["Symbol", ...], value: Any
     ) -> None:
         self.trace, self.name, self.code, self.needs, self.value = trace, name, code, needs, value
+        self.results: dict[object, Symbol] = {}  # of arithmetic on it, which planners repeat often
 
     def __bool__(self) -> bool:
         self.trace.check_open()
@@ -109,7 +114,7 @@ class Symbol:
         return deferred(math.ceil)(self)
 
 
-class _WholeSymbol(Symbol):
+class WholeSymbol(Symbol):
     def __index__(self) -> int:
         return int(self)
 
@@ -118,7 +123,7 @@ class _WholeSymbol(Symbol):
 
 
 Real.register(Symbol)
-Integral.register(_WholeSymbol)
+Integral.register(WholeSymbol)
 
 
 def _add_operator(name: str, sign: str, neutral: int | None = None) -> None:
@@ -127,10 +132,14 @@ def _add_operator(name: str, sign: str, neutral: int | None = None) -> None:
     def method(symbol: Symbol, other: Any, reflected: bool = False) -> Any:
         if type(other) is int and other == neutral and (sign in ("+", "*") or not reflected):
             return symbol
-        if not isinstance(other, Real):
+        if not isinstance(other, Symbol | int | Real):
             return NotImplemented
-        operands = (other, symbol) if reflected else (symbol, other)
-        return symbol.trace.record(f"{{0}} {sign} {{1}}", operands, function(*values_of(operands)))
+        key = sign, reflected, type(other), other.name if isinstance(other, Symbol) else other
+        if key not in symbol.results or symbol.trace.is_over:
+            operands = (other, symbol) if reflected else (symbol, other)
+            value = function(*values_of(operands))
+            symbol.results[key] = symbol.trace.record(f"{{0}} {sign} {{1}}", operands, value)
+        return symbol.results[key]
 
     setattr(Symbol, f"__{name}__", method)
     setattr(Symbol, f"__r{name}__", lambda symbol, other: method(symbol, other, True))

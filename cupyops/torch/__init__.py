@@ -17,7 +17,7 @@ from cupyops.torch._bilateral import (
     bilateral,
     joint_bilateral,
 )
-from cupyops.torch._linear import linear_operator
+from cupyops.torch._graphs import linear_operator
 from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
 from cupyops.torch._resize import Resize, interpolate, resize
 from cupyops.torch._ssim import (

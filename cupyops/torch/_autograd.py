@@ -203,6 +203,7 @@ def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Ten
     if transpose := call.binding.operator.transpose:
         options = transpose(tuple(inputs[0].shape)[call.stacked :], call.options)
         ctx.call = _Call(call.binding, options, call.wrt, call.stacked)
+        ctx.owner = owner(options) if (owner := call.binding.operator.owner) else None
     else:
         ctx.call = call
         ctx.save_for_backward(*inputs, *_needed_outputs(call, outputs))

@@ -1,21 +1,20 @@
 """Runs an operator's passes on plain tensors, with torch's memory and on torch's stream."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.dlpack import to_dlpack  # type: ignore[attr-defined]
 
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.batches import describe_folded
-from cupyops.runtime.gpu import Gpu, Launcher, gpu
+from cupyops.runtime.gpu import Gpu, gpu
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
 from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
-from cupyops.runtime.spec import NOT_IN_NUMPY, Spec
+from cupyops.runtime.spec import NOT_IN_NUMPY, Spec, dense
+from cupyops.runtime.steps import Launcher
 from cupyops.torch._parameters import flat
 
 # Turns the saved gradients into the wanted ones in place, given the upstream gradient.
@@ -74,7 +73,11 @@ def _plan(forms: Sequence[Form], options: Any, task: Task) -> Plan:
     if any(form[4] for form in forms):
         return Plan(lambda tensors: run(task, [t.resolve_neg() for t in tensors], options))
     device = forms[0][3]
-    if target := gpu_of(device):
+    target = gpu_of(device)
+    if target and task.operator.needs_dense:
+        forms = [(shape, dense(shape, "").strides, *rest) for shape, _, *rest in forms]
+        return Plan(partial(_on_dense, _plan_on_gpu(forms, options, task, target).run))
+    if target:
         return _plan_on_gpu(forms, options, task, target)
     step = describe_tensors(task, forms, options)
     make_outputs = [allocator(spec, device) for spec in step.outputs]
@@ -131,13 +134,13 @@ def _finisher(
         specs = [*_specs(forms, 0), outputs[0]._replace(strides=strides), *outputs[1:]]
         return target.load(task.operator.backward(specs, options, task.wrt).cuda(target.limits))
 
-    dense = load(outputs[0].strides)
-    broadcast = load((0,) * len(outputs[0].shape)) if outputs[0].shape else dense
-    return partial(_finish, dense, broadcast, forms[0][3].index, (0,) * len(forms), len(task.wrt))
+    whole = load(outputs[0].strides)
+    broadcast = load((0,) * len(outputs[0].shape)) if outputs[0].shape else whole
+    return partial(_finish, whole, broadcast, forms[0][3].index, (0,) * len(forms), len(task.wrt))
 
 
 def _finish(
-    dense: Launcher,
+    whole: Launcher,
     broadcast: Launcher,
     index: int,
     unread: Sequence[int],
@@ -147,29 +150,21 @@ def _finish(
 ) -> None:
     launcher = broadcast  # as after a sum
     if any(upstream.stride()):
-        launcher, upstream = dense, upstream.contiguous()
+        launcher, upstream = whole, upstream.contiguous()
     places = [tensor.data_ptr() for tensor in saved]
     launcher([*unread, upstream.data_ptr(), *places, *places[:gradients]], stream_of(index), ())
 
 
-@contextmanager
-def on_arrays(*tensors: Tensor) -> Iterator[list[Any]]:
-    """NumPy or CuPy views of tensors, while CuPy has torch's stream and memory."""
-    device = tensors[0].device
-    plain = [tensor.detach().resolve_neg() for tensor in tensors]
-    if not (target := gpu_of(device)):
-        yield [tensor.numpy() for tensor in plain]
-        return
-    cuda = target.xp.cuda
-
-    def allocate(size: int) -> Any:
-        owner = torch.empty(size, dtype=torch.uint8, device=device)
-        return cuda.MemoryPointer(
-            cuda.UnownedMemory(owner.data_ptr(), size, owner, device.index), 0
-        )
-
-    with target.on_stream(stream_of(device.index)), cuda.using_allocator(allocate):
-        yield [target.xp.from_dlpack(to_dlpack(tensor)) for tensor in plain]
+def _on_dense(
+    run: Callable[[Sequence[Tensor]], list[Tensor]], tensors: Sequence[Tensor]
+) -> list[Tensor]:
+    order = torch.contiguous_format
+    return run(
+        [
+            t if t.is_contiguous() and not t.data_ptr() % 16 else t.clone(memory_format=order)
+            for t in tensors
+        ]
+    )
 
 
 def gpu_of(device: torch.device) -> Gpu | None:

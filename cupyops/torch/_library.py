@@ -44,7 +44,9 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
     hints = get_type_hints(operator.options)
     options = ", ".join(f"{_SCHEMA_TYPES[kind]} {field}" for field, kind in hints.items())
     schema = f"(Tensor[] tensors, int wrt, int stacked, {options}) -> Tensor[]"
-    torch.library.define(qualified, schema)
+    # An owner's arrays may change, and must not land in a compiled CUDA graph's memory.
+    tags = [torch.Tag.cudagraph_unsafe] if operator.owner and IS_RECENT else []
+    torch.library.define(qualified, schema, tags=tags)
     registered = getattr(torch.ops.cupyops, name).default
 
     def real(tensors: Sequence[Tensor], bits: int, stacked: int, *rest: Any) -> list[Tensor]:

@@ -2,8 +2,7 @@
 //
 // A block owns one group g. Bound by the launch.
 //
-// Compile-time: Partial and Out (the types read and stored), INVERTS (1 to store the reciprocal, or
-// 0 for a sum of 0).
+// Compile-time: Out (the stored type), INVERTS (1 to store the reciprocal, or 0 for a sum of 0).
 #include "common/pixel.cuh"
 #include "common/reduce.cuh"
 
@@ -12,8 +11,8 @@ struct FinishSum {
   double factor;
 };
 
-extern "C" __global__ void finish_sum(const FinishSum p, const Partial* partials, Out* out) {
-  const Partial* group = partials + blockIdx.x * p.count;
+extern "C" __global__ void finish_sum(const FinishSum p, const double* partials, Out* out) {
+  const double* group = partials + blockIdx.x * p.count;
   double sum = 0;
   for (int64 i = threadIdx.x; i < p.count; i += blockDim.x) {
     sum += group[i];

@@ -1,13 +1,12 @@
-// What the generated kernels of cupyops.proximal are written with: views of arrays, a thread's
+// What the generated kernels of cupyops/compiler are written with: views of arrays, a thread's
 // place, the borders of a convolution, and what a warp or a block does together.
 //
 // Compile-time: Real (the arithmetic and the stored type), Index.
 #ifndef CUPYOPS_GRAPH_CUH
 #define CUPYOPS_GRAPH_CUH
 
-#include "common/pixel.cuh"
+#include "common/divisor.cuh"
 #include "common/reduce.cuh"
-#include "compiler/prox.cuh"
 
 // An index in two parts: what follows from the thread's place and from rolled loops, and the rest,
 // which is a constant once the other loops are unrolled. Kept apart, they give addresses that
@@ -35,9 +34,19 @@ __device__ __forceinline__ Coordinate operator+(Integer a, Coordinate b) {
   return b + a;
 }
 
+// A size that is an argument counts as moving, and so does its product with anything.
+__device__ __forceinline__ Coordinate operator*(Coordinate a, Coordinate b) {
+  return {a.moving * Index(b) + a.fixed * b.moving, a.fixed * b.fixed};
+}
+
 template <typename Integer>
 __device__ __forceinline__ Coordinate operator*(Integer a, Coordinate b) {
-  return {Index(a) * b.moving, Index(a) * b.fixed};
+  return Coordinate(0, a) * b;
+}
+
+template <typename Integer>
+__device__ __forceinline__ Coordinate operator*(Coordinate a, Integer b) {
+  return a * Coordinate(0, b);
 }
 
 __device__ __forceinline__ Coordinate operator-(Coordinate a, Coordinate b) {
@@ -54,28 +63,44 @@ __device__ __forceinline__ Coordinate operator-(Integer a, Coordinate b) {
   return a + -1 * b;
 }
 
-// An array of that shape in C order, `start` elements into aligned memory.
-template <typename T, int64... SHAPE>
+__device__ __forceinline__ int operator/(int n, const Divisor& divisor) {
+  return divisor.quotient(n);
+}
+
+__device__ __forceinline__ int operator%(int n, const Divisor& divisor) {
+  return divisor.take(n);
+}
+
+// Divides n in place, and returns the remainder.
+template <typename By>
+__device__ __forceinline__ Index take(Index& n, const By& divisor) {
+  const Index remainder = n % divisor;
+  n = n / divisor;
+  return remainder;
+}
+
+// An array that lies `start` elements into aligned memory.
+template <typename T, int AXES>
 struct View {
   T* memory;
-  Index start;
+  Coordinate start_and_strides[1 + AXES];
 
   template <typename... Indices>
   __device__ __forceinline__ T& operator()(Indices... index) const {
-    Coordinate offset = 0;
-    ((offset = SHAPE * offset + index), ...);
-    return (aligned(memory) + offset.moving)[start + offset.fixed];
+    const Coordinate* stride = start_and_strides;
+    Coordinate offset = *stride;
+    ((offset = offset + *++stride * index), ...);
+    return (aligned(memory) + offset.moving)[offset.fixed];
   }
 };
 
-template <int64... SHAPE, typename T>
-__device__ __forceinline__ View<T, SHAPE...> view(T* memory, Index start = 0) {
-  return {memory, start};
+template <typename T, typename... Sizes>
+__device__ __forceinline__ View<T, sizeof...(Sizes) - 1> view(T* memory, Sizes... sizes) {
+  return {memory, {Coordinate(0) + sizes...}};
 }
 
-// This thread's number among those of the blocks from `first` on.
-__device__ __forceinline__ Index thread_from_block(unsigned first) {
-  return Index(blockIdx.x - first) * blockDim.x + threadIdx.x;
+__device__ __forceinline__ Index thread_of(Index block) {
+  return block * blockDim.x + threadIdx.x;
 }
 
 template <int AXES>
@@ -121,6 +146,11 @@ __device__ __forceinline__ Index clamp(Index i, Index n) {
   return min(max(i, Index(0)), n - 1);
 }
 
+// For i from -n up to 2n.
+__device__ __forceinline__ Index wrap(Index i, Index n) {
+  return i < 0 ? i + n : i < n ? i : i - n;
+}
+
 __device__ __forceinline__ Index side(Index i, Index n) {
   return i == 0 ? 0 : i == n - 1 ? 2 : 1;
 }
@@ -163,6 +193,28 @@ __device__ __forceinline__ Real block_total(Real v) {
   if (threadIdx.x == 0) shared.total = total;
   __syncthreads();
   return shared.total;
+}
+
+// Stores the block's total of each sum, `stride` elements apart. It takes over the block's shared
+// memory. Every thread must call it.
+template <int COUNT>
+__device__ __forceinline__ void store_sums(Real* parts, Index stride, const Real (&sums)[COUNT]) {
+  double* const warp_sums = &shared_memory<double>();
+  const int warps = blockDim.x / WARP;
+  __syncthreads();
+#pragma unroll
+  for (int k = 0; k < COUNT; ++k) {
+    const double sum = team_sum(sums[k], WARP);
+    if (threadIdx.x % WARP == 0) warp_sums[k * warps + threadIdx.x / WARP] = sum;
+  }
+  __syncthreads();
+  for (int k = threadIdx.x; k < COUNT; k += blockDim.x) {
+    double sum = 0;
+    for (int warp = 0; warp < warps; ++warp) {
+      sum += warp_sums[k * warps + warp];
+    }
+    parts[k * stride] = sum;
+  }
 }
 
 #endif

@@ -1,4 +1,4 @@
-// What the tiled kernels of cupyops.proximal are written with.
+// What the tiled kernels of cupyops/compiler are written with.
 //
 // A block holds a tile of the image's periodic extension. Each thread keeps a line of its pixels,
 // the patch, in registers, and `n` counts along that. Pixels near the tile's edge lack neighbours
@@ -11,16 +11,19 @@
 #include "compiler/graph.cuh"
 
 // A thread's place on one axis. Its patch lies along this axis if PATCH is over 1.
-template <Index LENGTH, int THREADS, int PATCH, int HALO, int OWNED>
+template <int THREADS, int PATCH, int HALO, int OWNED>
 struct Axis {
+  const Index length;
   Index tile_first;
-  int in_tile;
+  const int in_tile;
   Index in_image;
 
-  __device__ Axis(unsigned tile, unsigned thread)
-      : tile_first(Index(tile) * OWNED - HALO),
-        in_tile(thread * PATCH),
-        in_image((tile_first + in_tile + (HALO / LENGTH + 1) * LENGTH) % LENGTH) {}
+  __device__ Axis(Index length, Index tile, int thread)
+      : length(length), tile_first(tile * OWNED - HALO), in_tile(thread * PATCH) {
+    in_image = tile_first + in_tile;
+    while (in_image < 0) in_image += length;
+    while (in_image >= length) in_image -= length;
+  }
 
   // Whether the whole tile does.
   __device__ bool lies_in(Index start, Index stop) const {
@@ -32,15 +35,18 @@ struct Axis {
 
   __device__ Index wrapped(int n) const {
     const Index i = in_image + step(n);
-    return step(n) && i >= LENGTH ? i - LENGTH : i;
+    return step(n) && i >= length ? i - length : i;
   }
 
-  // The compiler would otherwise hold all that follows from `wrapped` through a loop, and spill.
-  __device__ void forget() { in_image = unknown(in_image); }
+  // The compiler would otherwise hold all that follows from the place through a loop, and spill.
+  __device__ void forget() {
+    tile_first = unknown(tile_first);
+    in_image = unknown(in_image);
+  }
 
   __device__ bool owns(int n) const {
     const int place = in_tile + step(n);
-    return place >= HALO && place < HALO + OWNED && tile_first + place < LENGTH;
+    return place >= HALO && place < HALO + OWNED && tile_first + place < length;
   }
 
   static __device__ int step(int n) { return PATCH > 1 ? n : 0; }
@@ -72,27 +78,5 @@ struct Field {
     return column[(n - patches * PATCH) * THREADS + patches * STRIDE + aside];
   }
 };
-
-// Stores the block's total of each sum, in an array of a row for each sum and a column for each
-// block. It reuses the fields' memory. Every thread must call it.
-template <int COUNT>
-__device__ __forceinline__ void store_sums(Real* parts, const Real (&sums)[COUNT]) {
-  double* const warp_sums = &shared_memory<double>();
-  const int warps = blockDim.x / WARP;
-  __syncthreads();
-#pragma unroll
-  for (int k = 0; k < COUNT; ++k) {
-    const double sum = team_sum(sums[k], WARP);
-    if (threadIdx.x % WARP == 0) warp_sums[k * warps + threadIdx.x / WARP] = sum;
-  }
-  __syncthreads();
-  for (int k = threadIdx.x; k < COUNT; k += blockDim.x) {
-    double sum = 0;
-    for (int warp = 0; warp < warps; ++warp) {
-      sum += warp_sums[k * warps + warp];
-    }
-    parts[Index(k) * gridDim.x + blockIdx.x] = sum;
-  }
-}
 
 #endif

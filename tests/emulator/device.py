@@ -8,13 +8,16 @@ import threading
 import weakref
 from contextlib import nullcontext
 from functools import cache, partial
+from math import prod
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 
+from cupyops.runtime import steps
 from cupyops.runtime.kernel import Limits
-from cupyops.runtime.spec import item_size, numpy_dtype
-from tests.emulator.memory import POISON, Allocation
+from cupyops.runtime.spec import dense, item_size, numpy_dtype
+from tests.emulator.memory import Allocation
 
 HEADER = Path(__file__).with_name("cuda.h")
 
@@ -38,15 +41,19 @@ class Emulator:
         self._recorded = None
         self._cache = folder
         self._edit = edit
-        self._fresh = []
-        self._put = {}
-        self._made = weakref.WeakValueDictionary()
+        self._mappings = weakref.WeakValueDictionary()
 
     def __str__(self):
         return "emulator"
 
     def current(self):
         return nullcontext()
+
+    def on_stream(self, handle):
+        return nullcontext()
+
+    def waiter(self, handle):
+        return self.wait
 
     def capturing(self):
         return False
@@ -63,11 +70,8 @@ class Emulator:
     def put(self, array, dtype=None):
         """A C-ordered copy of `array` on this device. Given a type, it is aligned as CuPy's are."""
         array = np.asarray(array, dtype)
-        alignment = 16 if dtype else array.itemsize
-        allocation = Allocation(array.nbytes, alignment)
+        allocation = self.allocate(array.nbytes, 16 if dtype else array.itemsize)
         copy = allocation.array(array.shape, array.dtype)
-        if dtype:
-            self._put[self.address(copy)] = allocation
         copy[...] = array
         return copy
 
@@ -91,58 +95,89 @@ class Emulator:
     def wait(self):
         pass
 
-    def allocate(self, size):
-        """Bytes for the next pass to write."""
-        allocation = Allocation(size, 16)
-        self._fresh.append(allocation)
-        self._made[self.address(allocation.bytes)] = allocation.bytes
+    def allocate(self, size, alignment=16):
+        allocation = Allocation(size, alignment)
+        self._mappings[allocation.mapping.address] = allocation.mapping
         return allocation
+
+    def empty(self, spec):
+        size = item_size(spec.dtype)
+        # CuPy gives an array of no elements strides of 0.
+        strides = [stride * size if spec.size else 0 for stride in spec.strides]
+        return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
+
+    def view(self, address, spec):
+        size = spec.size * item_size(spec.dtype)
+        for mapping in self._holding([address]):
+            start = address - mapping.address - mapping.span.start
+            return mapping.bytes[start : start + size].view(spec.dtype).reshape(spec.shape)
+        memory = (ctypes.c_char * size).from_address(address)
+        return np.ndarray(spec.shape, spec.dtype, memory)
+
+    def fourier(self, transform):
+        """As cuFFT does, it spoils its work area, and the input of an inverse real transform."""
+        *others, last = transform.lengths
+        rows = transform.count * prod(others)
+        sizes = (
+            [rows * last, rows * (last // 2 + 1) * 2] if transform.is_real else [2 * rows * last]
+        )
+        size = sizes[-1] if transform.is_inverse else sizes[0]
+        work = dense((sizes[-1],), transform.dtype)
+
+        def launch(addresses, stream, numbers):
+            if self._recorded is not None:
+                return self._recorded.append(partial(launch, [*addresses], stream, numbers))
+            assert all(address % 16 == 0 for address in addresses)
+            source = self.view(addresses[0], dense((size,), transform.dtype))
+            self.view(addresses[2], work)[...] = np.nan
+            result = transform.cpu(source).ravel()
+            self.view(addresses[1], dense(result.shape, transform.dtype))[...] = result
+            if transform.is_real and transform.is_inverse:
+                source[...] = np.nan
+
+        return SimpleNamespace(launch=launch, work_bytes=work.size * item_size(work.dtype))
 
     def runner(self, step, inputs):
         launches = step.cuda(self.limits)
         specs = step.arrays_for(launches, inputs)
         return partial(self._run_pass, self.load(launches), specs, len(step.outputs))
 
-    def _run_pass(self, launcher, specs, outputs, inputs, numbers=(), into=None):
-        made = list(map(self._empty, specs)) if into is None else [into]
+    def _run_pass(self, launcher, specs, outputs, inputs, numbers=(), into=()):
+        made = [*into, *map(self.empty, specs[len(into) :])]
         launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
         return made[:outputs]
 
-    def load(self, launches):
+    def compile(self, kernels):
+        pass
+
+    def load(self, sequence):
+        return steps.load(self, sequence)
+
+    def bind(self, launches):
         return partial(self._launch, tuple(map(self._build, launches)), tuple(launches))
+
+    def _holding(self, addresses):
+        return [each for each in self._mappings.values() if any(map(each.holds, addresses))]
 
     def _launch(self, functions, launches, addresses, stream, numbers):
         if self._recorded is not None:
-            again = partial(self._launch, functions, launches, [*addresses], stream, numbers)
+            again = partial(self._launch, functions, launches, [*addresses], stream, [*numbers])
             return self._recorded.append(again)
-        written, self._fresh = self._fresh, []
-        if launches and launches[0].kernel.text and addresses[-1] not in addresses[:-1]:
-            # A generated kernel may be given its output, which it must fill as any other.
-            written += filter(None, [self._put.get(addresses[-1])])
-        # An array that is given twice may be updated in place, which must happen only once.
-        twice = [self._made.get(a) for a in set(addresses) if addresses.count(a) > 1]
-        updated = [(memory, memory.copy()) for memory in twice if memory is not None]
+        slots = {slot for launch in launches for slot in launch.arrays if slot is not None}
+        touched = self._holding([addresses[slot] for slot in slots])
+        before = [each.bytes.copy() for each in touched]
         self.launched += launches
         outcomes = []
         for backwards in (False, True):
-            for allocation in written:
-                allocation.bytes[:] = POISON
-            for memory, before in updated:
-                memory[:] = before
+            for mapping, saved in zip(touched, before, strict=True):
+                mapping.bytes[:] = saved
             for function, launch in zip(functions, launches, strict=True):
                 self._run(function, launch, addresses, numbers, backwards)
-            if not all(allocation.intact() for allocation in written):
+            if not all(each.intact() for each in touched):
                 raise KernelFault("a write to a guard band")
-            results = [each.bytes for each in written] + [memory for memory, _ in updated]
-            outcomes.append([memory.tobytes() for memory in results])
+            outcomes.append([each.bytes.tobytes() for each in touched])
         if outcomes[0] != outcomes[1]:
             raise KernelFault("a result that depends on the order of threads")
-
-    def _empty(self, spec):
-        size = item_size(spec.dtype)
-        # CuPy gives an array of no elements strides of 0.
-        strides = [stride * size if spec.size else 0 for stride in spec.strides]
-        return self.allocate(spec.size * size).array(spec.shape, numpy_dtype(spec.dtype), strides)
 
     def _run(self, function, launch, addresses, numbers, backwards):
         if launch.shared_bytes > self.limits.shared_per_block:

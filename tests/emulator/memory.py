@@ -13,7 +13,19 @@ _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 
 
 class _Mapping(mmap.mmap):
-    """Marks memory as the emulator's."""
+    """Marks memory as the emulator's. The array lies at `span`, between guard bands."""
+
+    @property
+    def bytes(self):
+        return np.ndarray(len(self), np.uint8, self)[self.span]
+
+    def holds(self, address):
+        return self.address <= address < self.address + len(self)
+
+    def intact(self):
+        everything = np.ndarray(len(self), np.uint8, self)
+        bands = everything[_FENCE : self.span.start], everything[self.span.stop : -_FENCE]
+        return all((band == POISON).all() for band in bands)
 
 
 class Allocation:
@@ -21,20 +33,17 @@ class Allocation:
 
     def __init__(self, size, alignment):
         inner = (size // mmap.PAGESIZE + 2) * mmap.PAGESIZE
-        everything = np.ndarray(inner + 2 * _FENCE, np.uint8, _Mapping(-1, inner + 2 * _FENCE))
+        self.mapping = _Mapping(-1, inner + 2 * _FENCE)
+        everything = np.ndarray(inner + 2 * _FENCE, np.uint8, self.mapping)
         for fence in (everything[:_FENCE], everything[-_FENCE:]):
             assert _libc.mprotect(fence.ctypes.data, _FENCE, 0) == 0
-        mapped = everything[_FENCE:-_FENCE]
-        mapped[:] = POISON
-        start = (inner - size) // alignment * alignment
-        self.bytes = mapped[start : start + size]
-        self._bands = (mapped[:start], mapped[start + size :])
+        everything[_FENCE:-_FENCE] = POISON
+        start = _FENCE + (inner - size) // alignment * alignment
+        self.mapping.address, self.mapping.span = everything.ctypes.data, slice(start, start + size)
+        self.bytes = everything[self.mapping.span]
 
     def array(self, shape, dtype, strides=None):
         return np.ndarray(shape, dtype, self.bytes, strides=strides)
-
-    def intact(self):
-        return all((band == POISON).all() for band in self._bands)
 
 
 def is_emulated(array):

@@ -1,6 +1,8 @@
 """What is particular to the JAX adapter: types, parameters, tracing and errors."""
 
+import gc
 import inspect
+import pickle
 
 import jax
 import jax.numpy as jnp
@@ -154,3 +156,14 @@ def test_forward_mode_through_linear_operators(jax_device):
         np.testing.assert_allclose(
             transposed, jax.grad(lambda x, f=function: (f(x) ** 2).sum() / 2)(x), atol=1e-5
         )
+
+
+def test_a_stored_linear_operator_follows_its_constant_and_outlives_its_name(jax_device):
+    kernel = px.Constant([1.0, 0, 0])
+    stored = pickle.dumps((kernel, cj.linear_operator(px.conv(kernel, px.Variable(4)))))
+    (kernel, operator), x = pickle.loads(stored), jax.device_put(np.arange(4.0), jax_device)
+    compiled = jax.jit(operator).lower(x).compile()
+    del operator
+    gc.collect()
+    for kernel.value, expected in (([1, 0, 0], [1, 2, 3, 0]), ([0, 2, 0], [0, 2, 4, 6])):
+        assert compiled(x).tolist() == expected

@@ -31,7 +31,7 @@ def both_ways(expression):
 def test_every_target(compiler, target):
     programs = both_ways(graph_p(2000, np.random.default_rng(0)))
     programs += [px.group_norm1(IMAGE, [1])._program(None), px.poisson_norm(IMAGE, 1)._program(())]
-    assert [used.static_shared_bytes for used in compiled(compiler, programs, target)] == [0] * 4
+    assert [used.static_shared_bytes for used in compiled(compiler, programs, target)] == [0] * 5
 
 
 @pytest.mark.sweep(4)
@@ -65,12 +65,14 @@ def test_a_proximal_step_has_wide_loads_and_stores(compiler, function):
 
 @pytest.mark.parametrize(("solver", "target"), [("pc", 90), ("admm", 75)])
 def test_a_solver(compiler, monkeypatch, solver, target):
-    programs, load = [], Machine._load
-    monkeypatch.setattr(Machine, "_load", lambda self, p: programs.append(p) or load(self, p))
+    programs, make = [], Machine.program
+    monkeypatch.setattr(
+        Machine, "program", lambda *a, **k: programs.append(make(*a, **k)) or programs[-1]
+    )
     x = px.Variable((300, 400))
     fit = px.poisson_norm(x, np.ones(x.shape)) + px.huber(px.subsample(x, 2), 1)
     px.Problem(fit + px.tv(x) + px.norm1(x)).solve(solver, max_iters=2)
-    assert {"iterate", "check"} <= {program.name for program in programs}
+    assert {"iterate", "check"} <= {program._request.name for program in programs}
     assert {used.spilled_bytes for used in compiled(compiler, programs, target)} == {0}
 
 
@@ -80,11 +82,12 @@ def test_tiles_fit_every_target(compiler, target):
     x, limits = px.Variable((1000, 1200, 3)), nvrtc.TARGETS[target]
     priors = px.tgv(x, 1, 2, 2) if target in (75, 90) else [px.tv(x, 2)]
     model = Model([px.sum_squares(x - 1), *priors])
-    machine = Machine(model.constants, Emulator(None, limits), "float32")
-    engine = PockChambolle(model, machine)._engine
-    for tiled in (engine._iterate, engine._check):
-        (launch,) = tiled.fused.launches
+    iterate, check = PockChambolle(
+        model, Machine(Emulator(None, limits), "float32")
+    ).engine.bindings
+    for binding in (iterate, check):
+        launch, tiling = binding.lowered.outline[0], binding.lowered.tiling
         used = nvrtc.compile_kernel(compiler, launch.kernel, target)
         assert launch.shared_bytes + used.static_shared_bytes <= limits.shared_per_block
-        assert used.registers * launch.threads * tiled.tiling.resident <= 2**16
-        assert tiled is engine._check or used.spilled_bytes <= 64
+        assert used.registers * launch.threads * tiling.resident <= 2**16
+        assert binding is check or used.spilled_bytes <= 64

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from cupyops.ops import bilateral, mode_seeking
+from cupyops.ops import bilateral, mode_seeking, warp
 from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
@@ -62,6 +62,7 @@ RESIZE_CALLS = {
 EVERY_CALL = [
     *RESIZE_CALLS,
     "copy",
+    "warp",
     *CALLS,
     *SSIM_FAMILY_CALLS,
     *RESIZE_TYPES,
@@ -110,6 +111,10 @@ def launches_of(call, limits):
     if call in RESIZE_CALLS:
         shape, dtype, options = RESIZE_CALLS[call]
         return RESIZE.forward([dense(shape, dtype)], options, ()).cuda(limits)
+    if call == "warp":
+        inputs = [dense((9, 9, 3), "float32"), dense((2, 3, 3), "float64")]
+        options = [warp.Options((9, 9), (9, 9), each) for each in (False, True)]
+        return [k for each in options for k in warp.WARP.forward(inputs, each, ()).cuda(limits)]
     if call == "copy":
         clips, options = (
             dense((2, 3, 9, 9), "float16", (1, 0, 2, 3)),

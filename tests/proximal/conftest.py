@@ -1,7 +1,8 @@
 import pytest
 
-from cupyops.proximal.codegen import regions
+from cupyops.compiler.schedule import regions
 from tests import backends
+from tests.proximal.graphs import forget_schedules
 
 
 @pytest.fixture(params=["emulated", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -17,6 +18,7 @@ def eager_patches(monkeypatch):
     """Small arrays get the patches and borders that only large ones would."""
     monkeypatch.setattr(regions, "FEWEST_THREADS", 2)
     monkeypatch.setattr(regions, "FLAT_ROW", 8)
+    forget_schedules(monkeypatch)
 
 
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

@@ -1,10 +1,12 @@
 """Graphs for tests, and the checks that any graph must pass."""
 
+from functools import lru_cache
 from math import prod
 
 import numpy as np
 
 from cupyops import proximal as px
+from cupyops.compiler import structure
 
 
 def graph_t(rows, columns, random):
@@ -33,11 +35,13 @@ def graph_p(side, random):
 class RandomGraph:
     """`expression` has up to six operators on any path, and reuses its parts."""
 
-    def __init__(self, seed, sides, most_elements, put=np.asarray):
+    def __init__(self, seed, sides, most_elements, put=np.asarray, most_axes=None):
+        """With `most_axes`, the graph has the same structure for any long `sides`."""
         self._random = np.random.default_rng(seed)
         self._sides = sides
         self._most = most_elements
         self._put = put
+        self._most_axes = most_axes
         self._parts = [(px.Variable(self._shape()), 0) for _ in range(self._random.integers(1, 4))]
         depth = self._random.integers(1, 6)
         roots = [self._grow(depth) for _ in range(self._random.integers(1, 4))]
@@ -48,13 +52,19 @@ class RandomGraph:
 
     def _shape(self):
         while True:
-            shape = [self._pick(self._sides) for _ in range(self._pick([1, 2, 2, 2, 3]))]
+            shape = [self._pick(self._sides) for _ in range(self._pick([1, 2, 2, 2, 3]))][
+                : self._most_axes
+            ]
             shape += self._pick([[], [], [1], [2], [3]])
             if prod(shape) <= self._most:
                 return shape
 
+    def _drawing(self):
+        """The generator for an array, whose size then does not change the later choices."""
+        return np.random.default_rng(self._random.integers(99)) if self._most_axes else self._random
+
     def _array(self, *shape):
-        array = self._random.uniform(-1, 1, shape)
+        array = self._drawing().uniform(-1, 1, shape)
         return self._put(array) if self._random.random() < 0.3 else array
 
     def _grow(self, depth):
@@ -99,7 +109,7 @@ class RandomGraph:
 
     def _try_uneven_subsample(self, x, depth):
         shape = self._shape()
-        places = [self._random.integers(-1, n + 1, shape) for n in x.shape]
+        places = [self._drawing().integers(-1, n + 1, shape) for n in x.shape]
         return px.uneven_subsample(x, self._pick([np.array, self._put])(np.array(places)))
 
     def _try_matrices(self, x, depth):
@@ -127,7 +137,7 @@ class RandomGraph:
         return px.transpose(x, self._random.permutation(len(x.shape)))
 
     def _try_reshape(self, x, depth):
-        first = self._pick([n for n in range(1, 40) if x.size % n == 0])
+        first = self._pick([n for n in range(1, 5 if self._most_axes else 40) if x.size % n == 0])
         return px.reshape(x, self._pick([(first, -1), (-1, first), x.shape[::-1]]))
 
     def _try_sum(self, x, depth):
@@ -150,9 +160,15 @@ class RandomGraph:
         return px.LinOpFactory(x.shape, x.shape, flip, flip, 2)(x)
 
 
+def forget_schedules(monkeypatch):
+    """A test that changes the generator has a cache of its own."""
+    fresh = lru_cache(structure._classes_of.__wrapped__)
+    monkeypatch.setattr(structure, "_classes_of", fresh)
+
+
 def launches_of(programs, dtype="float32"):
-    fused = [each for program in programs for each in program.fused(dtype).values()]
-    return [launch for each in fused for launch in each.launches]
+    outlines = [program.lowered(dtype).outline for program in programs]
+    return [step for outline in outlines for step in outline if not isinstance(step, str)]
 
 
 def matrix_of(graph):

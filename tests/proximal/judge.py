@@ -41,7 +41,7 @@ class Judge:
     def _point(self, values):
         objective = violation = 0.0
         for fn, u in zip(self._terms, self._objective.arguments(values), strict=True):
-            weight, b = parameter(fn, "_weight", 1.0), fn.b.ravel()
+            weight, b = parameter(fn, "weight", 1.0), fn.b.ravel()
             inside = _nearest_in_domain(fn, weight * (fn.beta * u - b))
             if miss := np.abs(weight * (fn.beta * u - b) - inside).max():
                 scale = max(np.abs(inside).max(), self._objective.size_of(fn, values))
@@ -67,6 +67,6 @@ def _own_minimum(fn):
         found = Objective([free]).minimiser(fn.d)
         return free.eval(*found.values()) if found else fn.d
     if isinstance(fn, px.poisson_norm):
-        counts = parameter(fn, "_counts") * (parameter(fn, "_weight", 1.0) != 0)
+        counts = parameter(fn, "bp") * (parameter(fn, "weight", 1.0) != 0)
         return fn.d + fn.alpha * np.sum(counts - counts * np.log(counts + (counts == 0)))
     return fn.d

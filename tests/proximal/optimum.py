@@ -42,7 +42,7 @@ class Objective:
             u = matrix @ _joined(cp, fn, unknowns) + offset
             total += fn.c.ravel() @ u + fn.gamma * cp.sum_squares(u) + fn.d
             if fn.alpha:
-                weight = parameter(fn, "_weight", 1.0)
+                weight = parameter(fn, "weight", 1.0)
                 z = cp.multiply(weight, fn.beta * u - fn.b.ravel())
                 value, domain = atom(fn, z, weight != 0)
                 total += fn.alpha * value
@@ -89,8 +89,8 @@ def affine(expression):
 
 
 def parameter(fn, name, default=None):
-    data = getattr(fn, name)
-    return np.broadcast_to(data.array if data else default, fn.lin_op.shape).ravel()
+    array = fn._array(name) if name in fn._parameters else default
+    return np.broadcast_to(array, fn.lin_op.shape).ravel()
 
 
 def atom(fn, z, kept):
@@ -110,17 +110,17 @@ def atom(fn, z, kept):
             rows = places.reshape(prod(shape[axis] for axis in axes), -1)
             return cp.sum(cp.norm(cp.vstack([z[row] for row in rows]), axis=0)), []
         case px.huber():
-            return cp.sum(cp.huber(z, parameter(fn, "_delta")[0])) / 2, []
+            return cp.sum(cp.huber(z, parameter(fn, "delta")[0])) / 2, []
         case px.poisson_norm():
-            counts = parameter(fn, "_counts")
+            counts = parameter(fn, "bp")
             (seen,) = np.nonzero(counts * kept)
             return cp.sum(z) - counts[seen] @ cp.log(z[seen]), [z >= 0]
         case px.nonneg():
             return 0, [z >= 0]
         case px.masked_nonneg():
-            return 0, [z >= 0, cp.multiply(parameter(fn, "_mask") == 0, z) == 0]
+            return 0, [z >= 0, cp.multiply(parameter(fn, "mask") == 0, z) == 0]
         case px.box():
-            return 0, [z >= parameter(fn, "_lower"), z <= parameter(fn, "_upper")]
+            return 0, [z >= parameter(fn, "lower"), z <= parameter(fn, "upper")]
         case px.zero_prox():
             return 0, []
     raise NotImplementedError(fn)

@@ -8,7 +8,10 @@ from cupyops import proximal as px
 class RandomProblem:
     """`terms` has a fit for each of one or two variables, some priors, and perhaps a constraint."""
 
-    def __init__(self, seed, shape=None):
+    _is_alike_at_any_size = False
+
+    def __init__(self, seed, shape=None, is_alike_at_any_size=False):
+        self._is_alike_at_any_size = is_alike_at_any_size
         self._random = random = np.random.default_rng(seed)
         self._shape = shape or self._pick([(23,), (7, 9), (8, 6), (5, 6, 3)])
         self._unit = self._pick([1, 1, 1e-2, 255])
@@ -22,7 +25,9 @@ class RandomProblem:
         return options[self._random.integers(len(options))]
 
     def _uniform(self, low, high, shape=None):
-        return self._random.uniform(low, high, shape)
+        own = self._is_alike_at_any_size and shape is not None
+        random = np.random.default_rng(self._random.integers(99)) if own else self._random
+        return random.uniform(low, high, shape)
 
     def _seen(self, x):
         kernel = self._uniform(0, 1, self._pick([2, 3, 5]))

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cupyops import proximal as px
-from cupyops.proximal.codegen.indices import Derived, Index, Var, flatten, unflatten
+from cupyops.compiler.emit.indices import Derived, Index, Var, flatten, unflatten
 from tests import backends
 from tests.proximal.graphs import (
     RandomGraph,

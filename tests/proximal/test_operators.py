@@ -118,6 +118,11 @@ WARPS = {
     "zoom out": [[2.5, 0.2, -3], [-0.3, 1.7, 0], [0, 0, 1]],
     "horizon": [[1, 0.1, 0], [0, 1, 0.3], [-0.25, 0, 1]],
     "outside": [[1, 0, 100], [0, 1, 0], [0, 0, 1]],
+    "mirrored": [[0, -1, 0.5], [-1, 0, 0], [0, 0, -1]],
+    "both sides of the horizon": [[0.5, 0.3, -2.5], [0.7, -0.9, -1], [0.21, 0.17, -1]],
+    "onto a line": [[0.3, 0.2, 1], [0.6, 0.4, 0.5], [0, 0, 1]],
+    "onto a point": [[2.5, 2.5, 2.5], [1, 1, 1], [1, 1, 1]],
+    "zero": [[0] * 3] * 3,
 }
 
 
@@ -133,6 +138,20 @@ def test_warp_equals_scipys_and_has_an_exact_adjoint(backend, name):
     assert_close(applied(backend, expression, x), np.stack(planes, -1), 1e-13)
     graph, u = px.CompGraph(expression), noise(90)
     assert_close(backend.get(graph.adjoint(backend.put(u))), matrix_of(graph).T @ u, 1e-13)
+
+
+@pytest.mark.parametrize("channels", [(), (5,)])
+def test_the_adjoint_of_any_warp_finds_every_tap(backend, channels):
+    random, matrix = np.random.default_rng(0), px.Constant(np.eye(3))
+    graph = px.CompGraph(px.warp(px.Variable((23, 17, *channels)), matrix, (19, 31)))
+    for trial in range(60):
+        entries = np.eye(3) + random.normal(0, 1, (3, 3)) * [[1, 1, 9], [1, 1, 9], [0.05, 0.05, 1]]
+        if trial % 3 == 0:  # singular, or nearly
+            entries[trial % 2] = 3 * entries[2] + 10.0 ** -(trial // 3) * entries[trial % 2]
+        matrix.value, u = entries, random.standard_normal(graph.output_size)
+        np.testing.assert_allclose(
+            backend.get(graph.adjoint(backend.put(u))), graph.adjoint(u), 0, 1e-9
+        )
 
 
 def test_repeated_indices_add_up_and_those_outside_give_zero(backend):
@@ -222,8 +241,7 @@ REFUSED = [
     (lambda: X * np.ones(5), ValueError, r"\(5,\).*\(4, 5, 3\)"),
     (lambda: X * X, TypeError, "product of two variables"),
     (lambda: px.mul_elemwise(2 * X, X), TypeError, "product of two variables"),
-    (lambda: px.Constant(2) * X, TypeError, "product of two variables|Pass its .value"),
-    (lambda: X * px.Constant(2), TypeError, "Pass its .value"),
+    (lambda: px.Constant(np.ones(5)) * X, ValueError, r"\(5,\).*\(4, 5, 3\)"),
     (lambda: X / 0, ZeroDivisionError, "divided by 0"),
     (lambda: X + "one", TypeError, "array of numbers"),
     (lambda: X * 1j, TypeError, "real numbers"),

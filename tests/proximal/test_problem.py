@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from cupyops import proximal as px
-from cupyops.proximal.program import Program
+from cupyops.compiler.program import Program
 from cupyops.proximal.solvers.options import IGNORED
 from tests.proximal.graphs import assert_close
 

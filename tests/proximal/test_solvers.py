@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from cupyops import proximal as px
-from cupyops.proximal.nodes import sums
+from cupyops.compiler.graph import sums
 from examples.inverse_problems import CASES
 from tests.proximal.graphs import assert_close
 from tests.proximal.optimum import minimum_of
@@ -220,7 +220,7 @@ def test_the_kernels_of_an_example(kernels, name, solver):
 @pytest.mark.sweep(1)
 @pytest.mark.parametrize("seed", range(4))
 def test_the_kernels_of_a_random_problem(kernels, eager_patches, monkeypatch, seed):
-    monkeypatch.setattr(sums, "MOST_PARTS", 16)  # so that a thread adds several elements
+    monkeypatch.setattr(sums, "_MOST_FOR_ONE_BLOCK", 16)  # so that sums take two stages
     problem = RandomProblem(seed)
     assert_follows_the_cpu(problem.variables, problem.terms, ALL[seed], "float64")
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 from cupyops import proximal as px
+from cupyops.compiler.graph.known import Given
 from cupyops.proximal import sum_squares as ss
-from cupyops.proximal.data import Data
 from cupyops.proximal.solvers import method
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.restarts import Restarts
@@ -265,7 +265,7 @@ def test_numbers_beyond_the_type(x, term, dtype, message):
 @pytest.mark.parametrize("kind", ["stencils", "whole arrays"])
 def test_a_deleted_problem_is_freed_without_the_collector(backend, solver, kind):
     def alive():
-        return {id(each) for each in gc.get_objects() if type(each) in (Data, Machine)}
+        return {id(each) for each in gc.get_objects() if type(each) in (Given, Machine)}
 
     gc.collect()
     gc.disable()

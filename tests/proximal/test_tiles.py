@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 
 from cupyops import proximal as px
-from cupyops.proximal.solvers import primal_dual, replay
-from cupyops.proximal.tiles import planner
-from cupyops.proximal.tiles.pixels import CannotTile
+from cupyops.compiler import structure
+from cupyops.compiler.schedule import tiles as planner
+from cupyops.compiler.schedule.pixels import CannotTile
+from cupyops.proximal.solvers import engine, primal_dual
+from cupyops.runtime import gpu
 from tests import backends
 from tests.emulator.device import Emulator
 from tests.emulator.test_mutations import without_barrier
-from tests.proximal.graphs import assert_close
+from tests.proximal.graphs import assert_close, forget_schedules
 from tests.proximal.problems import LocalProblem
 
 IMAGE = np.random.default_rng(0).random((45, 101))
@@ -48,25 +50,25 @@ def set_depth(monkeypatch, depth):
         return (each for each in candidates(self, run) if each.depth == min(depth, run))
 
     monkeypatch.setattr(planner._Model, "candidates", of_that_depth)
+    forget_schedules(monkeypatch)
 
 
 def pick_tiles_at_random(monkeypatch, seed, largest):
     """Any that fits and has at most `largest` pixels, unless it is mostly halo."""
 
-    def choose(usual, anywhere, item_size, limits, run):
+    def choose(model, run):
         def merit(each):
             small = each.threads * each.patch <= largest
             useful = np.prod([axis.owned / axis.side for axis in each.axes]) > 0.2
             return small and useful, each.depth > 1, useful, small, random.random()
 
         random = np.random.default_rng(seed)
-        if not (
-            candidates := [*planner._Model(usual, anywhere, item_size, limits).candidates(run)]
-        ):
+        if not (candidates := [*model.candidates(run)]):
             raise CannotTile("no tile fits")
         return max(candidates, key=merit)
 
     monkeypatch.setattr(planner, "choose", choose)
+    forget_schedules(monkeypatch)
 
 
 def assert_all_agree(monkeypatch, seed, shapes, largest):
@@ -110,7 +112,7 @@ def denoising(b):
 
 @pytest.mark.parametrize("count", [1, 2, 3, 8, 24])
 def test_any_count_of_iterations(kernels, monkeypatch, count):
-    monkeypatch.setattr(replay, "MOST_PASSES", 2)
+    monkeypatch.setattr(engine, "MOST_PASSES", 2)
     set_depth(monkeypatch, 3)
     options = {"max_iters": count, "dtype": "float64"}
     tiled = solved(*denoising(IMAGE), device="cuda", **options)
@@ -119,7 +121,7 @@ def test_any_count_of_iterations(kernels, monkeypatch, count):
 
 
 def test_tiles_with_64_bit_indices(kernels, monkeypatch):
-    monkeypatch.setattr("cupyops.proximal.codegen.kernels.index_type_for", lambda nodes: "int64")
+    monkeypatch.setattr(structure, "index_type", lambda largest: "int64")
     options = {"max_iters": 9, "dtype": "float64"}
     tiled = solved(*denoising(IMAGE), device="cuda", **options)
     assert_agrees(tiled, solved(*denoising(IMAGE), **options))
@@ -141,13 +143,16 @@ def test_a_graph_is_replayed_with_new_steps_and_new_data(kernels, monkeypatch, t
         assert_close(held[-1], x.value, 1e-12)
 
 
-def test_runs_of_one_length_share_one_graph(emulator, monkeypatch):
+def test_runs_of_one_length_share_their_graphs(emulator, monkeypatch):
     backends.on_emulator(emulator, monkeypatch)
     set_depth(monkeypatch, 2)
     problem = px.Problem(denoising(IMAGE[:9, :9])[1])
     for _ in range(2):
         problem.solve(device="cuda", max_iters=24, conv_check=8, eps_rel=0)
-    assert [len(graph) for graph in emulator.graphs] == [3]
+    recorded = len(emulator.graphs)
+    problem.solve(device="cuda", max_iters=24, conv_check=8, eps_rel=0)
+    assert {len(graph) for graph in emulator.graphs} == {4}
+    assert len(emulator.graphs) == recorded
 
 
 def test_a_tiled_solve_goes_on_from_another_solver(kernels):
@@ -214,7 +219,7 @@ def own_operator(x):
     return px.LinOpFactory(x.shape, x.shape, double, double, 2)(x)
 
 
-KERNEL = "a generated kernel"
+KERNEL, FOURIER = "a generated kernel", "a Fourier transform"
 
 
 @pytest.mark.parametrize(
@@ -224,7 +229,7 @@ KERNEL = "a generated kernel"
         (lambda x: px.conv_nofft(blur(15), x), [KERNEL] * 2, "a sum of 225 terms"),
         (lambda x: px.subsample(px.conv(blur(5), x), 2), [KERNEL] * 2, "one grid"),
         (lambda x: px.transpose(x, (1, 0)), [KERNEL], "not a stencil"),
-        (lambda x: px.conv(blur(31), x), ["a Fourier filter", KERNEL] * 2, "whole arrays"),
+        (lambda x: px.conv(blur(31), x), [FOURIER, KERNEL] * 4, "whole arrays"),
         (own_operator, ["an operator of your own", KERNEL] * 2, "whole arrays"),
     ],
     ids=["wide", "wider", "subsample", "transpose", "Fourier", "own"],
@@ -235,15 +240,30 @@ def test_other_problems_split_only_where_they_must(on_h100, operator, steps, rea
     fit = px.sum_squares(seen - on_h100(np.ones(seen.shape)))
     head, *lines, last = plan_of(fit + px.tv(x) + px.nonneg(x)).splitlines()
     assert [line.strip().rsplit(" of ", 1)[0] for line in lines] == steps
-    assert ("CUDA graph" in head) == (set(steps) == {KERNEL})
+    assert ("CUDA graph" in head) == (operator is not own_operator)
     assert last.startswith("It is not tiled")
     assert reason in last
 
 
-@pytest.mark.parametrize("solver", ["admm", "hqs"])
-def test_only_least_squares_splits_the_other_solvers(on_h100, solver):
-    _, terms = denoising(on_h100(IMAGE))
-    _, *lines = px.Problem(terms, solver=solver).explain().split("An iteration")[1].splitlines()
-    *before, solve, after = [line.strip().rsplit(" of ", 1)[0] for line in lines]
-    assert before in ([KERNEL], [KERNEL] * 2)
-    assert (solve, after) == ("a proximal or least-squares step", KERNEL)
+@pytest.mark.parametrize("solver", ["pc", "admm", "ladmm", "hqs"])
+@pytest.mark.parametrize(
+    "operator",
+    [lambda x: x, lambda x: px.conv(blur(17), x), lambda x: px.resize(x, (9, 20))],
+    ids=["cosine", "Fourier and conjugate gradients", "resize"],
+)
+def test_every_method_replays_as_a_graph(kernels, monkeypatch, solver, operator):
+    never_tile(monkeypatch)
+    x = px.Variable((12, 14))
+    seen = operator(x)
+    terms = px.sum_squares(seen - IMAGE[: seen.shape[0], : seen.shape[1]]) + 0.1 * px.tv(x)
+    options = {"max_iters": 1, "max_inner_iters": 3} if solver == "hqs" else {"max_iters": 3}
+    problem, device = px.Problem(terms), gpu.current_gpu()
+    recordings, record = [], type(device).record
+    monkeypatch.setattr(type(device), "record", lambda *a: recordings.append(1) or record(*a))
+    for _ in range(3):
+        problem.solve(solver, device="cuda", dtype="float64", eps_rel=0, **options)
+    replayed = x.value
+    assert len(recordings) == 1
+    assert "replayed in a CUDA graph" in problem.explain()
+    problem.solve(solver, eps_rel=0, **options)
+    assert_close(replayed, x.value, 1e-9)

@@ -1,11 +1,15 @@
 import gc
+import pickle
 
 import numpy as np
 import pytest
 import torch
 
 from cupyops import proximal as px
-from cupyops.torch import _linear, linear_operator
+from cupyops.compiler.operator import _PAIRS
+from cupyops.runtime import gpu
+from cupyops.torch import linear_operator
+from tests import backends
 from tests.images import noise
 
 PLACES = pytest.mark.parametrize("place", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -40,14 +44,14 @@ def test_derivatives_of_any_order_in_both_modes(place):
 
 def test_a_graph_lives_as_long_as_a_result_needs_it_and_no_longer():
     gc.collect()
-    before, x = len(_linear._LAYERS), torch.ones(3, requires_grad=True)
+    before, x = len(_PAIRS), torch.ones(3, requires_grad=True)
     result = linear_operator(2 * px.Variable(3))(x)
     gc.collect()
     result.sum().backward()
     assert x.grad.tolist() == [2, 2, 2]
     del result
     gc.collect()
-    assert len(_linear._LAYERS) == before
+    assert len(_PAIRS) == before
 
 
 @pytest.mark.parametrize(
@@ -62,3 +66,31 @@ def test_a_graph_lives_as_long_as_a_result_needs_it_and_no_longer():
 def test_bad_input(arguments, error, message):
     with pytest.raises(error, match=message):
         linear_operator(px.vstack([px.Variable(3), px.Variable(2)]))(*arguments)
+
+
+@pytest.mark.recent_torch
+def test_a_batch_takes_the_launches_of_one_image(emulator, monkeypatch):
+    backends.emulate_tensors(emulator, monkeypatch)
+    monkeypatch.setattr(gpu, "current_gpu", lambda: emulator)
+    x = px.Variable((5, 3))
+    expression = px.resize(px.conv(noise((16, 16)), px.warp(x, np.eye(3) + 0.01)), (3, 3))
+    operator, graph, counts = linear_operator(expression), px.CompGraph(expression), set()
+    for batch in (torch.rand(3, 5, 3)[1:], torch.rand(7, 5, 3), torch.rand(2, 3, 5, 3)):
+        emulator.launched.clear()
+        result = (operator if batch.ndim == 3 else torch.vmap(operator))(batch)
+        counts.add(len(emulator.launched))
+        expected = [graph.forward(row) for row in batch.numpy().reshape(-1, 15)]
+        np.testing.assert_allclose(result.reshape(-1, 9), expected, rtol=1e-5)
+    assert len(counts) == 1
+
+
+@PLACES
+@pytest.mark.recent_torch
+def test_a_copy_and_a_compiled_one_follow_their_constant(place):
+    kernel, x = px.Constant([1.0, 0, 0]), torch.arange(4.0, device=place)
+    stored = pickle.dumps((kernel, linear_operator(px.conv(kernel, px.Variable(4)))))
+    assert b"_Layer" not in stored
+    kernel, operator = pickle.loads(stored)
+    compiled = torch.compile(lambda x: operator(x) + 1, fullgraph=True, backend="aot_eager")
+    for kernel.value, expected in (([1, 0, 0], [1, 2, 3, 0]), ([0, 2, 0], [0, 2, 4, 6])):
+        assert operator(x).tolist() == (compiled(x) - 1).tolist() == expected

@@ -2,7 +2,6 @@
 
 from cupyops.ops.resize.problem import Problem
 from cupyops.ops.resize.weights import Axis
-from cupyops.runtime.kernel import ceil_div
 from cupyops.runtime.spec import Spec, working_type
 from cupyops.runtime.structs import Struct, of_type, struct
 
@@ -40,12 +39,6 @@ def axis_struct(axis: Axis) -> Struct:
 
 
 NO_AXIS = Axis(1, 1, 1, "floor", False, False)
-
-
-def divisor(value: int) -> tuple[int, int, int]:
-    """Return the kernels' struct Divisor."""
-    shift = (value - 1).bit_length()
-    return value, ceil_div(2**31 << shift, value), shift
 
 
 def strides(problem: Problem, array: Spec) -> tuple[int, ...]:

@@ -3,9 +3,9 @@
 from math import prod
 
 from cupyops.ops.resize import arguments
-from cupyops.ops.resize.arguments import AXES, NO_AXIS, axis_struct, divisor
+from cupyops.ops.resize.arguments import AXES, NO_AXIS, axis_struct
 from cupyops.ops.resize.problem import Problem
-from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div, divisor
 from cupyops.runtime.spec import bits_type, item_size
 from cupyops.runtime.structs import of_type, struct
 from cupyops.runtime.symbols import least, most

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from cupyops.ops.resize import arguments, tiling, weight_tables
-from cupyops.ops.resize.arguments import AXES, axis_struct, divisor
+from cupyops.ops.resize.arguments import AXES, axis_struct
 from cupyops.ops.resize.problem import Problem
 from cupyops.ops.resize.tiling import CHUNK, MOST_TAPS, ROWS
 from cupyops.ops.resize.weight_tables import NO_TABLE, Table, lay_out
 from cupyops.ops.resize.weights import Axis
-from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div, stride_type
+from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div, divisor, stride_type
 from cupyops.runtime.spec import Spec, dense, working_type
 from cupyops.runtime.structs import of_type, struct
 from cupyops.runtime.symbols import least, most

@@ -1,4 +1,4 @@
-"""The shape of the SSIM kernel's blocks, and how they cover the images (kernels_cu/ssim/strip.cuh)."""
+"""The shape of SSIM's blocks, and how they cover the images (kernels_cu/ssim/strip.cuh)."""
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple

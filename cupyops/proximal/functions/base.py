@@ -4,31 +4,37 @@ import copy
 import inspect
 import operator
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from math import inf, isfinite, isnan
 from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
-from cupyops.proximal import data
-from cupyops.proximal.data import Data
-from cupyops.proximal.expression import LinOp, Variable, as_expression, coefficients
-from cupyops.proximal.functions.kernel import Formula, ProximalStep, Terms, host_numbers
-from cupyops.proximal.nodes.node import Leaf
-from cupyops.proximal.program import Program
-from cupyops.proximal.shapes import Shape, check_broadcasts
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.known import check_reaches, dense, first_gpu, sources_of, versions_of
+from cupyops.compiler.graph.node import Argument, Leaf
+from cupyops.compiler.program import Program
+from cupyops.proximal import format1
+from cupyops.proximal.arrays import arithmetic_type, real_array, shown
+from cupyops.proximal.expression import Coefficient, LinOp, Variable, as_expression
+from cupyops.proximal.functions import parameters
+from cupyops.proximal.functions.algebra import Form, Formulas
+from cupyops.proximal.functions.parameters import Parameter
+from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks, formats, gpu
+from cupyops.runtime import formats, gpu
 from cupyops.runtime.gpu import Gpu, working_on
 
 _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
-_STEEPEST = 1e150
 
-# The attribute that holds each further argument of the public functions.
-_ATTRIBUTES = {name: f"_{name}" for name in ("weight", "delta", "mask", "lower", "upper")}
-_ATTRIBUTES |= {"group_dims": "_groups", "bp": "_counts"}
-_ATTRIBUTES |= {name: f"_{name}" for name in ("fn", "func", "fprime")}
+_NUMBERS = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}  # with their defaults
+_WHEN_ABSENT = {"beta": 1, "b": 0, "c": 0, "gamma": 0}
+
+# The attribute that holds each argument of the public functions that is no parameter.
+ATTRIBUTES = {"group_dims": "_groups", "fn": "_fn", "func": "_func", "fprime": "_fprime"}
+_OWN = ("_lin_op", "_parameters", "_sources", "_versions", "_kept")
 
 _Self = TypeVar("_Self", bound="ProxFn")
 
@@ -38,7 +44,7 @@ class ProxFn:
 
     `alpha` and `gamma` are numbers that are not negative, `beta` is a number other than 0, and `b`
     and `c` broadcast to the expression's shape. ``s * F`` scales all of F, and ``F + G`` is a sum.
-    `implem` is ignored.
+    A `Constant` may stand for any parameter, and for s. `implem` is ignored.
 
     A subclass defines f by ``_prox(rho, v)`` and ``_eval(v)``. They get NumPy or CuPy arrays of the
     expression's shape, which they may overwrite, and `rho` is a number or broadcasts.
@@ -58,8 +64,7 @@ class ProxFn:
 
     __array_ufunc__ = None  # so that NumPy leaves `number * F` to us
 
-    _formula: Formula | None = None  # the twin of `_prox` in a kernel
-    _weight: Data | None = None
+    _formulas = Formulas(lambda step, z: z)  # which a subclass with a step of its own does not use
     _groups: Shape = ()  # the axes along which rho and the weight must be constant
     _lowest_alpha = 0.0
 
@@ -76,22 +81,16 @@ class ProxFn:
         implem: Any = None,
     ) -> None:
         self._lin_op = as_expression(lin_op)
-        self._set(alpha, beta, self._array("b", b), self._array("c", c), gamma, d)
+        self._parameters: dict[str, Parameter] = {}
+        numbers = {"alpha": alpha, "beta": beta, "gamma": gamma, "d": d}
+        arrays = {k: parameters.array(k, v, self._lin_op.shape) for k, v in (("b", b), ("c", c))}
+        self._set(**{k: parameters.number(k, v) for k, v in numbers.items()}, **arrays)
 
     def _prox(self, rho: Any, v: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _prox(rho, v).")
 
     def _eval(self, v: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _eval(v).")
-
-    @property
-    def _least(self) -> float:
-        """The minimum of a built-in f, where that is finite."""
-        return 0.0
-
-    def _above_least(self, v: Any) -> Any:
-        """f less `_least`, with no cancellation."""
-        return self._eval(v)
 
     def _violation(self, v: Any) -> Any:
         """How far the worst element lies outside f's domain."""
@@ -103,27 +102,27 @@ class ProxFn:
 
     @property
     def alpha(self) -> float:
-        return self._terms.alpha
+        return self._lowest("alpha")
 
     @property
     def beta(self) -> float:
-        return self._terms.beta
+        return self._lowest("beta")
 
     @property
     def b(self) -> Any:
-        return self._terms.b.view(self._lin_op.shape)
+        return shown(self._array("b"), self._lin_op.shape)
 
     @property
     def c(self) -> Any:
-        return self._terms.c.view(self._lin_op.shape)
+        return shown(self._array("c"), self._lin_op.shape)
 
     @property
     def gamma(self) -> float:
-        return self._terms.gamma
+        return self._lowest("gamma")
 
     @property
     def d(self) -> float:
-        return self._terms.d
+        return self._lowest("d")
 
     @property
     def value(self) -> float | None:
@@ -131,8 +130,8 @@ class ProxFn:
         v = self._lin_op.value
         if v is None:
             return None
-        device = data.first_gpu([interchange.device_of(v), *self._devices])
-        return self.eval(data.dense(v, device, "float64"))
+        device = first_gpu([interchange.device_of(v), self._device])
+        return self.eval(dense(v, device, "float64"))
 
     @property
     def cuda_code(self) -> str:
@@ -163,40 +162,25 @@ class ProxFn:
     def eval(self, v: Any) -> float:
         """F where its expression has the value `v`, computed in float64 where `v` is."""
         array = self._point(v)
-        device, terms = interchange.device_of(array), self._terms
-        x = data.dense(array, device, "float64").reshape(self._lin_op.shape)
-        b, c = (each.on(device, "float64") for each in (terms.b, terms.c))
-        with working_on(device):
-            if self._weight and not self._has_outer_terms:
-                x = np.where(self._weight.on(device, "float64") == 0, 0, x)
-            rest = float((x * (c + terms.gamma * x)).sum()) + terms.d
-            if not terms.alpha:
+        device = interchange.device_of(array)
+        x = dense(array, device, "float64").reshape(self._lin_op.shape)
+        form = self._checked()._form_on(device, "float64")
+        with working_on(device), np.errstate(all="ignore"):
+            x = x if form.has_outer_terms else form.kept(x)
+            rest = float(np.sum(x * (form.c + form.gamma * x))) + self.d
+            if not self.alpha:
                 return rest
-            z = terms.beta * x - b
-            if self._weight:
-                weight = self._weight.on(device, "float64")
-                z, b = (weight * np.where(weight == 0, 0, each) for each in (z, b))
-            z = data.dense(z, device, "float64")
+            z = dense(form.kept(form.argument(x)), device, "float64")
             violation = float(self._violation(z))
             if isnan(violation):
                 return violation
-            if violation > 0 and violation > _SLACK * max(float(abs(a).max()) for a in (z, b)):
+            sizes = (float(np.max(abs(each))) for each in (z, form.argument.offset))
+            if violation > 0 and violation > _SLACK * max(sizes):
                 return inf
-            return terms.alpha * float(self._eval(z)) + rest
+            return self.alpha * float(self._eval(z)) + rest
 
-    def __mul__(self: _Self, factor: float) -> _Self:
-        s = checks.number("A function's factor", factor, -checks.LARGEST, checks.LARGEST)
-        terms = self._terms
-        if s < 0 and (self._lowest_alpha == 0 or terms.gamma):
-            raise ValueError(
-                f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "
-                "convex function concave."
-            )
-        with working_on(terms.c.device):
-            c = terms.c.derived(terms.c.xp.asarray(s * terms.c.array.astype("float64")))
-        scaled = copy.copy(self)
-        scaled._set(s * terms.alpha, terms.beta, terms.b, c, s * terms.gamma, s * terms.d)
-        return scaled
+    def __mul__(self: _Self, factor: Any) -> _Self:
+        return self._scaled(parameters.number("A function's factor", factor))
 
     __rmul__ = __mul__
 
@@ -210,7 +194,7 @@ class ProxFn:
         if not isinstance(other, Real):
             return ProxSum([self]) + other
         shifted = copy.copy(self)
-        shifted._set(*self._terms._replace(d=self.d + float(other)))
+        shifted._set(d=parameters.number("d", parameters.stored(self._parameters["d"]) + other))
         return shifted
 
     def __radd__(self, other: Any) -> Any:
@@ -226,16 +210,15 @@ class ProxFn:
 
     def __getstate__(self) -> dict[str, Any]:
         names = inspect.signature(self._public_class().__init__).parameters
-        further = {name: _ATTRIBUTES[name] for name in names if name in _ATTRIBUTES}
-        given = self._terms._asdict() | {name: vars(self)[at] for name, at in further.items()}
-        arguments = {k: each.array if isinstance(each, Data) else each for k, each in given.items()}
-        own = {"_lin_op", "_terms", "_programs", "_least", *further.values()}
+        further = {name: ATTRIBUTES[name] for name in names if name in ATTRIBUTES}
+        arguments = {name: parameters.stored(each) for name, each in self._parameters.items()}
+        arguments |= {name: vars(self)[attribute] for name, attribute in further.items()}
+        own = {*_OWN, *further.values()}
         return formats.state(self, own, expression=self._lin_op, arguments=arguments)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        if formats.version(state) == 1:  # whose attributes are still today's
-            vars(self).update(state, _programs={})
-            return
+        if formats.version(state) == 1:
+            state = format1.function(state, inspect.signature(self._public_class().__init__))
         self._public_class().__init__(self, state["expression"], **state["arguments"])
         vars(self).update(state["attributes"])
 
@@ -245,34 +228,61 @@ class ProxFn:
         return next(each for each in cls.__mro__ if each.__module__ == "cupyops.proximal")
 
     def _spelled(self, names: Mapping[Variable, str] | None = None) -> str:
-        usual = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}
-        changed = [f", {k}={getattr(self, k):g}" for k in usual if getattr(self, k) != usual[k]]
+        changed = [
+            f", {k}={getattr(self, k):g}" for k in _NUMBERS if getattr(self, k) != _NUMBERS[k]
+        ]
         call = type(self).__name__ + "({}" + "".join(changed) + ")"
         return self._lin_op._spelled(call, names)
 
-    def _set(self, alpha: float, beta: float, b: Data, c: Data, gamma: float, d: float) -> None:
-        if not checks.number("beta", beta, -checks.LARGEST, checks.LARGEST):
-            raise ValueError("beta=0 leaves f without an argument. To drop f, pass alpha=0.")
-        if not 1 / _STEEPEST <= abs(beta) <= _STEEPEST:
+    def _scaled(self: _Self, factor: Parameter) -> _Self:
+        if (s := parameters.extremes(factor)[0]) < 0 and (self._lowest_alpha == 0 or self.gamma):
             raise ValueError(
-                f"beta={beta:g} must lie between {1 / _STEEPEST:g} and {_STEEPEST:g} in size, "
-                "since a proximal step needs its square. Change the problem's units."
+                f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "
+                "convex function concave."
             )
-        self._terms = Terms(
-            checks.number("alpha", alpha, self._lowest_alpha, checks.LARGEST),
-            float(beta),
-            b,
-            c,
-            checks.number("gamma", gamma, 0, checks.LARGEST),
-            checks.number("d", d, -checks.LARGEST, checks.LARGEST),
-        )
-        self._programs: dict[Shape | None, Program] = {}
+        scaled, names = copy.copy(self), ("alpha", "c", "gamma", "d")
+        scaled._set(**{k: parameters.scaled(k, factor, self._parameters[k]) for k in names})
+        return scaled
 
-    def _array(self, name: str, value: Any) -> Data:
-        """A parameter with a number for each element."""
-        array = coefficients(name, value)
-        check_broadcasts(name, array.shape, self._lin_op.shape)
-        return array
+    def _take(self, **arrays: Any) -> None:
+        """Add parameters that have a number for each element."""
+        self._set(**{k: parameters.array(k, v, self._lin_op.shape) for k, v in arrays.items()})
+        self._check_arrays()
+
+    def _set(self, **changed: Parameter) -> None:
+        self._parameters = self._parameters | changed
+        self._sources = sources_of(each.leaf for each in self._coefficients)
+        self._versions = (
+            None if any(c.expression for c in self._coefficients) else versions_of(self._sources)
+        )
+        self._kept: dict[Any, Any] = {}  # what follows from the parameters' present values
+        self._check_numbers()
+
+    def _check_numbers(self) -> None:
+        parameters.check_numbers({k: self._lowest(k) for k in _NUMBERS}, self._lowest_alpha)
+
+    def _check_arrays(self) -> None:
+        """Refuse values of its own parameters that f has no meaning for."""
+
+    def _checked(self: _Self) -> _Self:
+        """Return itself, once it has taken up any replaced `Constant`."""
+        if (versions := versions_of(self._sources)) != self._versions:
+            self._check_numbers()
+            self._check_arrays()
+            self._kept, self._versions = {}, versions
+        return self
+
+    def _keep(self, key: Any, make: Callable[[], Any]) -> Any:
+        if key not in self._checked()._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+    def _lowest(self, name: str) -> float:
+        return parameters.extremes(self._parameters[name])[0]
+
+    def _array(self, name: str) -> Any:
+        parameter = self._parameters[name]
+        return np.array(parameter) if isinstance(parameter, float) else parameter.leaf.array
 
     def _check_constant_in_groups(self, name: str, array: Any) -> None:
         axes = [axis + array.ndim - len(self._lin_op.shape) for axis in self._groups]
@@ -281,31 +291,44 @@ class ProxFn:
             raise ValueError(f"{name} varies inside a group, along the axes {self._groups}.")
 
     @property
-    def _own_data(self) -> list[Data]:
-        return [each for each in (*self._terms, *vars(self).values()) if isinstance(each, Data)]
+    def _coefficients(self) -> list[Coefficient]:
+        return [each for each in self._parameters.values() if isinstance(each, Coefficient)]
 
     @property
-    def _steepness(self) -> float:
-        """The usual factor from the expression to f's argument."""
-        return abs(self.beta) * (self._weight.typical if self._weight else 1)
-
-    @property
-    def _has_outer_terms(self) -> bool:
-        """Whether it has `c` or `gamma`, which a weight of 0 does not drop."""
-        return bool(self.gamma) or any(self._terms.c.extremes)
-
-    @property
-    def _devices(self) -> list[Gpu | None]:
-        return [array.device for array in self._own_data]
+    def _device(self) -> Gpu | None:
+        return first_gpu(source.home for source in self._sources)
 
     @property
     def _is_generated(self) -> bool:
-        """Not if a subclass has replaced the `_prox` that the formula is the twin of."""
-        owner = next(each for each in type(self).__mro__ if "_prox" in vars(each))
-        return "_formula" in vars(owner) and self._formula is not None
+        """Whether its step is a built-in formula, which no subclass has replaced."""
+        return type(self)._prox is Builtin._prox
+
+    @property
+    def _graph(self) -> Form:
+        """Its form with leaves for arrays. Only a built-in step can be taken on nodes."""
+        return self._keep("graph", lambda: self._form(lambda name, each: each.leaf))  # type: ignore[no-any-return]
+
+    def _form_on(self, device: Gpu | None, dtype: str) -> Form:
+        """Return its form with arrays and numbers."""
+        return self._form(
+            lambda k, each: self._lowest(k) if k in _NUMBERS else each.leaf.on(device, dtype)
+        )
+
+    def _form(self, operand: Callable[[str, Coefficient], Any]) -> Form:
+        found: dict[str, Any] = {}
+        for name, parameter in self._parameters.items():
+            if name in _WHEN_ABSENT and parameters.is_always(parameter, _WHEN_ABSENT[name]):
+                found[name] = _WHEN_ABSENT[name]
+            elif name != "d":
+                found[name] = (
+                    parameter if isinstance(parameter, float) else operand(name, parameter)
+                )
+        outer = {k: found.pop(k) for k in (*_WHEN_ABSENT, "alpha", "weight") if k in found}
+        outer["alpha"] = outer["alpha"] if self.alpha else 0
+        return Form(self._formulas, self._groups, (*found.values(),), **outer)
 
     def _point(self, v: Any) -> Any:
-        array, shape = data.real_array("v", v), self._lin_op.shape
+        array, shape = real_array("v", v), self._lin_op.shape
         if array.shape != shape and (array.ndim > 1 or array.size != self._lin_op.size):
             raise ValueError(
                 f"v has shape {array.shape}, but it must have the expression's shape {shape}, or "
@@ -316,9 +339,9 @@ class ProxFn:
     def _rho(self, rho: Any, v: Any, device: Gpu | None) -> Any:
         """A float, or an array that broadcasts to the expression."""
         if type(rho) is not float:
-            array = data.real_array("rho", rho)
+            array = real_array("rho", rho)
             place = interchange.device_of(array)
-            data.check_reaches("rho", place, device)
+            check_reaches("rho", place, device)
             if array.size == 1 and not place:
                 return self._rho(float(array.item()), v, device)
             if array.size == 1 or array.shape == v.shape:
@@ -337,40 +360,30 @@ class ProxFn:
     def _step(self, rho: Any, v: Any, device: Gpu | None, ignored: dict[str, Any]) -> Any:
         if ignored:
             _warn_of(ignored)
-        rho, dtype = self._rho(rho, v, device), data.arithmetic_type(v)
+        rho, dtype = self._rho(rho, v, device), arithmetic_type(v)
         is_number = type(rho) is float
-        arrays = [data.dense(each, device, dtype) for each in ([v] if is_number else [v, rho])]
+        arrays = [dense(each, device, dtype) for each in ([v] if is_number else [v, rho])]
         if device and self._is_generated:
-            self._terms.check_range(dtype)
-            run = self._program(None if is_number else rho.shape).on(device, dtype)
-            numbers = host_numbers(rho if is_number else 0, self._terms)
-            return run(arrays, numbers, None).reshape(v.shape)
-        with working_on(device):
-            shaped = arrays[0].reshape(self._lin_op.shape)
-            result = self._definition(rho if is_number else arrays[1], shaped, device)
-            return data.dense(result, device, dtype).reshape(v.shape)
+            parameters.check_range(self.alpha, self.beta, self.gamma, dtype)
+            program = self._program(None if is_number else rho.shape)
+            return program(device, dtype, arrays, [1 / rho] if is_number else ())[0].reshape(
+                v.shape
+            )
+        form = self._checked()._form_on(device, dtype)
+        if not self._is_generated:
+            form.f = Formulas(partial(self._own_step, device, dtype))
+        with working_on(device), np.errstate(all="ignore"):
+            result = form.prox(
+                1 / (rho if is_number else arrays[1]), arrays[0].reshape(self._lin_op.shape)
+            )
+            return dense(result, device, dtype).reshape(v.shape)
 
-    def _definition(self, rho: Any, v: Any, device: Gpu | None) -> Any:
-        alpha, beta, _, _, gamma, _ = self._terms
-        b, c = (each.on(device, v.dtype.name) for each in (self._terms.b, self._terms.c))
-        curvature = rho + 2 * gamma
-        centre = rho / curvature * v - c / curvature
-        if not alpha:
-            return centre
-        rho, z = curvature / (alpha * beta**2), beta * centre - b
-        if not self._weight:
-            return (self._checked_prox(rho, z, device) + b) / beta
-        weight = self._weight.on(device, v.dtype.name)
-        dropped = weight == 0
-        weight = np.where(dropped, 1, weight)
-        with np.errstate(divide="ignore", over="ignore"):  # a tiny weight gives a step of 0
-            rho = rho / weight**2
-        moved = self._checked_prox(rho, weight * z, device) / weight
-        return np.where(dropped, centre, (moved + b) / beta)
-
-    def _checked_prox(self, rho: Any, v: Any, device: Gpu | None) -> Any:
-        name = f"The result of {type(self).__name__}._prox"
-        result = data.real_array(name, self._prox(rho, data.dense(v, device, v.dtype.name)))
+    def _own_step(self, device: Gpu | None, dtype: str, step: Any, v: Any, *own: Any) -> Any:
+        name, rho = (
+            f"The result of {type(self).__name__}._prox",
+            inf if isinstance(step, float) and not step else 1 / step,
+        )
+        result = real_array(name, self._prox(rho, dense(v, device, dtype)))
         if result.shape != v.shape:
             raise ValueError(f"{name} has shape {result.shape}, but v has shape {v.shape}.")
         if (place := interchange.device_of(result)) is not device:
@@ -378,20 +391,47 @@ class ProxFn:
         return result
 
     def _program(self, rho_shape: Shape | None) -> Program:
-        if rho_shape not in self._programs:
-            shape, terms = self._lin_op.shape, self._terms
-            leaves = [Leaf((), shape, "v")]
-            leaves += [] if rho_shape is None else [Leaf((), rho_shape, "rho")]
-            formula = self._formula if terms.alpha else None
-            node = ProximalStep((*leaves,), shape, formula, terms.b, terms.c, self._weight)
-            self._programs[rho_shape] = Program("prox", node, leaves)
-        return self._programs[rho_shape]
+        def make() -> Program:
+            v, rho = Leaf((), self._lin_op.shape, "v"), Leaf((), rho_shape or (), "rho")
+            step, leaves = (Argument((), (), 0), [v]) if rho_shape is None else (1 / rho, [v, rho])
+            name = f"prox_{self._public_class().__name__}"
+            return Program(name, [self._graph.prox(step, v)], leaves)
+
+        return self._keep(rho_shape, make)  # type: ignore[no-any-return]
+
+
+class Builtin(ProxFn):
+    """A function whose `_formulas` serve NumPy, CuPy and the generated kernels alike."""
+
+    def _prox(self, rho: Any, v: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return self._formulas.moved(1 / rho, v, *self._form_like(v).own)
+
+    def _eval(self, v: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return np.sum(self._form_like(v).shares(v)) + self._least
+
+    def _violation(self, v: Any) -> Any:
+        excess = self._formulas.excess
+        return np.max(excess(v, *self._form_like(v).own)) if excess else 0.0
+
+    def _form_like(self, v: Any) -> Form:
+        return self._form_on(interchange.device_of(v), v.dtype.name)
+
+    @property
+    def _least(self) -> float:
+        """The minimum of f, where that is finite."""
+        return self._keep("least", self._find_least)  # type: ignore[no-any-return]
+
+    def _find_least(self) -> float:
+        return 0.0
 
 
 class ProxSum(tuple[ProxFn, ...]):
     """A sum of proximal functions, which is a sequence of its terms."""
 
     __array_ufunc__ = None
+    _scaled = None  # so that a `Constant` leaves its product with this to `__rmul__`
 
     @property
     def value(self) -> float | None:

@@ -1,63 +1,61 @@
 """The functions f that come with the package, under ProxImaL's names.
 
-Each has its definition in NumPy calls, and names its twin in kernels_cu/compiler/prox.cuh. All take
-`ProxFn`'s six keywords.
+Each is a few formulas on operands; see algebra.py. All take `ProxFn`'s six keywords.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
 from math import inf
 from typing import Any
 
 import numpy as np
 
-from cupyops.proximal import data
-from cupyops.proximal.functions.base import ProxFn
-from cupyops.proximal.functions.kernel import Formula
+from cupyops.compiler.graph.formulas import (
+    clipped,
+    either,
+    inverse_root,
+    larger,
+    log,
+    root,
+    smaller,
+    spread,
+    square,
+    where,
+)
+from cupyops.compiler.graph.node import Operand
+from cupyops.compiler.graph.sums import sum_of, summed
+from cupyops.compiler.program import evaluated
+from cupyops.proximal.functions.algebra import Formulas, Quadratic
+from cupyops.proximal.functions.base import Builtin
 from cupyops.proximal.shapes import distinct_axes
 from cupyops.runtime import checks
 from cupyops.runtime.gpu import working_on
 
 
-class zero_prox(ProxFn):
+class zero_prox(Builtin):
     """``f(z) = 0``, which leaves the linear and the quadratic term."""
 
-    _formula = Formula("prox_zero", takes_step=False)
+    _formulas = Formulas(lambda step, z: z, quadratic=Quadratic())
     _lowest_alpha = -checks.LARGEST
 
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return v
 
-    def _eval(self, v: Any) -> Any:
-        return 0.0
-
-
-class sum_entries(ProxFn):
+class sum_entries(Builtin):
     """``f(z) = Σ z``. It is linear, so its weight may be negative."""
 
-    _formula = Formula("prox_sum_entries", value="value_sum_entries")
+    _formulas = Formulas(lambda step, z: z - step, lambda z: z, quadratic=Quadratic(slope=1))
     _lowest_alpha = -checks.LARGEST
 
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return v - 1 / rho
 
-    def _eval(self, v: Any) -> Any:
-        return v.sum()
-
-
-class sum_squares(ProxFn):
+class sum_squares(Builtin):
     """``f(z) = Σ z²``, with no ½."""
 
-    _formula = Formula("prox_sum_squares", value="value_sum_squares")
-
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return v / (1 + 2 / rho)
-
-    def _eval(self, v: Any) -> Any:
-        return (v * v).sum()
+    _formulas = Formulas(lambda step, z: z / (1 + 2 * step), square, quadratic=Quadratic(2))
 
 
-class norm1(ProxFn):
+def _shrunk(step: Operand, z: Operand) -> Operand:
+    return z - clipped(z, -step, step)
+
+
+class norm1(Builtin):
     """``f(z) = Σ |z|``.
 
     >>> from cupyops.proximal import Variable
@@ -65,16 +63,10 @@ class norm1(ProxFn):
     array([2.5, 0. ])
     """
 
-    _formula = Formula("prox_norm1", value="value_norm1")
-
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return v - v.clip(-1 / rho, 1 / rho)
-
-    def _eval(self, v: Any) -> Any:
-        return abs(v).sum()
+    _formulas = Formulas(_shrunk, abs)
 
 
-class group_norm1(ProxFn):
+class group_norm1(Builtin):
     """The sum of the Euclidean norms over the axes `group_dims`."""
 
     def __init__(self, lin_op: Any, group_dims: int | Sequence[int], **terms: Any) -> None:
@@ -82,143 +74,127 @@ class group_norm1(ProxFn):
         self._groups = distinct_axes("group_dims", group_dims, self.lin_op.shape)
 
     @property
-    def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_group_norm1", group=self._groups, value="value_group_norm1")
+    def _formulas(self) -> Formulas:  # type: ignore[override]
+        groups = self._groups
 
-    def _norms(self, v: Any) -> Any:
-        return np.sqrt((v * v).sum(self._groups, keepdims=True))
+        def moved(step: Operand, z: Operand) -> Operand:
+            squares = summed(square(z), groups)
+            return where(squares <= step * step, 0, 1 - step * inverse_root(squares)) * z
 
-    def _prox(self, rho: Any, v: Any) -> Any:
-        norms = self._norms(v)
-        return v * (np.maximum(norms - 1 / rho, 0) / np.where(norms == 0, 1, norms))
-
-    def _eval(self, v: Any) -> Any:
-        return self._norms(v).sum()
+        return Formulas(moved, lambda z: root(summed(square(z), groups)))
 
 
-class huber(ProxFn):
+def _huber_moved(step: Operand, z: Operand, delta: Operand) -> Operand:
+    share = 1 / (1 + step)  # whose division many elements can share
+    return where(abs(z) <= delta * (1 + step), share * z, _shrunk(step * delta, z))
+
+
+def _huber_shares(z: Operand, delta: Operand) -> Operand:
+    slope = smaller(abs(z), delta)
+    return slope * (abs(z) - 0.5 * slope)
+
+
+class huber(Builtin):
     """``f(z) = Σ z²/2`` where ``|z| ≤ delta``, and ``delta (|z| − delta/2)`` beyond.
 
     `delta` is a positive number, or an array of them.
     """
 
+    _formulas = Formulas(_huber_moved, _huber_shares)
+
     def __init__(self, lin_op: Any, delta: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._delta = self._array("delta", delta)
-        if not (lowest := self._delta.extremes[0]) > 0:
+        self._take(delta=delta)
+
+    def _check_arrays(self) -> None:
+        if not (lowest := self._lowest("delta")) > 0:
             raise ValueError(f"delta must be positive, but it holds {lowest:g}.")
 
-    @property
-    def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_huber", arrays=(self._delta,), value="value_huber")
 
-    def _prox(self, rho: Any, v: Any) -> Any:
-        delta, step = self._delta.like(v), 1 / rho
-        linear = v - v.clip(-step * delta, step * delta)
-        return np.where(abs(v) <= delta * (1 + step), v / (1 + step), linear)
-
-    def _eval(self, v: Any) -> Any:
-        slope = np.minimum(abs(v), self._delta.like(v))
-        return (slope * (abs(v) - slope / 2)).sum()
+def _poisson_moved(step: Operand, z: Operand, counts: Operand) -> Operand:
+    """Return the positive root of x² − (z − step) x − step counts, with no cancellation."""
+    half, product = 0.5 * (z - step), step * counts
+    radical = root(square(half) + product)
+    return where(half < 0, product / (radical - half), half + radical)
 
 
-class poisson_norm(ProxFn):
+def _poisson_shares(z: Operand, counts: Operand) -> Operand:
+    ratio = larger(z, 0) / counts
+    return where(counts, counts * (ratio - 1 - log(ratio)), larger(z, 0))
+
+
+class poisson_norm(Builtin):
     """``f(z) = Σ z − bp log z`` for ``z ≥ 0``: the likelihood of the counts `bp`. 0 log 0 is 0."""
+
+    _formulas = Formulas(_poisson_moved, _poisson_shares, lambda z, counts: -z)
 
     def __init__(self, lin_op: Any, bp: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._counts = self._array("bp", bp)
-        if not (lowest := self._counts.extremes[0]) >= 0:
+        self._take(bp=bp)
+
+    def _check_arrays(self) -> None:
+        if not (lowest := self._lowest("bp")) >= 0:
             raise ValueError(
                 f"bp must hold counts, which are not negative, but it holds {lowest:g}."
             )
 
-    @property
-    def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_poisson", arrays=(self._counts,), value="value_poisson")
-
-    def _prox(self, rho: Any, v: Any) -> Any:
-        half, product = (v - 1 / rho) / 2, self._counts.like(v) / rho
-        larger = abs(half) + np.sqrt(half * half + product)
-        return np.where(half < 0, product / np.where(half < 0, larger, 1), larger)
-
-    def _violation(self, v: Any) -> Any:
-        return -v.min()
-
-    def _eval(self, v: Any) -> Any:
-        return self._above_least(v) + self._least
-
-    @cached_property
-    def _least(self) -> float:
-        device = data.first_gpu(self._devices)
-        with working_on(device):
-            counts = self._counted(self._counts.on(device, "float64"))
-            each = counts * (1 - np.log(counts + (counts == 0)))
-            return float(each.mean()) * self.lin_op.size
-
-    def _above_least(self, v: Any) -> Any:
-        counts = self._counted(self._counts.like(v))
-        if ((counts > 0) & (v <= 0)).any():
-            return inf
-        ratio = np.where(counts > 0, v, 1) / np.where(counts > 0, counts, 1)
-        return np.where(counts > 0, counts * (ratio - 1 - np.log(ratio)), np.maximum(v, 0)).sum()
-
-    def _counted(self, counts: Any) -> Any:
-        return np.where(self._weight.like(counts) == 0, 0, counts) if self._weight else counts
+    def _find_least(self) -> float:
+        counts = self._graph.kept(*self._graph.own)
+        each = counts * (1 - log(either(counts, 1)))
+        return float(evaluated(sum_of(spread(each, self.lin_op.shape))).array)
 
 
-class _Constraint(ProxFn):
+class Constraint(Builtin):
     """0 on a convex set and infinite outside, so its step is the projection."""
 
-    def _violation(self, v: Any) -> Any:
-        return abs(v - self._prox(1.0, v)).max()
+    @staticmethod
+    def _projected(z: Operand, *own: Operand) -> Operand:
+        raise NotImplementedError
 
-    def _eval(self, v: Any) -> Any:
-        return 0.0
+    @property
+    def _formulas(self) -> Formulas:  # type: ignore[override]
+        project = self._projected
+        return Formulas(
+            lambda step, z, *own: project(z, *own), None, lambda z, *own: abs(z - project(z, *own))
+        )
 
 
-class nonneg(_Constraint):
+class nonneg(Constraint):
     """The constraint ``z ≥ 0``."""
 
-    _formula = Formula("prox_nonneg", takes_step=False)
+    @staticmethod
+    def _projected(z: Operand, *own: Operand) -> Operand:
+        return larger(z, 0)
 
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return np.maximum(v, 0)
 
-
-class masked_nonneg(_Constraint):
+class masked_nonneg(Constraint):
     """The constraint ``z ≥ 0`` where `mask` is not 0, and ``z = 0`` elsewhere."""
 
     def __init__(self, lin_op: Any, mask: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._mask = self._array("mask", mask)
+        self._take(mask=mask)
 
-    @property
-    def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_masked_nonneg", takes_step=False, arrays=(self._mask,))
-
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return np.where(self._mask.like(v) == 0, 0, np.maximum(v, 0))
+    @staticmethod
+    def _projected(z: Operand, *own: Operand) -> Operand:
+        return clipped(z, 0, where(own[0], inf, 0))
 
 
-class box(_Constraint):
+class box(Constraint):
     """The constraint ``lower ≤ z ≤ upper``. Each is a number or an array, and may be infinite."""
 
     def __init__(self, lin_op: Any, lower: Any, upper: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._lower, self._upper = self._array("lower", lower), self._array("upper", upper)
-        device = data.first_gpu(self._devices)
-        low, high = (each.on(device, "float64") for each in (self._lower, self._upper))
-        with working_on(device):
-            if not ((low <= high) & (low < inf) & (high > -inf)).all():
+        self._take(lower=lower, upper=upper)
+
+    @staticmethod
+    def _projected(z: Operand, *own: Operand) -> Operand:
+        return clipped(z, *own)
+
+    def _check_arrays(self) -> None:
+        low, high = self._form_on(self._device, "float64").own
+        with working_on(self._device):
+            if not np.all((low <= high) & (low < inf) & (high > -inf)):
                 raise ValueError("The box is empty: somewhere, no number lies from lower to upper.")
-
-    @property
-    def _formula(self) -> Formula:  # type: ignore[override]
-        return Formula("prox_box", takes_step=False, arrays=(self._lower, self._upper))
-
-    def _prox(self, rho: Any, v: Any) -> Any:
-        return np.minimum(np.maximum(v, self._lower.like(v)), self._upper.like(v))
 
 
 class weighted_sum_squares(sum_squares):
@@ -226,7 +202,7 @@ class weighted_sum_squares(sum_squares):
 
     def __init__(self, lin_op: Any, weight: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._weight = self._array("weight", weight)
+        self._take(weight=weight)
 
 
 class weighted_norm1(norm1):
@@ -234,7 +210,7 @@ class weighted_norm1(norm1):
 
     def __init__(self, lin_op: Any, weight: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._weight = self._array("weight", weight)
+        self._take(weight=weight)
 
 
 class weighted_nonneg(nonneg):
@@ -242,7 +218,7 @@ class weighted_nonneg(nonneg):
 
     def __init__(self, lin_op: Any, weight: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
-        self._weight = self._array("weight", weight)
+        self._take(weight=weight)
 
 
 class weighted_group_norm1(group_norm1):
@@ -252,9 +228,11 @@ class weighted_group_norm1(group_norm1):
         self, lin_op: Any, group_dims: int | Sequence[int], weight: Any, **terms: Any
     ) -> None:
         super().__init__(lin_op, group_dims, **terms)
-        self._weight = self._array("weight", weight)
-        with working_on(self._weight.device):
-            self._check_constant_in_groups("weight", self._weight.array)
+        self._take(weight=weight)
+
+    def _check_arrays(self) -> None:
+        with working_on(self._device):
+            self._check_constant_in_groups("weight", self._array("weight"))
 
 
 class weighted_poisson_norm(poisson_norm):
@@ -262,4 +240,4 @@ class weighted_poisson_norm(poisson_norm):
 
     def __init__(self, lin_op: Any, bp: Any, weight: Any, **terms: Any) -> None:
         super().__init__(lin_op, bp, **terms)
-        self._weight = self._array("weight", weight)
+        self._take(weight=weight)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from cupyops.proximal.expression import Hidden
+from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.base import ProxFn, ProxSum
 from cupyops.proximal.functions.builtin import group_norm1, norm1
 from cupyops.proximal.operators import grad, transpose
@@ -24,7 +25,7 @@ def tv(x: Any, dims: int | None = None, isotropic: bool = True, *, implem: Any =
 
 
 def tgv(
-    x: Any, alpha1: float, alpha0: float, dims: int | None = None, *, implem: Any = None
+    x: Any, alpha1: Any, alpha0: Any, dims: int | None = None, *, implem: Any = None
 ) -> ProxSum:
     """Total generalised variation: ``alpha1 |∇x − w| + alpha0 |(∇w + ∇wᵀ)/2|``.
 
@@ -38,7 +39,9 @@ def tgv(
     8.0
     """
     for name, weight in (("alpha1", alpha1), ("alpha0", alpha0)):
-        checks.number(name, weight, 0, checks.LARGEST)
+        checks.number(
+            name, parameters.extremes(parameters.number(name, weight))[0], 0, checks.LARGEST
+        )
     gradient = grad(x, dims)
     w = Hidden(gradient.shape)
     change, last = grad(w, w.shape[-1]), len(w.shape)

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.proximal import data
+from cupyops.compiler.graph.known import dense
+from cupyops.proximal.arrays import real_array
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.runtime import arrays as interchange
 
@@ -69,10 +70,10 @@ class diff_fn(ProxFn):
         return v
 
     def _gradient(self, z: Any) -> Any:
-        gradient = data.real_array("The result of fprime", self._fprime(z))
+        gradient = real_array("The result of fprime", self._fprime(z))
         if gradient.size != z.size:
             raise ValueError(f"fprime returned shape {gradient.shape} for shape {z.shape}.")
-        return data.dense(gradient, interchange.device_of(z), z.dtype.name).reshape(z.shape)
+        return dense(gradient, interchange.device_of(z), z.dtype.name).reshape(z.shape)
 
 
 def _dot(a: Any, b: Any) -> float:

@@ -1,9 +1,18 @@
-"""Learns, from check to check, how far each unknown and each multiplier has to go."""
+"""Learns, from check to check, how far each unknown and each multiplier has to go.
+
+The error bounds of these methods are least if each block's step is in proportion to its distance
+from the optimum. That is not known, so its latest move stands in for it. Only the ratios between the
+distances count. The formulas are graphs, so that the steps adapt on the device.
+"""
 
 from collections.abc import Hashable, Mapping, Sequence
 from typing import NamedTuple
 
+from cupyops.compiler.graph.formulas import clipped, either, exp, larger, largest, log, ratio, where
+from cupyops.compiler.graph.node import Operand
 from cupyops.proximal.solvers.residuals import Residual
+
+Distances = Mapping[Hashable, Operand]
 
 _WEIGHT = 0.6  # of the latest moves, against all that came before
 _WIDEST = 100  # the most by which one set of moves can tell two blocks apart
@@ -24,40 +33,28 @@ class Hints(NamedTuple):
 
 
 def is_due(iterations: int, since_last: int) -> bool:
-    """Whether it is time for an update."""
+    """Return whether it is time for an update."""
     return since_last >= max(_FEWEST_ITERATIONS, _LEAST_SHARE * iterations)
 
 
-class Balance:
-    """The error bounds of these methods are least if each block's step is in proportion to its
-    distance from the optimum. That is not known, so its latest move stands in for it. Only the
-    ratios between the `distances` count."""
-
-    def __init__(self, distances: Mapping[Hashable, float]) -> None:
-        self.distances = dict(distances)
-        self._first = dict(distances)
-
-    def update(self, moves: Mapping[Hashable, float]) -> None:
-        """`moves` has how far each block went since the last update."""
-        ratios = {key: moves[key] / distance for key, distance in self.distances.items()}
-        if not (largest := max(ratios.values(), default=0)):
-            return
-        for key, ratio in ratios.items():
-            self.distances[key] *= max(ratio / largest, 1 / _WIDEST) ** _WEIGHT
-        top = max(self.distances[key] / first for key, first in self._first.items())
-        for key, first in self._first.items():
-            self.distances[key] = max(self.distances[key] / top, first / _RANGE)
+def updated(distances: Distances, first: Distances, moves: Distances) -> Distances:
+    """Return the next distances, given the first ones and how far each block has gone since."""
+    ratios = {key: moves[key] / distance for key, distance in distances.items()}
+    most = largest(ratios.values())
+    shares = {key: where(most, larger(each / most, 1 / _WIDEST), 1) for key, each in ratios.items()}
+    moved = {key: distances[key] * exp(_WEIGHT * log(share)) for key, share in shares.items()}
+    top = largest(moved[key] / first[key] for key in first)
+    return {key: larger(moved[key] / top, first[key] / _RANGE) for key in first}
 
 
-def lean(primal: Sequence[Residual], dual: Sequence[Residual], only_dual_is_left: bool) -> float:
-    """A factor for the multipliers' moves, which is 1 unless one kind of residual is far ahead.
+def lean(
+    primal: Sequence[Residual], dual: Sequence[Residual], only_dual_is_left: Operand
+) -> Operand:
+    """Return a factor for the multipliers' moves, which is 1 unless one kind of residual is far ahead.
 
     Where the iterates circle, as in a linear programme, a longer step makes a longer move. By the
     moves alone, the steps would then run apart.
     """
-    first, second = (
-        max((r.norm / r.operands for r in each if r.operands), default=0) for each in (primal, dual)
-    )
-    ratio = first / second if first and second else 1
-    factor = ratio / min(max(ratio, 1 / _LEAN), _LEAN)
-    return factor / _PUSH if only_dual_is_left else factor
+    first, second = (largest(ratio(r.norm, r.operands) for r in each) for each in (primal, dual))
+    quotient = either(ratio(first, second), 1)
+    return quotient / clipped(quotient, 1 / _LEAN, _LEAN) / where(only_dual_is_left, _PUSH, 1)

@@ -13,7 +13,6 @@ from math import inf, sqrt
 from typing import NamedTuple
 
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions import graphs
 from cupyops.proximal.solvers.levels import Floor
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Term
@@ -49,7 +48,7 @@ class Gap:
         # A multiplier that is still growing shows that meeting its constraint will cost more.
         unpaid = sum(self.norm("misfit", t) * self._travel(t) for t in self._constraints)
         primal = abs(slack) + unpaid
-        drops = sum(totals.get(("drop", i), 0) for i in range(len(method.absorbed)))
+        drops = sum(totals.get(("drop", term), 0) for term in method.absorbed)
         dual = sum(self._descent(v, floor) for v in method.model.variables)
         return Estimate(primal + dual + drops, primal)
 
@@ -59,7 +58,7 @@ class Gap:
         method = self._method
         blur = sum(abs(self._totals.get(("value", term), 0)) for term in method.model.terms)
         for term in method.bounds:
-            if not graphs.is_constraint(term.fn):
+            if not term.is_constraint:
                 slope = method.scales.slopes[term]
                 slope = self.norm("slope", term) if term.quadratic and not term.direct else slope
                 blur += slope * self.operands(term)
@@ -111,7 +110,7 @@ class Gap:
         distances = [abs(self._check.objective - floor.value) / pull if pull else inf]
         for term, gains in method.bounds.items():
             if v in gains and ("value", term) in totals:
-                height = totals["value", term] + graphs.constant(term.fn) - floor.minima[term]
+                height = totals["value", term] + term.constant - floor.minima[term]
                 slope = self.norm("slope", term) or method.scales.slopes[term]
                 distances.append(_MISFITS * abs(height) / (gains[v] * slope))
         spread = sqrt(max(totals["x", v] - totals["sum", v] ** 2 / v.size, 0))
@@ -129,7 +128,7 @@ class Gap:
         """A slope is a proximal move over its step, so it is lost if the move rounds away."""
         method, lost = self._method, 0.0
         for term, gains in method.bounds.items():
-            is_exact = graphs.is_constraint(term.fn) and not (term.offset or term.shift)
+            is_exact = term.is_constraint and not (term.offset or term.form.argument.offset)
             if v not in gains or is_exact:
                 continue
             if term in method.split:
@@ -150,7 +149,7 @@ class Gap:
 
     @property
     def _constraints(self) -> list[Term]:
-        return [term for term in self._method.split if graphs.is_constraint(term.fn)]
+        return [term for term in self._method.split if term.is_constraint]
 
     def _rho(self, term: Term) -> float:
         return self._method.numbers["rho", term]

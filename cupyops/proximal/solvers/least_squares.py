@@ -1,168 +1,139 @@
-"""Solves H d = g for the correction d of a least-squares step, without waiting for the device."""
+"""Graphs that solve H d = g for the correction d of a least-squares step."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Hashable, Mapping
 from math import ceil, sqrt
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
-
+from cupyops.compiler.graph.formulas import either, larger, ratio, spread, where
+from cupyops.compiler.graph.indexing import sliced
+from cupyops.compiler.graph.node import Argument, Node, Operand
+from cupyops.compiler.graph.sums import sums
+from cupyops.compiler.graph.whole import Loop
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions.graphs import plus, times
-from cupyops.proximal.nodes.arithmetic import difference, mapped, number, quotient
-from cupyops.proximal.nodes.indexing import sliced
-from cupyops.proximal.nodes.node import Node
-from cupyops.proximal.nodes.pointwise import total
-from cupyops.proximal.nodes.sums import sums
 from cupyops.proximal.solvers import bases
-from cupyops.proximal.solvers.machine import Machine, Numbers
-from cupyops.proximal.solvers.model import Unknowns
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
+from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Pack
-
-Hessian = Callable[[Unknowns], Unknowns]
 
 # H gets this many roundings of its norm on its diagonal, so that where it is singular, or nearly,
 # the rounding of g is not blown up.
 _DAMPING = 10
 
 # Steps of conjugate gradients in a solve, and the share of g that they should leave.
-_FIRST_COUNT, _MOST_COUNT, _COUNT_FACTOR = 3, 200, 1.5
+FIRST_COUNT, _MOST_COUNT, _COUNT_FACTOR = 3, 200, 1.5
 _LEAST_LEFT, _MOST_LEFT = 0.03, 0.2
 
 
-class Solver:
-    def restart(self) -> None:
-        """Forget the last solve."""
+class Hessian(NamedTuple):
+    """The sum of Kᵀ weight K over terms."""
 
-    def prepare(self) -> None:
-        """Take up a change of H."""
+    weights: Mapping[Term, Operand]
 
-    def review(self) -> None:
-        """At a check, which may wait for the device."""
-
-    def solve(self, g: Any) -> Any:
-        raise NotImplementedError
-
-    def describe(self, names: Mapping[Variable, str]) -> str:
-        raise NotImplementedError
+    def __call__(self, p: Unknowns) -> Unknowns:
+        return adjoint([(t, weight * t.linear(p)) for t, weight in self.weights.items()], p)
 
 
-def solver_for(machine: Machine, layout: Pack, hessian: Hessian, numbers: Numbers) -> Solver:
-    """Each variable's "step" among the numbers is about the inverse of H's norm there."""
-    root = layout.joined(hessian(layout.nodes))
-    product = machine.compile("hessian", root, layout.leaf, numbers.leaf)
-
-    def operator(p: Any) -> Any:
-        return product(p, numbers.array)
-
-    if found := bases.find(machine, layout, operator):
-        return Direct(machine, layout, operator, found)
-    return ConjugateGradients(machine, layout, hessian, numbers)
-
-
-class Direct(Solver):
-    """H's diagonal is its image of the array whose transform is all ones."""
+class Direct:
+    """Divides by H's diagonal in a basis. That is a sum of fixed diagonals, each with its rho."""
 
     def __init__(
         self,
-        machine: Machine,
-        layout: Pack,
-        operator: Callable[[Any], Any],
         found: Mapping[Variable, bases.Basis],
+        parts: list[tuple[Operand, Hessian]],
+        damping: Unknowns,
     ) -> None:
-        self._machine, self._layout, self._operator, self._bases = machine, layout, operator, found
-        self._ones = self._filtered(machine.zeros(layout.size), lambda _, zeros: zeros + 1)
+        self._bases, self._inverses = found, {}
+        impulses = {v: basis.impulse() for v, basis in found.items()}
+        images = [(rho, part(impulses)) for rho, part in parts]
+        for v, basis in found.items():
+            diagonal = sum(rho * basis.real(basis.forward(image[v])) for rho, image in images)
+            noise = damping[v] if basis.dims else 0
+            self._inverses[v] = where(diagonal > noise, 1 / (diagonal + noise), 0)
 
-    def prepare(self) -> None:
-        image, self._inverses = self._operator(self._ones), {}
-        rounding = _DAMPING * self._machine.epsilon
-        for v, basis in self._bases.items():
-            diagonal = self._transformed(image, v).real
-            noise = diagonal.max() * (rounding if basis.dims else 0)
-            self._inverses[v] = np.where(diagonal > noise, 1 / (diagonal + noise), 0)
+    def solve(self, g: Unknowns) -> tuple[Unknowns, dict[Hashable, Node]]:
+        """Return d, and any scalars that a check should show to `reviewed`."""
+        return {
+            v: b.inverse(self._inverses[v] * b.forward(g[v])) for v, b in self._bases.items()
+        }, {}
 
-    def solve(self, g: Any) -> Any:
-        return self._filtered(g, lambda v, transformed: transformed * self._inverses[v])
-
-    def describe(self, names: Mapping[Variable, str]) -> str:
+    def describe(self, names: Mapping[Variable, str], count: int) -> str:
         return "diagonal " + ", and ".join(f"for {names[v]} in {b}" for v, b in self._bases.items())
 
-    def _transformed(self, flat: Any, v: Variable) -> Any:
-        return self._bases[v].forward(self._machine.put(self._layout.view(flat, v)))
 
-    def _filtered(self, flat: Any, change: Callable[[Variable, Any], Any]) -> Any:
-        parts = [
-            basis.inverse(change(v, self._transformed(flat, v)), v.shape).reshape(-1)
-            for v, basis in self._bases.items()
-        ]
-        return self._machine.put(np.concatenate(parts) if parts[1:] else parts[0])
-
-
-class ConjugateGradients(Solver):
+class ConjugateGradients:
     """A fixed number of steps, which a check raises or lowers. They start from a correction of 0,
     which is from the present x, and are preconditioned by each variable's "step"."""
 
-    def __init__(self, machine: Machine, layout: Pack, hessian: Hessian, numbers: Numbers) -> None:
-        self._machine, self._size, self._numbers = machine, layout.size, numbers
-        variables = list(layout.shapes)
-        self._steps = {v: numbers.node(("step", v)) for v in variables}
-        vectors = {(name, v): v.shape for name in "drp" for v in variables}
-        self._search = search = Pack("search", {**vectors, "energy": (), "first": ()})
+    def __init__(
+        self, machine: Machine, hessian: Hessian, damping: Unknowns, numbers: Numbers
+    ) -> None:
+        self._steps = {v: numbers.nodes["step", v] for v in damping}
+        vectors = {(name, v): v.shape for name in "drp" for v in damping}
+        self._search = search = Pack("search", {**vectors, "left": (), "first": ()}, has_gaps=True)
+        following = search.joined(self._step(hessian, damping, search.nodes))
+        (self._body,) = machine.separated([following], [search.leaf, numbers.leaf])
 
-        g = layout.nodes
-        scaled = self._scaled(g)
-        energy = _dot(g, scaled)
-        first = self._step(hessian, {}, g, scaled, energy, energy)
-        self._first = machine.compile("search", first, layout.leaf, numbers.leaf)
-        d, r, p = ({v: search.nodes[name, v] for v in variables} for name in "drp")
-        following = self._step(hessian, d, r, p, search.nodes["energy"], search.nodes["first"])
-        self._next = machine.compile("search", following, search.leaf, numbers.leaf)
+    def solve(self, g: Unknowns) -> tuple[Unknowns, dict[Hashable, Node]]:
+        first: dict[Any, Node] = {"left": spread(0, ()), "first": spread(0, ())}
+        for v, r in g.items():
+            first |= {("d", v): spread(0, v.shape), ("r", v): r, ("p", v): self._steps[v] * r}
+        search = self._search
+        last = search.parts(
+            Loop.of(search.joined(first), Argument((), (), 1), self._body, search.leaf)
+        )
+        return {v: last["d", v] for v in g}, {
+            (name, "search"): last[name] for name in ("left", "first")
+        }
 
-    def restart(self) -> None:
-        self._count = _FIRST_COUNT
-
-    def solve(self, g: Any) -> Any:
-        search = self._first(g, self._numbers.array)
-        for _ in range(self._count - 1):
-            search = self._next(search, self._numbers.array)
-        self._energies = search[-2:].copy()
-        return search[: self._size]
-
-    def review(self) -> None:
-        last, first = self._machine.read(self._energies)
-        left = sqrt(last / first) if first > 0 else 0
-        if left > _MOST_LEFT:
-            self._count = min(ceil(self._count * _COUNT_FACTOR), _MOST_COUNT)
-        elif left < _LEAST_LEFT:
-            self._count = max(int(self._count / _COUNT_FACTOR), 1)
-
-    def describe(self, names: Mapping[Variable, str]) -> str:
-        return f"by conjugate gradients, with {self._count} steps an iteration"
-
-    def _scaled(self, r: Unknowns) -> Unknowns:
-        return {v: times(self._steps[v], node) for v, node in r.items()}
+    def describe(self, names: Mapping[Variable, str], count: int) -> str:
+        return f"by conjugate gradients, with {count} steps an iteration"
 
     def _step(
-        self, hessian: Hessian, d: Unknowns, r: Unknowns, p: Unknowns, energy: Node, first: Node
-    ) -> Node:
-        """The correction d, the residual r, the direction p, and r's preconditioned square."""
-        rounding = number("damping", _DAMPING * self._machine.epsilon)
-        image = {
-            v: plus(node, times(mapped("damping", quotient, rounding, self._steps[v]), p[v]))
-            for v, node in hessian(p).items()
-        }
-        length = mapped("length", quotient, energy, _dot(p, image))
-        r = {v: difference(r[v], times(length, image[v])) for v in r}
-        scaled = self._scaled(r)
-        left = _dot(r, scaled)
-        kept = mapped("kept", quotient, left, energy)
-        state: dict[Any, Node] = {"energy": left, "first": first}
-        for v in r:
-            state["d", v] = plus(times(length, p[v]), d.get(v))
-            state["r", v] = r[v]
-            state["p", v] = plus(scaled[v], times(kept, p[v]))
-        return self._search.joined(state)
+        self, hessian: Hessian, damping: Unknowns, old: Mapping[Any, Node]
+    ) -> dict[Any, Node]:
+        """Return the next correction d, residual r and direction p, and r's preconditioned square.
+
+        The next square follows from sums over the old r, so that a step has only one round of sums.
+        """
+        d, r, p = ({v: old[name, v] for v in self._steps} for name in "drp")
+        image = {v: node + damping[v] * p[v] for v, node in hessian(p).items()}
+        products = []
+        for v, step in self._steps.items():
+            scaled = step * image[v]
+            products += [p[v] * image[v], step * r[v] * r[v], scaled * r[v], scaled * image[v]]
+        each = sums(products)
+        bend, energy, mixed, change = (
+            sum(sliced(each, (), i) for i in range(k, each.size, 4)) for k in range(4)
+        )
+        length = ratio(energy, bend)
+        left = larger(energy - length * (2 * mixed - length * change), 0)
+        new: dict[Any, Node] = {"left": left, "first": either(old["first"], energy)}
+        for v, step in self._steps.items():
+            new["d", v] = d[v] + length * p[v]
+            new["r", v] = r[v] - length * image[v]
+            new["p", v] = step * new["r", v] + ratio(left, energy) * p[v]
+        return new
 
 
-def _dot(a: Unknowns, b: Unknowns) -> Node:
-    each = sums([times(a[v], b[v]) for v in a])
-    return total([sliced(each, (), i) for i in range(len(a))])
+def solver_for(
+    machine: Machine, unknowns: Pack, fixed: Hessian, probe: Hessian, numbers: Numbers
+) -> Direct | ConjugateGradients:
+    """H is `fixed` plus each split term's part, times its "rho" among the numbers. `probe` has all
+    those terms. Each variable's "step" is about the inverse of H's norm there."""
+    rhos = {t: numbers.nodes["rho", t] for t in probe.weights if ("rho", t) in numbers.nodes}
+    damping = {v: _DAMPING * machine.epsilon / numbers.nodes["step", v] for v in unknowns.shapes}
+    if found := bases.find(machine, unknowns, probe):
+        parts = [(1, fixed), *[(rho, Hessian({term: 1})) for term, rho in rhos.items()]]
+        return Direct(found, parts, damping)
+    return ConjugateGradients(machine, Hessian({**rhos, **fixed.weights}), damping, numbers)
+
+
+def reviewed(count: int, totals: Mapping[Hashable, float]) -> int:
+    """Return the steps of conjugate gradients that a check's sums call for."""
+    if not (first := totals.get(("first", "search"), 0)) > 0:
+        return max(int(count / _COUNT_FACTOR), 1)
+    left = sqrt(totals["left", "search"] / first)
+    if left > _MOST_LEFT:
+        return min(ceil(count * _COUNT_FACTOR), _MOST_COUNT)
+    return max(int(count / _COUNT_FACTOR), 1) if left < _LEAST_LEFT else count

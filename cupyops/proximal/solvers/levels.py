@@ -1,19 +1,19 @@
 """The values of the objective that a tolerance is measured from, all in float64."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from functools import cached_property
 from math import isfinite
 from typing import Any, NamedTuple
 
-from cupyops.proximal.functions import builtin, graphs
-from cupyops.proximal.nodes.sums import sums
+from cupyops.compiler.graph.sums import sums
+from cupyops.compiler.program import Program
+from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers import objective
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.scales import Scales
-from cupyops.runtime.gpu import Gpu
 
 # Shares of a function's usual curvature, at which a proximal step all but minimises it.
 _WEAK, _WEAKER = 1e-6, 1e-9
@@ -33,22 +33,23 @@ class Floor(NamedTuple):
 class Levels:
     """Most solves need none of the graphs here, so each is compiled when it is first asked for."""
 
-    def __init__(self, model: Model, device: Gpu | None, unknowns: Pack) -> None:
-        self._model, self._unknowns = model, unknowns
-        self._machine = Machine(model.constants, device, "float64")
+    def __init__(self, model: Model, solving: Machine) -> None:
+        self._model, self._solving = model, solving
+        self._machine = Machine(solving.device, "float64")
+        self._unknowns = Pack("x", {v: v.shape for v in model.variables}, dtype=solving.dtype)
         self._floor: Floor | None = None
 
     def at(self, x: Any) -> float:
-        """The objective of flat unknowns."""
-        self._machine.refresh()
-        totals = self._machine.read(self._values(self._machine.put(x))) if self._values else []
+        """Return the objective of flat unknowns in the solve's type."""
+        totals = self._machine.read(self._machine.run(self._values, x)[0]) if self._values else []
         return sum(totals) + self._model.constant
 
     def at_start(self, first: Mapping[Any, Any]) -> float | None:
         """The objective at a solve's first values, if it has one there."""
-        x = self._machine.zeros(self._unknowns.size)
+        x = self._solving.empty(self._unknowns.size)
+        x.fill(0)
         for v in first.keys() & self._unknowns.shapes.keys():
-            self._unknowns.view(x, v)[...] = self._machine.put(first[v])
+            self._unknowns.view(x, v)[...] = self._solving.put(first[v])
         with suppress(ValueError):  # from a diff_fn outside its domain
             return value if isfinite(value := self.at(x)) else None
         return None
@@ -63,14 +64,13 @@ class Levels:
 
     def _minimum(self, term: Term, x: Any, scales: Scales) -> float | None:
         fn = term.fn
-        if graphs.is_builtin(fn) and not fn._has_outer_terms:
+        if term.is_builtin and not term.form.has_outer_terms:
             is_linear = fn.alpha and isinstance(fn, builtin.sum_entries)
-            return None if is_linear else graphs.constant(fn)
-        self._machine.refresh()
-        argument = self._machine.compile(
-            "argument", term.at(self._unknowns.nodes), self._unknowns.leaf
+            return None if is_linear else term.constant
+        argument = self._machine.program(
+            "argument", [term.at(self._unknowns.nodes)], self._unknowns.leaf
         )
-        u = self._machine.put(argument(self._machine.put(x)))
+        (u,) = self._machine.run(argument, x)
         rho = scales.slopes.get(term, 1) / scales.arguments.get(term, 1)
         near, far = (fn.eval(fn.prox(share * rho, u)) for share in (_WEAK, _WEAKER))
         # Along a ray, a thousand times the step would go a thousand times as far down.
@@ -78,7 +78,7 @@ class Levels:
         return far if isfinite(far) and has_settled else None
 
     @cached_property
-    def _values(self) -> Callable[[Any], Any] | None:
+    def _values(self) -> Program | None:
         if not (nodes := [*objective.values(self._model, self._unknowns.nodes).values()]):
             return None
-        return self._machine.compile("objective", sums(nodes), self._unknowns.leaf)
+        return self._machine.program("objective", [sums(nodes)], self._unknowns.leaf)

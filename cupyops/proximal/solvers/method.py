@@ -1,28 +1,33 @@
 """What the solvers share: a state, an iteration as a graph on it, and a check of that iteration."""
 
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, partial, reduce
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, reduce
 from math import isfinite, sqrt
 from typing import Any, ClassVar, NamedTuple
 
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.formulas import larger, root, spread, square, times
+from cupyops.compiler.graph.indexing import sliced
+from cupyops.compiler.graph.known import Known, versions_of
+from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
+from cupyops.compiler.graph.rewriting import substituted
+from cupyops.compiler.graph.sums import sums
+from cupyops.compiler.graph.whole import Host
+from cupyops.compiler.program import Program
+from cupyops.compiler.schedule.launches import Tiles
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions import graphs
-from cupyops.proximal.functions.graphs import Quadratic
-from cupyops.proximal.nodes.arithmetic import difference, mapped
-from cupyops.proximal.nodes.indexing import stacked
-from cupyops.proximal.nodes.node import Leaf, Node
-from cupyops.proximal.nodes.sums import squared, sums
-from cupyops.proximal.nodes.whole import Call
-from cupyops.proximal.shapes import Shape
-from cupyops.proximal.solvers import norms, objective, residuals, scales, tangents
-from cupyops.proximal.solvers.balance import Balance, Hints, is_due, lean
-from cupyops.proximal.solvers.engines import Engine, Graphs, Untiled
+from cupyops.proximal.functions.algebra import Quadratic
+from cupyops.proximal.solvers import balance, norms, objective, residuals, tangents
+from cupyops.proximal.solvers.balance import Distances, Hints, is_due
+from cupyops.proximal.solvers.engine import Checked, Engine
 from cupyops.proximal.solvers.levels import Levels
-from cupyops.proximal.solvers.machine import Machine, Numbers
+from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
+from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.residuals import Iterate, Residual
 from cupyops.proximal.solvers.restarts import Restarts
+from cupyops.proximal.solvers.scales import Scales, estimate
 
 _PATIENCE = 8  # usual checks, after which a solve is slow enough to try restarts
 
@@ -41,14 +46,15 @@ class Check(NamedTuple):
 class Method:
     """The state is one flat array, with the variables and a multiplier for each term in `split`.
 
-    Steps are numbers on the device, so a change of them compiles nothing. Each variable and each
-    split term has a "step", and each such term has its inverse, "rho".
+    Its steps are chosen and adapted by graphs, on the device. Each variable and each split term has
+    a "step", and each such term has its inverse, "rho". Only `judged` waits for the device.
     """
 
     title: ClassVar[str]
     options: ClassVar[tuple[str, ...]]  # the steps that can be given by hand
     conv_check: ClassVar[int]
     eps_rel: ClassVar[float] = 1e-4
+    _term_numbers: ClassVar[tuple[str, ...]] = ("rho",)
 
     def __init__(self, model: Model, machine: Machine) -> None:
         self.model, self.machine = model, machine
@@ -56,21 +62,22 @@ class Method:
         self.bounds = {term: each for term, each in bounds.items() if each}
         self.absorbed = self._absorbed_terms()
         self.split = [term for term in self.bounds if term not in self.absorbed]
-        self.layout = Pack("state", self._state_shapes())
         self.unknowns = Pack("x", {v: v.shape for v in model.variables})
-        keys = [("step", each) for each in (*model.variables, *self.split)]
-        keys += [("rho", term) for term in self._weighted_terms()]
-        self.numbers = Numbers(machine, ["theta", "relaxation", *keys])
-        self._scales: tuple[object, scales.Scales] | None = None
         self._evenness: dict[tuple[Term, Variable], float] = {}
+        self._first: tuple[Mapping[str, float], Known] | None = None  # for these steps by hand
+        self._read: tuple[list[int], Scales] | None = None  # for these versions of the data
+
+        estimated = estimate(model, self.bounds)
+        self._scales_leaf = leaf = machine.numbers(estimated.nodes)
+        self._scales = estimated.with_values(sliced(leaf, (), i) for i in range(leaf.size))
+        keys = [("step", each) for each in (*model.variables, *self.split)]
+        keys += [(name, term) for name in self._term_numbers for term in self.split]
+        keys += [(name, key) for name in ("distance", "first") for key in self._distances()]
+        self.numbers = Numbers(machine, ["theta", "relaxation", *keys])
 
     def _absorbed_terms(self) -> list[Term]:
         """Those that the variables' own step takes."""
         raise NotImplementedError
-
-    def _weighted_terms(self) -> list[Term]:
-        """Those that have a "rho"."""
-        return self.split
 
     def _state_shapes(self) -> dict[Any, Shape]:
         return {v: v.shape for v in self.model.variables} | {t: t.shape for t in self.split}
@@ -78,21 +85,24 @@ class Method:
     def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
         raise NotImplementedError
 
-    def _begin(self, steps: Mapping[str, float]) -> None:
-        """Set the numbers, and `balance` if they are to adapt."""
+    def _distances(self) -> Distances:
+        """Return the first estimate of how far each block has to go, if the steps are to adapt."""
+        return {}
+
+    def _steps_from(self, distances: Distances) -> dict[Hashable, Operand]:
         raise NotImplementedError
 
-    def _take_steps_from(self, distances: Mapping[Hashable, float]) -> None:
+    def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         raise NotImplementedError
 
     def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
-        """The variables' moves and those that `balance` needs, from the change of the state."""
+        """The variables' moves and those that the distances need, from the change of the state."""
         return moves
 
     def _quadratic(self, v: Variable) -> Quadratic:
         """The sum of the quadratic terms that are directly on a variable."""
         parts = [
-            (term.quadratic or graphs.outer_quadratic(term.fn)).after(term.direct)
+            (term.quadratic or term.form.outer).after(term.direct)
             for term in self.absorbed
             if term.variables == [v] and term.direct
         ]
@@ -103,7 +113,7 @@ class Method:
         raise NotImplementedError
 
     def describe_kernels(self) -> Iterator[str]:
-        return self._engine.describe()
+        return self.engine.describe()
 
     def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
         """The ways in which steps by hand void the proof that the method converges."""
@@ -119,67 +129,83 @@ class Method:
         """Whether its own schedule is of no more use once the primal residuals are small."""
         return False
 
-    def start(self, first: Mapping[Any, Any], steps: Mapping[str, float]) -> None:
-        """`first` has arrays for parts of the state. The rest are 0."""
-        constants = self.machine.refresh()
-        if not self._scales or self._scales[0] != constants:
-            self._scales = constants, scales.estimate(self.model, self.machine, self.bounds)
-        self.scales = self._scales[1]
-        state = self.machine.zeros(self.layout.size)
-        for key in first.keys() & self.layout.shapes.keys():
-            self.layout.view(state, key)[...] = self.machine.put(first[key])
-        # One attribute, so that an interrupt cannot come between the two.
-        self._progress = state, 0
-        self._anchor = self._progress  # from which the moves are measured
-        self._restarts = Restarts(self.machine, self.numbers)
+    def prepare(self, steps: Mapping[str, float]) -> None:
+        """Choose the first steps, of those that are not given by hand."""
         # What a denoiser converges to depends on its step, and it need not bear any acceleration.
         self.is_plain = bool(steps) or self.model.has_denoiser
-        self.balance: Balance | None = None
-        self._begin(steps)
+        self.adapts = not self.is_plain and bool(self._distances_nodes)
+        if not self._first or self._first[0] != steps:
+            distances = self._distances() if self.adapts else {}
+            kept = {
+                (name, key): d for name in ("distance", "first") for key, d in distances.items()
+            }
+            self._first = steps, self.numbers.first(self._first_numbers(steps) | kept)
+        self.engine.reset(self._first[1])
+
+    def start(self, first: Mapping[Any, Any]) -> None:
+        """`first` has arrays for parts of the state. The rest are 0."""
+        self.engine.start(first, [self._adaptation] if self.adapts else [])
+        self.iterations = self._anchored = 0
+        self._restarts = Restarts(self.machine, self.numbers)
 
     @property
-    def iterations(self) -> int:
-        return self._progress[1]
+    def scales(self) -> Scales:
+        """The scales as floats."""
+        versions = versions_of(self.model.sources)
+        if not self._read or self._read[0] != versions:
+            array = self._scales_leaf.on(self.machine.device, "float64")
+            values = self.machine.read(array) if array.size else []
+            self._read = versions, self._scales.with_values(values)
+        return self._read[1]
 
     def parts(self) -> dict[Any, Any]:
-        """Views of the state."""
-        return {key: self.layout.view(self._progress[0], key) for key in self.layout.shapes}
+        """Return views of the state."""
+        layout = self.engine.layout
+        return {key: layout.view(self.engine.state, key) for key in layout.shapes}
 
     def advance(self, count: int) -> None:
-        for state, done in self._engine.advance(self._progress[0], count):
-            self._progress = state, self.iterations + done
+        for done in self.engine.advance(count):
+            self.iterations += done
 
-    def advance_and_check(self, may_restart: bool) -> Check:
-        """One more iteration. This waits for the device. Restarts take memory."""
-        check_from = partial(self._engine.check, anchor=self._anchor[0])
-        checked = check_from(self._lead_in(self._progress[0]))
-        if may_restart and self.balance and self.iterations >= _PATIENCE * self.conv_check:
-            checked = self._restarts.better_of(checked, check_from, self.iterations)
-        self._progress = checked.state, self.iterations + 1
-        totals = checked.totals
+    def check(self, may_restart: bool = False) -> Checked:
+        """Do one more iteration, with its sums. Restarts wait for the device, and take memory."""
+        self._lead_in()
+        checked = self.engine.check()
+        self.engine.state = checked.state
+        if may_restart and self.adapts and self.iterations >= _PATIENCE * self.conv_check:
+            checked = self._restarts.better_of(checked, self.engine.check, self.iterations)
+        self.engine.state, self.iterations = checked.state, self.iterations + 1
+        return checked
+
+    def judged(self, checked: Checked) -> Check:
+        totals, found = checked.totals, self.scales
         value = sum(totals.get(("value", term), 0) for term in self.model.terms)
         return Check(
             checked.result,
             value + self.model.constant,
-            residuals.primal(totals, self.scales, self.split),
-            residuals.dual(totals, self.scales, self.bounds),
-            max(sqrt(totals["x", v]) / usual for v, usual in self.scales.unknowns.items()),
+            residuals.primal(totals, found, self.split),
+            residuals.dual(totals, found, self.bounds),
+            max(sqrt(totals["x", v]) / usual for v, usual in found.unknowns.items()),
             totals,
             self.iterations,
-            self.iterations - self._anchor[1],
+            self.iterations - self._anchored,
         )
 
-    def adapt(self, check: Check, hints: Hints) -> None:
-        """Correct the steps by what a check has shown."""
-        if self.balance and hints.is_at_rounding:
+    def review(self, checked: Checked, hints: Hints) -> None:
+        """Correct the steps by all that the host has found out from a check."""
+        if self.adapts and hints.is_at_rounding and self.numbers["relaxation"] != 1:
             # Going past the new point would turn a move of one rounding into two, for ever.
-            self.numbers["relaxation"] = 1.0
-        if not self.balance:
-            self._anchor = self._progress
-        elif is_due(check.iterations, check.span) and all(map(isfinite, check.totals.values())):
-            self._anchor = self._progress
-            self.balance.update(self._measured_moves(check, hints))
-            self._take_steps_from(self.balance.distances)
+            self.numbers.update(self.numbers.change({"relaxation": 1}))
+        if not self.adapts or all(map(isfinite, checked.totals.values())):
+            self.adapt(checked, hints.wants_longer_steps)
+
+    def adapt(self, checked: Checked, wants_longer_steps: bool = False) -> None:
+        """Correct the steps by a check's sums, if that is due."""
+        if self.adapts and not is_due(self.iterations, self.iterations - self._anchored):
+            return
+        self.engine.anchor, self._anchored = self.engine.state, self.iterations
+        if self.adapts:
+            self.numbers.update(self._adaptation, checked.sums, numbers=[wants_longer_steps])
 
     def evenness(self, term: Term, v: Variable) -> float:
         if (term, v) not in self._evenness:
@@ -187,111 +213,143 @@ class Method:
         return self._evenness[term, v]
 
     def assess(self) -> tuple[Any, float]:
-        """The result and its objective between two checks."""
-        out = self._assessment(self._progress[0])
-        totals = self.machine.read(out[self.unknowns.size :])
-        return out[: self.unknowns.size], sum(totals) + self.model.constant
+        """Return the result and its objective between two checks."""
+        x, totals = self.machine.run(self._assessment, self.engine.state)
+        return x, sum(self.machine.read(totals)) + self.model.constant
 
-    @cached_property
-    def infeasibility(self) -> objective.Infeasibility:
-        return objective.Infeasibility(self.model, self.machine, self.unknowns)
+    def violations(self, x: Any) -> dict[Term, float]:
+        return self._infeasibility(x, self.engine.spare)
 
     @cached_property
     def levels(self) -> Levels:
-        return Levels(self.model, self.machine.device, self.unknowns)
+        return Levels(self.model, self.machine)
 
-    def _lead_in(self, state: Any) -> Any:
-        """What an iteration does before its last step."""
-        return state
+    @cached_property
+    def engine(self) -> Engine:
+        return self._engine_for(Pack("state", self._state_shapes(), has_gaps=True))
 
-    def _measured_moves(self, check: Check, hints: Hints) -> dict[Hashable, float]:
-        """A block that rounding holds still has not arrived, so it counts as moving a little."""
-        assert self.balance
-        totals, epsilon = check.totals, self.machine.epsilon
-        moves = {key: sqrt(totals["move", key]) for key in self.balance.distances}
-        for key, move in moves.items():
-            size = totals.get(("x", key)) or totals.get(("slope", key), 0)
-            moves[key] = max(move, epsilon * sqrt(size))
-        factor = lean(check.primal, check.dual, hints.wants_longer_steps)
-        return moves | {term: factor * moves[term] for term in self.split}
+    def _lead_in(self) -> None:
+        """Do what an iteration does before its last step."""
 
-    def _set_rho(self, term: Term, rho: float) -> None:
-        self.numbers["rho", term], self.numbers["step", term] = rho, 1 / rho
+    @property
+    def _distances_nodes(self) -> Distances:
+        return {key[1]: n for key, n in self.numbers.nodes.items() if key[0] == "distance"}
+
+    def _with_rhos(self, rhos: Mapping[Term, Operand]) -> dict[Hashable, Operand]:
+        steps: dict[Hashable, Operand] = {("step", t): 1 / rho for t, rho in rhos.items()}
+        return steps | {("rho", term): rho for term, rho in rhos.items()}
 
     # The pieces of an iteration's graph.
 
     def _unpacked(self, state: Mapping[Any, Node]) -> tuple[Unknowns, Mapping[Term, Node]]:
-        """The variables and the multipliers."""
+        """Return the variables and the multipliers."""
         return {v: state[v] for v in self.model.variables}, {t: state[t] for t in self.split}
 
     def _ascend(
         self, x: Unknowns, y: Mapping[Term, Node]
     ) -> tuple[dict[Term, Node], dict[Term, Node]]:
-        """z = prox(K x + k + y/rho), and the new multiplier y + rho (K x + k − z), for each split
-        term. A multiplier that `y` lacks is 0."""
+        """Return z = prox(K x + k + y/rho), and the new multiplier y + rho (K x + k − z), for each
+        split term. A multiplier that `y` lacks is 0."""
         points, multipliers = {}, {}
         for term in self.split:
-            step, rho = (self.numbers.node((name, term)) for name in ("step", "rho"))
-            w = graphs.plus(term.at(x), y.get(term) and graphs.times(step, y[term]))
+            step, rho = (self.numbers.nodes[name, term] for name in ("step", "rho"))
+            w = term.at(x) + times(step, y.get(term, 0))
             points[term] = self._prox(term, step, w)
-            multipliers[term] = graphs.times(rho, difference(w, points[term]))
+            multipliers[term] = rho * (w - points[term])
         return points, multipliers
 
     def _prox(self, term: Term, step: Node, v: Node) -> Node:
-        if graphs.is_builtin(term.fn):
-            return graphs.prox(term.fn, step, v)
+        if term.is_builtin:
+            return term.form.prox(step, v)  # type: ignore[no-any-return]
+        assert not self.machine.batch  # whose problems each have a rho of their own
         numbers = self.numbers
-        return Call((v,), v.shape, lambda array: term.fn.prox(numbers["rho", term], array))
+        return Host((v,), v.shape, lambda array: term.fn.prox(numbers["rho", term], array))
 
     def _beyond(self, old: Mapping[Any, Node], new: Mapping[Any, Node]) -> dict[Any, Node]:
-        theta = self.numbers.node("theta")
-        return {
-            key: mapped("beyond", lambda a, b, theta: b + theta * (b - a), old[key], node, theta)
-            for key, node in new.items()
-        }
+        theta = self.numbers.nodes["theta"]
+        return {key: node + theta * (node - old[key]) for key, node in new.items()}
 
     def _relaxed(
         self, old: Mapping[Any, Node], beyond: Mapping[Any, Node], new: Mapping[Any, Node]
     ) -> dict[Any, Node]:
-        """The next state. Going past the new point saves about a fifth of the iterations.
+        """Return the next state. Going past the new point saves about a fifth of the iterations.
 
         A part that has been extrapolated is found from that, so its new point need not be stored.
         """
-        factor, theta = self.numbers.node("relaxation"), self.numbers.node("theta")
-        lesser = mapped(
-            "factor", lambda f, one, theta: f / (one + theta), factor, graphs.ONE, theta
-        )
+        factor, theta = self.numbers.nodes["relaxation"], self.numbers.nodes["theta"]
         return {
-            key: mapped("relaxed", lambda a, b, f: a + f * (b - a), old[key], node, share)
-            for part, share in ((beyond, lesser), (new, factor))
+            key: old[key] + share * (node - old[key])
+            for part, share in ((beyond, factor / (1 + theta)), (new, factor))
             for key, node in part.items()
         }
 
-    def _graphs(self, layout: Pack) -> Graphs:
-        iterate, anchor = self._iterate(layout.nodes), Leaf((), (layout.size,), "anchor")
-        before = layout.parts(anchor)
-        moves = self._moves({k: difference(iterate.state[k], node) for k, node in before.items()})
+    def _engine_for(self, layout: Pack, tiles: Tiles | None = None) -> Engine:
+        """Raises `CannotTile`."""
+        machine, leaves = self.machine, (layout.leaf, self.numbers.leaf)
+        iterate = self._iterate(layout.nodes)
+        following = fused = layout.joined(iterate.state)
+        if machine.device and iterate.halfway[1:] and not tiles:  # as one array, for one kernel
+            halfway = Pack("halfway", {node: node.shape for node in iterate.halfway}, has_gaps=True)
+            (fused,) = substituted(
+                [fused], halfway.parts(halfway.joined({node: node for node in iterate.halfway}))
+            )
+        stepping = machine.program("iterate", [fused], *leaves, tiles=tiles)
+        if machine.device:
+            stepping.on(machine.device, machine.dtype, machine.batch)
+        anchor = Leaf((), (layout.size,), "anchor")
+        result, summands = self._checked(iterate, layout.parts(anchor))
+        roots = self.unknowns.joined(result), sums([*summands.values()]), following
+        once = tiles and tiles._replace(run=0)
+        check = machine.program("check", roots, *leaves, anchor, tiles=once)
+        if machine.device:
+            check.on(machine.device, machine.dtype, machine.batch)
+        return Engine(machine, layout, self.numbers, stepping, check, [*summands])
+
+    def _checked(
+        self, iterate: Iterate, before: Mapping[Any, Node]
+    ) -> tuple[Unknowns, dict[Hashable, Node]]:
+        """Return an iteration's result, and the arrays whose sums a check needs."""
+        moves = self._moves({key: iterate.state[key] - node for key, node in before.items()})
         arrays = residuals.arrays_of(iterate)
         arrays |= {("x", v): node for v, node in iterate.x.items()}
         arrays |= {("move", key): node for key, node in moves.items()}
-        summands = {key: squared(node) for key, node in arrays.items()}
+        summands = {key: square(node) for key, node in arrays.items()} | {**iterate.further}
         result = objective.projected(self.model, iterate.x, self.absorbed)
         summands |= {("value", t): n for t, n in objective.values(self.model, result).items()}
         imbalances = {v: arrays["imbalance", v] for v in iterate.x}
         curvatures = {v: q for v in iterate.x if (q := self._quadratic(v).curvature)}
-        summands |= tangents.summands(self.model, iterate, result, imbalances, curvatures)
-        results = [result[v] for v in self.model.variables]
-        return Graphs(layout, anchor, iterate.state, iterate.halfway, results, summands)
-
-    @cached_property
-    def _engine(self) -> Engine:
-        return Untiled(self._graphs(self.layout), self.machine, self.numbers)
-
-    @cached_property
-    def _assessment(self) -> Callable[..., Any]:
-        result = objective.projected(
-            self.model, {v: self.layout.nodes[v] for v in self.model.variables}
+        return result, summands | tangents.summands(
+            self.model, iterate, result, imbalances, curvatures
         )
-        values = [*objective.values(self.model, result).values()]
-        root = stacked([self.unknowns.joined(result), *([sums(values)] if values else [])])
-        return self.machine.compile("assess", root, self.layout.leaf)
+
+    @cached_property
+    def _adaptation(self) -> Program:
+        """A block that rounding holds still has not arrived, so it counts as moving a little."""
+        layout = Pack("sums", dict.fromkeys(self.engine.keys, ()), dtype=self.machine.dtype)
+        totals, distances = layout.nodes, self._distances_nodes
+        primal = residuals.primal(totals, self._scales, self.split)
+        factor = balance.lean(
+            primal, residuals.dual(totals, self._scales, self.bounds), Argument((), (), 0)
+        )
+        moves = {}
+        for key in distances:
+            size = totals.get(("x", key)) or totals.get(("slope", key), 0.0)
+            move = larger(root(totals["move", key]), self.machine.epsilon * root(size))
+            moves[key] = factor * move if key in self.split else move
+        first = {key: self.numbers.nodes["first", key] for key in distances}
+        new = balance.updated(distances, first, moves)
+        changes = self._steps_from(new) | {("distance", key): each for key, each in new.items()}
+        return self.numbers.change(changes, layout.leaf)
+
+    @cached_property
+    def _assessment(self) -> Program:
+        layout = self.engine.layout
+        result = objective.projected(self.model, {v: layout.nodes[v] for v in self.model.variables})
+        values = [*objective.values(self.model, result).values()] or [spread(0, ())]
+        return self.machine.program(
+            "assess", [self.unknowns.joined(result), sums(values)], layout.leaf
+        )
+
+    @cached_property
+    def _infeasibility(self) -> objective.Infeasibility:
+        return objective.Infeasibility(self.model, self.machine, self.unknowns)

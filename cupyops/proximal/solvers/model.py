@@ -2,65 +2,86 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property
 from operator import attrgetter
 
-from cupyops.proximal import linear
-from cupyops.proximal.data import Data
-from cupyops.proximal.expression import Constant, Hidden, Variable, names_of
-from cupyops.proximal.functions import graphs
-from cupyops.proximal.functions.base import ProxFn
-from cupyops.proximal.functions.graphs import Affine
+from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.graph import linear
+from cupyops.compiler.graph.formulas import total
+from cupyops.compiler.graph.known import sources_of, versions_of
+from cupyops.compiler.graph.node import Leaf, Literal, Map, Node, Operand
+from cupyops.compiler.graph.operations import OPERATIONS
+from cupyops.compiler.graph.rewriting import substituted
+from cupyops.compiler.graph.whole import Callback
+from cupyops.proximal.expression import Coefficient, Constant, Hidden, Variable, names_of
+from cupyops.proximal.functions import builtin
+from cupyops.proximal.functions.algebra import Affine
+from cupyops.proximal.functions.base import Builtin, ProxFn
 from cupyops.proximal.functions.priors import denoiser
-from cupyops.proximal.nodes.arithmetic import known
-from cupyops.proximal.nodes.node import Leaf, Node, in_order
-from cupyops.proximal.nodes.pointwise import Add, Multiply, Negate, Zero, total
-from cupyops.proximal.nodes.whole import Callback
+from cupyops.runtime.gpu import Gpu
 
 # A node for each variable.
 Unknowns = Mapping[Variable, Node]
+
+_BUILTIN = {each for each in vars(builtin).values() if isinstance(each, type)}
 
 
 class Term:
     """The function `fn` of K x + k, where x is the variables."""
 
     def __init__(self, fn: ProxFn) -> None:
-        self.fn = fn
+        self.fn, self.form = fn, fn._graph
         self.shape, self.size = fn.lin_op.shape, fn.lin_op.size
         self.variables = fn.variables()
-        self.constants = [part for part in fn.lin_op._parts() if isinstance(part, Constant)]
-        self.quadratic = graphs.as_quadratic(fn)
+        constants = [part for part in fn.lin_op._parts() if isinstance(part, Constant)]
+        self.data = [Coefficient("constant", each._node, each) for each in constants]
+        self.coefficients = [*fn.lin_op._coefficients(), *fn._coefficients]
+        # Whether `form` describes it. A subclass may have changed anything.
+        self.is_builtin = type(fn) in _BUILTIN or not fn.alpha
+        self.is_constraint = (
+            bool(fn.alpha) and self.is_builtin and isinstance(fn, builtin.Constraint)
+        )
+        self.quadratic = self.form.quadratic if self.is_builtin else None
         self._affine = fn.lin_op._node
+        self._bounds: dict[Gpu | None, dict[Variable, float]] = {}
 
     def at(self, x: Unknowns) -> Node:
-        """K x + k, or 0 for an element that the function drops, whose k may be anything."""
-        u = linear.substituted(self._affine, {v._node: x[v] for v in self.variables})
-        return u if self.fn._has_outer_terms or not self.constants else graphs.kept(self.fn, u)
+        """Return K x + k, or 0 for an element that the function drops, whose k may be anything."""
+        (u,) = substituted([self._affine], {v._node: x[v] for v in self.variables})
+        return u if self.form.has_outer_terms or not self.data else self.form.kept(u)  # type: ignore[no-any-return]
 
     def linear(self, x: Unknowns) -> Node:
-        """K x. A variable that `x` lacks is 0."""
+        """Return K x. A variable that `x` lacks is 0."""
         return linear.linear_part(self._affine, {v._node: node for v, node in x.items()})
 
     def adjoint(self, u: Node) -> Unknowns:
-        """Kᵀ u."""
+        """Return Kᵀ u."""
         leaf, parts = self._transposed
-        return {v: linear.substituted(part, {leaf: u}) for v, part in parts.items()}
+        return dict(zip(self.variables, substituted(parts, {leaf: u}), strict=True))
+
+    def bounds(self, device: Gpu | None) -> dict[Variable, float]:
+        """Return a bound on the norm of K from each variable, which that device may work out."""
+        if device not in self._bounds:
+            self._bounds[device] = {
+                v: linear.norm_bound(self.linear({v: v._node}), [v._node], device)
+                for v in self.variables
+            }
+        return self._bounds[device]
 
     @cached_property
-    def offset(self) -> Node | None:
-        """k, unless it is 0."""
-        zeros = {v: Zero((), v.shape) for v in self.variables}
-        return self.at(zeros) if self.constants else None
+    def offset(self) -> Operand:
+        """The array k."""
+        return self.at({v: Literal((), v.shape) for v in self.variables}) if self.data else 0
 
     @cached_property
-    def shift(self) -> Node | None:
-        """What the function's own `b` adds to its weighted argument, unless that is 0."""
-        return graphs.argument(self.fn).offset
-
-    @cached_property
-    def bounds(self) -> dict[Variable, float]:
-        """On the norm of K from each variable."""
-        return {v: linear.norm_bound(self.linear({v: v._node}), [v._node]) for v in self.variables}
+    def constant(self) -> float:
+        """What `Form.value` leaves out: `d`, and the minimum of `alpha f`."""
+        fn = self.fn
+        return (
+            fn.d + fn.alpha * fn._least
+            if self.is_builtin and isinstance(fn, Builtin) and fn.alpha
+            else fn.d
+        )
 
     @cached_property
     def direct(self) -> Affine | None:
@@ -68,63 +89,56 @@ class Term:
         if len(self.variables) != 1:
             return None
         (x,) = self.variables
-        weights: dict[Node, Node | None] = {x._node: None}
+        weights: dict[Node, Operand] = {x._node: 1}
         root = self.linear({x: x._node})
-        for node in in_order(root)[1:]:
-            if not isinstance(node, Multiply | Negate | Add):
+        for node in linear.dependents(root, [x._node])[1:]:
+            if not isinstance(node, Map):
                 return None
-            inputs = [weights[source] or graphs.ONE for source in node.inputs]
-            if isinstance(node, Multiply):
-                weights[node] = graphs.times(weights[node.inputs[0]], known(node.weight))
-            elif isinstance(node, Negate):
-                weights[node] = Negate((*inputs,), inputs[0].shape)
-            else:
-                weights[node] = reduce(graphs.plus, inputs)
+            weights[node] = OPERATIONS[node.name].numpy(*[weights.get(s, s) for s in node.inputs])
         return Affine(weights[root], self.offset)
 
     @cached_property
     def has_callback(self) -> bool:
         """Whether K holds an operator of the user's."""
-        return any(isinstance(node, Callback) for node in in_order(self._affine))
-
-    @property
-    def data(self) -> list[Data]:
-        """All of its arrays, with the constants' present values."""
-        return [*self._fixed_data, *[c._data for c in self.constants]]
+        return any(isinstance(node, Callback) for node in in_order([self._affine]))
 
     @cached_property
-    def _fixed_data(self) -> list[Data]:
-        return [each for node in in_order(self._affine) for each in node.data] + self.fn._own_data
-
-    @cached_property
-    def _transposed(self) -> tuple[Node, Unknowns]:
+    def _transposed(self) -> tuple[Node, list[Node]]:
         u, root = Leaf((), self.shape), self.linear({v: v._node for v in self.variables})
-        parts = linear.transposed(root, u, [v._node for v in self.variables])
-        return u, dict(zip(self.variables, parts, strict=True))
+        return u, linear.vjp(root, u, [v._node for v in self.variables])
 
 
 class Model:
+    """It follows a `Constant` that is data. A replaced coefficient may change which terms count, and
+    their bounds, so that makes it `stale`."""
+
     def __init__(self, functions: Sequence[ProxFn]) -> None:
         self.terms = list(map(Term, functions))
         found = {variable for term in self.terms for variable in term.variables}
         self.variables = sorted(found, key=attrgetter("_serial"))
         self.visible = [v for v in self.variables if not isinstance(v, Hidden)]
         self.names = names_of(self.variables)
-        self.constants = list({c: None for term in self.terms for c in term.constants})
         self.has_denoiser = any(isinstance(fn, denoiser) and fn.alpha for fn in functions)
         if not self.visible:
             raise ValueError("The problem holds no variable, so there is nothing to solve for.")
+        self.sources = sources_of(c.leaf for t in self.terms for c in (*t.data, *t.coefficients))
+        self._coefficients = sources_of(c.leaf for t in self.terms for c in t.coefficients)
+        self._versions = versions_of(self._coefficients)
+
+    @property
+    def is_stale(self) -> bool:
+        return versions_of(self._coefficients) != self._versions
 
     @cached_property
     def constant(self) -> float:
         """The part of the objective that is added on the host."""
-        return sum(graphs.constant(term.fn) for term in self.terms)
+        return sum(term.constant for term in self.terms)
 
 
 def adjoint(pairs: Iterable[tuple[Term, Node]], variables: Iterable[Variable]) -> Unknowns:
-    """The sum of Kᵀ u over pairs of a term and its u."""
+    """Return the sum of Kᵀ u over pairs of a term and its u."""
     shares = defaultdict(list)
     for term, u in pairs:
         for variable, share in term.adjoint(u).items():
             shares[variable].append(share)
-    return {v: total(shares[v] or [Zero((), v.shape)]) for v in variables}
+    return {v: total(shares[v] or [Literal((), v.shape)]) for v in variables}

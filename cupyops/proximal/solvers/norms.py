@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.proximal.data import Data
+from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.graph.known import Known
+from cupyops.compiler.graph.linear import weight_of
+from cupyops.compiler.graph.matrices import MatrixProduct
+from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.whole import Callback
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.nodes.node import Node, in_order
-from cupyops.proximal.nodes.pointwise import MatrixProduct, Multiply
-from cupyops.proximal.nodes.whole import Callback
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, adjoint
 from cupyops.proximal.solvers.pack import Pack
@@ -26,9 +28,9 @@ _PROBES = 16
 
 def bounds_of(term: Term, machine: Machine) -> dict[Variable, float]:
     """On the norm of the term's operator from each variable that it depends on."""
-    bounds = dict(term.bounds)
+    bounds = dict(term.bounds(machine.device))
     if term.has_callback:  # whose bound may be missing, far too high, or even too low
-        for v, bound in term.bounds.items():
+        for v, bound in term.bounds(machine.device).items():
             norm = estimate([term], [v], machine)
             bounds[v] = bound if norm <= bound <= _MARGIN * norm else _MARGIN * norm
     return {v: bound for v, bound in bounds.items() if bound}
@@ -42,7 +44,7 @@ def evenness(term: Term, v: Variable, machine: Machine) -> float:
     """
     least, most = {v._node: 1.0}, {v._node: 1.0}
     root = term.linear({v: v._node})
-    for node in in_order(root):
+    for node in in_order([root]):
         if inputs := [source for source in node.inputs if most.get(source)]:
             weakest, strongest = _gains(node, machine)
             least[node] = weakest * min(least[source] for source in inputs)
@@ -52,12 +54,12 @@ def evenness(term: Term, v: Variable, machine: Machine) -> float:
 
 def _gains(node: Node, machine: Machine) -> tuple[float, float]:
     """The least and the largest gain of a node's parts, leaving out those that have none."""
-    if isinstance(node, Multiply):
-        parts = [abs(node.weight.array.astype("float64"))]
-    elif isinstance(node, MatrixProduct):
-        parts = _singular_values(node.matrices)
+    if isinstance(weight := weight_of(node), Known):
+        parts = [abs(weight.array.astype("float64"))]
+    elif isinstance(node, MatrixProduct) and isinstance(node.inputs[1], Known):
+        parts = _singular_values(node.inputs[1])
     elif isinstance(node, Callback):
-        parts = [_row_norms(each, machine) for each in (node, *node.transposed(node))]
+        parts = [_row_norms(each, machine) for each in (node, node.pulled(node, 0))]
     else:
         return 1.0, 1.0
     largest = max(float(part.max()) for part in parts)
@@ -65,7 +67,7 @@ def _gains(node: Node, machine: Machine) -> tuple[float, float]:
     return min(smallest), largest
 
 
-def _singular_values(matrices: Data) -> list[Any]:
+def _singular_values(matrices: Known) -> list[Any]:
     """Where those would take long, the norms of the rows and columns stand in for them."""
     array = matrices.array.astype("float64")
     if array.size > _MOST_DECOMPOSED:
@@ -79,19 +81,17 @@ def _row_norms(node: Node, machine: Machine) -> Any:
     assert isinstance(node, Callback)
     random, source = np.random.default_rng(0), node.inputs[0]
     probes = (machine.noise(source.size, random).reshape(source.shape) for _ in range(_PROBES))
-    return np.sqrt(
-        sum(node.apply(p, machine.device).astype("float64") ** 2 for p in probes) / _PROBES
-    )
+    return np.sqrt(sum(node.call(p).astype("float64") ** 2 for p in probes) / _PROBES)
 
 
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:
     """The norm of the stacked operators, from below."""
     layout = Pack("x", {v: v.shape for v in variables})
     images = [(term, term.linear(layout.nodes)) for term in terms]
-    gram = machine.compile("gram", layout.joined(adjoint(images, variables)), layout.leaf)
+    gram = machine.program("gram", [layout.joined(adjoint(images, variables))], layout.leaf)
     x, length = machine.noise(layout.size, np.random.default_rng(0)), 0.0
     for _ in range(_POWER_ITERATIONS):
-        x = gram(x)
+        (x,) = gram(machine.device, machine.dtype, [x])
         if not (length := float(np.linalg.norm(x.astype("float64")))):
             break
         x = machine.put(x / length)

@@ -1,13 +1,12 @@
 """How a solver lays its arrays out in one."""
 
 from collections.abc import Hashable, Mapping
-from itertools import accumulate
 from math import prod
 from typing import Any
 
-from cupyops.proximal.nodes.indexing import Transpose, sliced, stacked
-from cupyops.proximal.nodes.node import Leaf, Node
-from cupyops.proximal.shapes import Shape
+from cupyops.compiler.emit.sizes import VECTOR, Shape
+from cupyops.compiler.graph.indexing import Transpose, sliced, stacked, starts_of
+from cupyops.compiler.graph.node import Leaf, Node
 
 
 class Pack:
@@ -16,11 +15,20 @@ class Pack:
     Given a `grid`, which is the first axes of each, they are planar: their other axes lie first.
     """
 
-    def __init__(self, name: str, shapes: Mapping[Any, Shape], grid: Shape = ()) -> None:
-        *starts, self.size = 0, *accumulate(map(prod, shapes.values()))
-        self.shapes, self.grid = dict(shapes), grid
-        self._starts = dict(zip(shapes, starts, strict=True))
-        self.leaf = Leaf((), (self.size,), name)
+    def __init__(
+        self,
+        name: str,
+        shapes: Mapping[Any, Shape],
+        grid: Shape = (),
+        dtype: str = "",
+        has_gaps: bool = False,
+    ) -> None:
+        """With gaps, each array is aligned at any size, so that fewer sizes need kernels of their own."""
+        self.shapes, self.grid, self._alignment = dict(shapes), grid, VECTOR if has_gaps else 1
+        sizes = [prod(shape) for shape in shapes.values()]
+        starts = starts_of(sizes, self._alignment)
+        self._starts, self.size = dict(zip(shapes, starts, strict=True)), starts[-1] + sizes[-1]
+        self.leaf = Leaf((), (self.size,), name, dtype)
         self.nodes = self.parts(self.leaf)
 
     def parts(self, flat: Node) -> dict[Any, Node]:
@@ -32,13 +40,22 @@ class Pack:
         return {key: part(key) for key in self.shapes}
 
     def joined(self, parts: Mapping[Any, Node]) -> Node:
-        assert not self.grid
-        return stacked([parts[key] for key in self.shapes])
+        def part(key: Hashable) -> Node:
+            (stored, axes), node = self._stored(key), parts[key]
+            order = tuple(map(axes.index, range(len(axes))))
+            return Transpose((node,), stored, order) if self.grid else node
+
+        return stacked([part(key) for key in self.shapes], self._alignment)
 
     def view(self, flat: Any, key: Hashable) -> Any:
-        start, (stored, axes) = self._starts[key], self._stored(key)
-        array = flat[start : start + prod(stored)].reshape(stored)
-        return array.transpose(axes) if self.grid else array
+        """Return a part of an array, after any batch axis."""
+        start, (stored, axes), batch = self._starts[key], self._stored(key), flat.shape[:-1]
+        array = flat[..., start : start + prod(stored)].reshape((*batch, *stored))
+        return (
+            array.transpose(*range(len(batch)), *[len(batch) + a for a in axes])
+            if self.grid
+            else array
+        )
 
     def _stored(self, key: Hashable) -> tuple[Shape, Shape]:
         """An array's shape in memory, and the transpose that gives it its own."""

@@ -7,19 +7,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cupyops.proximal.functions import graphs
-from cupyops.proximal.nodes.arithmetic import mapped
-from cupyops.proximal.nodes.node import Node
+from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.schedule.launches import Tiles
+from cupyops.compiler.schedule.pixels import CannotTile, grid_of
+from cupyops.proximal.expression import Variable
 from cupyops.proximal.solvers import norms
-from cupyops.proximal.solvers.balance import Balance
-from cupyops.proximal.solvers.engines import Tiled
-from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.balance import Distances
+from cupyops.proximal.solvers.engine import Engine
 from cupyops.proximal.solvers.method import Method
-from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
+from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
-from cupyops.proximal.tiles.pixels import CannotTile, grid_of
 
 _RELAXATION = 1.7
 _FREE_STEP = 1e6  # times the usual one, for a variable whose step no operator limits
@@ -37,26 +36,28 @@ class PockChambolle(Method):
     options: ClassVar[tuple[str, ...]] = ("tau", "sigma", "theta")
     conv_check = 50
     _condition = "tau sigma |K|² ≤ 1"
+    _why_untiled = ""
 
-    def __init__(self, model: Model, machine: Machine) -> None:
-        super().__init__(model, machine)
-        self._why_untiled = ""
-        if machine.device:
+    @cached_property
+    def engine(self) -> Engine:
+        shapes = self._state_shapes()
+        if device := self.machine.device:
             try:
-                planar = Pack("state", self.layout.shapes, grid_of(self.layout.shapes.values()))
-                engine = Tiled(self._graphs(planar), machine, self.numbers, self.conv_check - 1)
-                self.layout, self._engine = planar, engine
+                grid = grid_of(shapes.values())
+                tiles = Tiles(grid, device.limits, self.conv_check - 1)
+                return self._engine_for(Pack("state", shapes, grid), tiles)
             except CannotTile as reason:
                 self._why_untiled = f"It is not tiled, since {reason}."
+        return self._engine_for(Pack("state", shapes, has_gaps=True))
 
     def describe_kernels(self) -> Iterator[str]:
         yield from filter(None, [*super().describe_kernels(), self._why_untiled])
 
     def _absorbed_terms(self) -> list[Term]:
-        direct = [t for t in self.bounds if t.direct and graphs.is_builtin(t.fn)]
+        direct = [t for t in self.bounds if t.direct and t.is_builtin]
         # A group needs one step for all its elements, which a quadratic term may not leave it.
         others = [t for t in direct if not t.quadratic and not t.fn._groups]
-        others.sort(key=lambda term: graphs.is_constraint(term.fn))  # the last one is taken
+        others.sort(key=lambda term: term.is_constraint)  # the last one is taken
         self._own = {term.variables[0]: term for term in others}
         return [term for term in direct if term.quadratic or term in self._own.values()]
 
@@ -72,26 +73,31 @@ class PockChambolle(Method):
         """The new variables, and a subgradient there of the terms that their steps take."""
         new, slopes = {}, {}
         for v, pull in adjoint(y.items(), x).items():
-            tau, quadratic = self.numbers.node(("step", v)), self._quadratic(v)
-            descended = mapped("descended", lambda x, tau, g: x - tau * g, x[v], tau, pull)
-            step, centre = quadratic.minimum(tau, descended)
-            new[v], reaction = centre, None
+            tau, quadratic = self.numbers.nodes["step", v], self._quadratic(v)
+            step, centre = quadratic.minimum(tau, x[v] - tau * pull)
+            new[v], reaction = centre, 0
             if (term := self._own.get(v)) and term.direct:
-                new[v] = term.direct.before(graphs.inner_prox(term.fn))(step, centre)
-                reaction = mapped("reaction", lambda t, c, x: (c - x) / t, step, centre, new[v])
-            slopes[v] = graphs.plus(quadratic.gradient(new[v]), reaction)
+                new[v] = term.direct.before(term.form.inner_prox)(step, centre)
+                reaction = (centre - new[v]) / step
+            slopes[v] = quadratic.gradient(new[v]) + reaction
         return new, slopes
 
-    def _begin(self, steps: Mapping[str, float]) -> None:
-        self.numbers["theta"] = steps.get("theta", 1.0)
-        self.numbers["relaxation"] = 1.0 if self.is_plain else _RELAXATION
+    def _distances(self) -> Distances:
+        distances: dict[Hashable, Operand] = {t: self._scales.slopes[t] for t in self.split}
+        return distances | {v: MISFIT * size for v, size in self._scales.unknowns.items()}
+
+    def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
+        relaxation = 1.0 if self.is_plain else _RELAXATION
+        numbers: dict[Hashable, Operand] = {
+            "theta": steps.get("theta", 1.0),
+            "relaxation": relaxation,
+        }
         tau, sigma = self._by_hand(steps)
-        if tau or sigma:
-            return self._take_steps(tau, sigma)
-        distances: dict[Hashable, float] = {t: self.scales.slopes[t] for t in self.split}
-        distances |= {v: MISFIT * size for v, size in self.scales.unknowns.items()}
-        self.balance = None if self.is_plain else Balance(distances)
-        self._take_steps_from(distances)
+        if not (tau or sigma):
+            return numbers | self._steps_from(self._distances())
+        most = 1 / (self._bound**2 or 1)
+        numbers |= {("step", v): tau or most / sigma for v in self.model.variables}
+        return numbers | self._with_rhos(dict.fromkeys(self.split, sigma or most / tau))
 
     def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
         if (theta := steps.get("theta", 1)) > 1:
@@ -108,24 +114,20 @@ class PockChambolle(Method):
         """tau and sigma, or 0 for one that is not given."""
         return steps.get("tau", 0), steps.get("sigma", 0)
 
-    def _take_steps_from(self, distances: Mapping[Hashable, float]) -> None:
+    def _steps_from(self, distances: Distances) -> dict[Hashable, Operand]:
         """By Schur's test, these steps meet the method's condition for any distances."""
-        for term in self.split:
-            reach = sum(bound * distances[v] for v, bound in self.bounds[term].items())
-            self._set_rho(term, distances[term] / reach)
+        reaches = {t: sum(b * distances[v] for v, b in self.bounds[t].items()) for t in self.split}
+        steps = self._with_rhos({t: distances[t] / reach for t, reach in reaches.items()})
         for v in self.model.variables:
-            if pull := sum(self.bounds[t].get(v, 0) * distances[t] for t in self.split):
-                self.numbers["step", v] = distances[v] / pull
+            if pull := self._pull(v, self.split, distances):
+                steps["step", v] = distances[v] / pull
             else:
-                pull = sum(self.bounds[t].get(v, 0) * self.scales.slopes[t] for t in self.absorbed)
-                self.numbers["step", v] = _FREE_STEP * self.scales.unknowns[v] / (pull or 1)
+                pull = self._pull(v, self.absorbed, self._scales.slopes)
+                steps["step", v] = _FREE_STEP * self._scales.unknowns[v] / (pull or 1)
+        return steps
 
-    def _take_steps(self, tau: float, sigma: float) -> None:
-        most = 1 / (self._bound**2 or 1)
-        for term in self.split:
-            self._set_rho(term, sigma or most / tau)
-        for v in self.model.variables:
-            self.numbers["step", v] = tau or most / sigma
+    def _pull(self, v: Variable, terms: Sequence[Term], slopes: Mapping[Any, Operand]) -> Operand:
+        return sum(self.bounds[t][v] * slopes[t] for t in terms if v in self.bounds[t])
 
     @cached_property
     def _bound(self) -> float:

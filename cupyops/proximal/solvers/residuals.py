@@ -9,9 +9,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf, sqrt
 from typing import Any, NamedTuple
 
-from cupyops.proximal.functions import graphs
-from cupyops.proximal.nodes.arithmetic import difference
-from cupyops.proximal.nodes.node import Node
+from cupyops.compiler.graph.formulas import root
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.scales import MISFIT, Bounds, Scales
 
@@ -28,11 +27,11 @@ class Iterate(NamedTuple):
     slopes: Mapping[Term, Node]  # a subgradient at that z, or at K x + k if the term has none
     own_slopes: Unknowns  # a subgradient of the terms that a variable's own proximal step takes
     halfway: Sequence[Node] = ()  # all that the iteration's second half needs of its first
-    drops: Sequence[Node] = ()  # sums by which tangents at K x + k lie under their functions there
+    further: Mapping[Hashable, Node] = {}  # arrays whose sums a check needs too
 
 
 class Residual(NamedTuple):
-    """Of one block. The first three are Euclidean norms."""
+    """That of one block. The first three are Euclidean norms, as floats or as nodes."""
 
     norm: float
     scale: float  # of the things that it is the difference of
@@ -54,32 +53,32 @@ def arrays_of(iterate: Iterate) -> dict[Hashable, Node]:
     _, x, z, slopes, own_slopes, *_ = iterate
     pulls = adjoint(slopes.items(), x)
     return {
-        **{("misfit", term): difference(term.at(x), z[term]) for term in z},
+        **{("misfit", term): term.at(x) - z[term] for term in z},
         **{("z", term): z[term] for term in z},
-        **{("imbalance", v): graphs.plus(pulls[v], own_slopes.get(v)) for v in x},
+        **{("imbalance", v): pulls[v] + own_slopes.get(v, 0) for v in x},
         **{("slope", term): node for term, node in slopes.items()},
         **{("slope", v): node for v, node in own_slopes.items()},
     }
 
 
 def primal(
-    squares: Mapping[Hashable, float], scales: Scales, split: Iterable[Term]
+    squares: Mapping[Hashable, Operand], scales: Scales, split: Iterable[Term]
 ) -> list[Residual]:
     def of(term: Term) -> Residual:
         # A constraint such as K x = b has z = 0, but only its misfit relative to b matters.
-        offset = scales.offsets[term] * graphs.is_constraint(term.fn)
-        scale = sqrt(squares["z", term]) + offset + _FLOOR * scales.arguments[term]
-        return Residual(sqrt(squares["misfit", term]), scale, scales.arguments[term], term.size)
+        offset = scales.offsets[term] if term.is_constraint else 0
+        scale = root(squares["z", term]) + offset + _FLOOR * scales.arguments[term]
+        return Residual(root(squares["misfit", term]), scale, scales.arguments[term], term.size)
 
     return list(map(of, split))
 
 
-def dual(squares: Mapping[Hashable, float], scales: Scales, bounds: Bounds) -> list[Residual]:
+def dual(squares: Mapping[Hashable, Operand], scales: Scales, bounds: Bounds) -> list[Residual]:
     residuals = []
     for v in scales.unknowns:
         gains = {term: each[v] for term, each in bounds.items() if v in each}
-        pulls = sum(gain * sqrt(squares.get(("slope", term), 0)) for term, gain in gains.items())
+        pulls = sum(gain * root(squares.get(("slope", term), 0.0)) for term, gain in gains.items())
         usual = sum(gain * scales.slopes[term] for term, gain in gains.items())
-        scale = pulls + sqrt(squares.get(("slope", v), 0)) + _FLOOR * usual
-        residuals.append(Residual(sqrt(squares["imbalance", v]), scale, usual / MISFIT, v.size))
+        scale = pulls + root(squares.get(("slope", v), 0.0)) + _FLOOR * usual
+        residuals.append(Residual(root(squares["imbalance", v]), scale, usual / MISFIT, v.size))
     return residuals

@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.proximal.solvers.engines import Checked
-from cupyops.proximal.solvers.machine import Machine, Numbers
+from cupyops.proximal.solvers.engine import Checked
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.numbers import Numbers
 
 _FEWEST_STATES = 3
 # Shares of the iterations so far: before a mean is tried, and before it is given up.
@@ -30,6 +31,15 @@ class Restarts:
         self, checked: Checked, check_from: Callable[[Any], Checked], iterations: int
     ) -> Checked:
         """Return `checked`, or the same iteration from the mean if that ends nearer rest."""
+        try:
+            return self._tried(checked, check_from, iterations)
+        except MemoryError:  # They only save time, so a solve that fills the GPU goes on without.
+            self._total, self._count = None, 0
+            return checked
+
+    def _tried(
+        self, checked: Checked, check_from: Callable[[Any], Checked], iterations: int
+    ) -> Checked:
         if self._count:
             self._total += checked.state
         else:
@@ -38,7 +48,7 @@ class Restarts:
         age = iterations - self._first
         if self._count < _FEWEST_STATES or age < _SHORTEST * iterations:
             return checked
-        mean = self._machine.zeros(self._total.size)
+        mean = self._machine.empty(self._total.size)
         trial = check_from(np.divide(self._total, self._count, out=mean))
         is_better = self._unrest(trial) < self._unrest(checked)
         if is_better or age >= _LONGEST * iterations:

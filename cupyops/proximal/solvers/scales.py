@@ -4,117 +4,155 @@ They change with the problem's units as the answer does, so the first steps need
 need be right only to a factor of ten or so, since `Balance` corrects them.
 """
 
-from collections.abc import Mapping, Sequence
-from math import sqrt
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from functools import reduce
+from math import inf, sqrt
+from typing import Any, NamedTuple
 
-from cupyops.proximal.data import Data
+from cupyops.compiler.graph.formulas import (
+    either,
+    largest,
+    ratio,
+    root,
+    smaller,
+    square,
+    times,
+    where,
+)
+from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.sums import sum_of
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions import builtin, graphs
-from cupyops.proximal.functions.base import ProxFn
-from cupyops.proximal.nodes.arithmetic import known
-from cupyops.proximal.nodes.node import Node
-from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers.model import Model, Term
 
 Bounds = Mapping[Term, Mapping[Variable, float]]
 
 MISFIT = 0.1  # the usual distance from a function's minimum, as a share of its argument's size
 
+_MOST_LINKS = 3  # terms, through which a size or a slope passes from one block to another
+
 
 class Scales(NamedTuple):
-    """Euclidean norms over whole arrays."""
+    """Euclidean norms over whole arrays, as floats or as nodes."""
 
-    unknowns: dict[Variable, float]
-    offsets: dict[Term, float]  # of k
-    arguments: dict[Term, float]  # of K x
-    slopes: dict[Term, float]
+    unknowns: dict[Variable, Operand]
+    offsets: dict[Term, Operand]  # of k
+    arguments: dict[Term, Operand]  # of K x
+    slopes: dict[Term, Operand]
+    steepness: dict[Term, Operand]  # the usual factor from K x + k to f's argument
 
-    def curvature(self, term: Term) -> float:
+    def curvature(self, term: Term) -> Operand:
         return self.slopes[term] / (MISFIT * self.arguments[term])
 
+    @property
+    def nodes(self) -> list[Node]:
+        return [each for part in self for each in part.values() if isinstance(each, Node)]  # type: ignore[attr-defined]
 
-def estimate(model: Model, machine: Machine, bounds: Bounds) -> Scales:
-    terms = list(bounds)
-    offsets = {term: _typical(term.offset, machine) * sqrt(term.size) for term in terms}
-    targets = {term: max(offsets[term], _centre(term, machine) * sqrt(term.size)) for term in terms}
+    def with_values(self, values: Iterable[Operand]) -> "Scales":
+        """Return the scales with these in the place of `nodes`."""
+        unused = iter(values)
+        parts: list[Any] = [*self]
+        return Scales(
+            *[{k: next(unused) if isinstance(v, Node) else v for k, v in p.items()} for p in parts]
+        )
+
+
+def estimate(model: Model, bounds: Bounds) -> Scales:
+    """Return the scales as graphs on the problem's arrays, so that the device can work them out."""
+    terms, lengths = list(bounds), {term: sqrt(term.size) for term in bounds}
+    offsets = {term: _typical(term.offset) * lengths[term] for term in terms}
+    targets = {term: _larger(offsets[term], _centre(term) * lengths[term]) for term in terms}
     unknowns = _unknowns(model.variables, targets, bounds)
-    arguments = {
-        term: max(targets[term], *[b * unknowns[v] for v, b in bounds[term].items()]) or 1.0
-        for term in terms
-    }
+    arguments = {t: either(_reach(targets[t], bounds[t], unknowns), 1.0) for t in terms}
+    steepness = {t: abs(t.form.beta) * _typical(t.form.weight) for t in model.terms}
     slopes = {
-        term: _slope(term.fn, MISFIT * arguments[term] / sqrt(term.size)) * sqrt(term.size)
-        for term in terms
+        t: _slope(t, steepness[t], MISFIT * arguments[t] / lengths[t]) * lengths[t] for t in terms
     }
-    return Scales(unknowns, offsets, arguments, _with_reactions(slopes, arguments, bounds))
+    return Scales(
+        unknowns, offsets, arguments, _with_reactions(slopes, arguments, bounds), steepness
+    )
 
 
-def _typical(node: Node | None, machine: Machine) -> float:
-    return Data("k", machine.value_of(node), machine.device).typical if node else 0.0
+def _typical(operand: Operand) -> Operand:
+    """Return the root mean square, with infinities as 0."""
+    finite = where(abs(operand) < inf, operand, 0)
+    if not isinstance(finite, Node):
+        return float(abs(finite))
+    return root(sum_of(square(finite)) / float(finite.size))
 
 
-def _centre(term: Term, machine: Machine) -> float:
-    """The size of an element at which the function is least. Dropped elements do not count."""
-    fn = term.fn
-    places = [each for each in fn._own_data if each.name in ("bp", "lower", "upper")]
-    if fn._weight:
-        nodes = [term.shift, *[graphs.kept(fn, known(each)) for each in places]]
-        size = max(_typical(node, machine) for node in nodes) / (fn._weight.typical or 1)
-    else:
-        size = max(each.typical for each in (fn._terms.b, *places))
-    outer = fn._terms.c.typical / (2 * fn.gamma) if fn.gamma else 0
-    return max(size / abs(fn.beta), outer)
+def _larger(*sizes: Operand) -> Operand:
+    return largest(filter(None, sizes))
+
+
+def _reach(
+    target: Operand, gains: Mapping[Variable, float], sizes: Mapping[Variable, Operand]
+) -> Operand:
+    return _larger(target, *[gain * sizes[v] for v, gain in gains.items()])
+
+
+def _centre(term: Term) -> Operand:
+    """Return the size of an element at which the function is least. Dropped ones do not count."""
+    form = term.form
+    places = form.own if isinstance(term.fn, builtin.poisson_norm | builtin.box) else ()
+    size = _larger(*map(_typical, (form.argument.offset, *map(form.kept, places))))
+    inner = size and size / (either(_typical(form.weight), 1) * abs(form.beta))
+    return _larger(inner, form.gamma and ratio(_typical(form.c), 2 * form.gamma))
 
 
 def _unknowns(
-    variables: Sequence[Variable], targets: Mapping[Term, float], bounds: Bounds
-) -> dict[Variable, float]:
+    variables: Sequence[Variable], targets: Mapping[Term, Operand], bounds: Bounds
+) -> dict[Variable, Operand]:
     """A variable that meets no data takes its size from those that it shares a term with.
 
     A constraint's bounds may be far wider than the answer, so they count last.
     """
-    sizes: dict[Variable, float] = {}
-    for with_constraints in (False, True):
-        for _ in variables:
-            found: dict[Variable, float] = {}
-            for term, gains in bounds.items():
-                if with_constraints or not isinstance(term.fn, builtin._Constraint):
-                    size = max(targets[term], *[b * sizes.get(v, 0) for v, b in gains.items()])
-                    found |= {v: max(found.get(v, 0), size / b) for v, b in gains.items() if size}
-            sizes = found | sizes
-    return {v: sizes.get(v, sqrt(v.size)) for v in variables}
+    sizes: dict[Variable, Operand] = dict.fromkeys(variables, 0.0)
+    free = [term for term in bounds if not isinstance(term.fn, builtin.Constraint)]
+    for terms in (free, [*bounds]) if len(free) < len(bounds) else (free,):
+        for _ in variables[:_MOST_LINKS]:
+            reaches = {term: _reach(targets[term], bounds[term], sizes) for term in terms}
+            for v in variables:
+                found = [size / bounds[t][v] for t, size in reaches.items() if v in bounds[t]]
+                sizes[v] = either(sizes[v], _larger(*found))
+    return {v: either(sizes[v], sqrt(v.size)) for v in variables}
 
 
-def _slope(fn: ProxFn, distance: float) -> float:
-    """Of one element, at that distance from the minimum. It is 0 where nothing is known."""
-    steepness = fn._steepness
-    inner = 0.0
+def _slope(term: Term, steepness: Operand, distance: Operand) -> Operand:
+    """Return that of one element, so far from the minimum. It is 0 where nothing is known."""
+    fn, form = term.fn, term.form
+    inner: Operand = 0
     if isinstance(fn, builtin.sum_squares):
         inner = 2 * steepness * distance
     elif isinstance(fn, builtin.huber):
-        inner = min(steepness * distance, fn._delta.typical or steepness * distance)
+        inner = smaller(steepness * distance, either(_typical(*form.own), inf))
     elif isinstance(fn, builtin.poisson_norm):
         inner = MISFIT
     elif isinstance(fn, builtin.norm1 | builtin.group_norm1 | builtin.sum_entries):
-        inner = 1.0
-    return abs(fn.alpha) * steepness * inner + fn._terms.c.typical + 2 * fn.gamma * distance
+        inner = 1
+    parts = (
+        times(abs(form.alpha), times(steepness, inner)),
+        _typical(form.c),
+        times(form.gamma, 2 * distance),
+    )
+    return sum(filter(None, parts))
 
 
 def _with_reactions(
-    slopes: Mapping[Term, float], arguments: Mapping[Term, float], bounds: Bounds
-) -> dict[Term, float]:
+    slopes: Mapping[Term, Operand], arguments: Mapping[Term, Operand], bounds: Bounds
+) -> dict[Term, Operand]:
     """A constraint, or a function of the user's, pushes as hard as the terms that it resists."""
     found = {term: slope for term, slope in slopes.items() if slope}
-    for _ in slopes:
+    for _ in range(_MOST_LINKS):
         further = {}
         for term in (each for each in slopes if each not in found):
             pushes = [
-                found[other] * bounds[other].get(v, 0) / b
-                for v, b in bounds[term].items()
+                found[other] * (bounds[other][v] / gain)
+                for v, gain in bounds[term].items()
                 for other in found
+                if v in bounds[other]
             ]
-            if any(pushes):
-                further[term] = min(filter(None, pushes))
+            if pushes:
+                further[term] = reduce(smaller, pushes)
         found |= further
-    return {term: found.get(term, term.size / arguments[term]) for term in slopes}
+    return {t: either(found.get(t, 0), float(t.size) / arguments[t]) for t in slopes}

@@ -5,7 +5,6 @@ from functools import cached_property
 from math import sqrt
 from typing import Any
 
-from cupyops.proximal.functions import graphs
 from cupyops.proximal.solvers.gap import Estimate, Gap
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Term
@@ -51,7 +50,7 @@ class Tolerance:
     def violations(self, x: Any) -> dict[Term, float]:
         """The most by which an element lies outside each function's domain."""
         if x is not self._violations[0]:
-            self._violations = x, self._method.infeasibility(x)
+            self._violations = x, self._method.violations(x)
         return self._violations[1]
 
     def _allowed(self, check: Check) -> float:
@@ -69,8 +68,8 @@ class Tolerance:
 
     def _slack(self, term: Term, gap: Gap) -> float:
         """By how much one element may lie outside a function's domain."""
-        method, fn, operands = self._method, term.fn, gap.operands(term)
-        if term.direct and graphs.is_constraint(fn):
+        method, operands = self._method, gap.operands(term)
+        if term.direct and term.is_constraint:
             # The result is projected onto it, so more than rounding shows an empty intersection.
             slack = _PROJECTION_ROUNDINGS * method.machine.epsilon * operands
         else:
@@ -79,5 +78,5 @@ class Tolerance:
             own = max(gap.norm("z", term), method.scales.offsets.get(term, 0))
             scale = max(own, _OF_OPERANDS * operands, _OF_USUAL * usual)
             slack = self._looseness * _OF_HEIGHT * scale
-        steepness = fn._steepness if graphs.is_builtin(fn) else 1
+        steepness = method.scales.steepness[term] if term.is_builtin else 1
         return steepness * slack / sqrt(term.size)

@@ -1,0 +1,1 @@
+"""The typed representation of a kernel, and its printers."""

@@ -1,0 +1,176 @@
+"""Prints a tile's stages as the CUDA C of one kernel, over kernels_cu/compiler/tile.cuh."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from cupyops.compiler.emit import ir
+from cupyops.compiler.emit.indices import Atom, Var
+from cupyops.compiler.emit.printer import Printed, Printer
+from cupyops.compiler.emit.signature import Types
+from cupyops.compiler.emit.stages import COMMON, FIXED, Stages
+from cupyops.compiler.emit.tiling import Axis, Tiling
+from cupyops.runtime.kernel import WARP
+from cupyops.runtime.spec import item_size
+
+
+class TilePrinter(Printer):
+    def __init__(self, tiling: Tiling, types: Types) -> None:
+        super().__init__(types)
+        self._tiling = tiling
+        self._used: set[Atom] = set()
+
+    def kernel(
+        self, name: str, anywhere: Stages, inside: Stages | None, parts: ir.Store | None
+    ) -> Printed:
+        """`inside` serves the tiles that meet no border. If the stages repeat, the launch's first
+        number says how often. Each block stores its part of each sum, in rows from `parts` on."""
+        tiling, sums = self._tiling, parts.place.shape[0] if parts else 0
+        coordinates = anywhere.formulas.coordinates
+        self._axes = [f"along_{var.name}" for var in coordinates]
+        self._place_thread()
+        if anywhere.repeat:
+            self._emit(f"const int turns = {self._signature.number(0)};")
+        if sums:
+            self._emit(f"Real sums[{sums}] = {{}};")
+        self._emit("")
+        if inside:
+            boxes = zip(self._axes, inside.formulas.coordinates, strict=True)
+            tests = [f"{axis}.lies_in({v.low}, {self._size(v.high + 1)})" for axis, v in boxes]
+            self._emit("// Away from the borders, nothing is checked.")
+            with self._block(f"if ({' && '.join(tests)})"):
+                self._body(inside, wraps=False)
+        with self._block("else" if inside else ""):
+            self._body(anywhere, wraps=True)
+        if parts:
+            self._store_sums(parts)
+        fields = max(tiling.field_starts(each)[-1] for each in (anywhere, inside or anywhere))
+        field_bytes = item_size(self._signature.types.real) * fields
+        shared_bytes = max(field_bytes, 8 * sums * tiling.threads // WARP)
+        sizes = tiling.blocks, tiling.threads, tiling.resident, shared_bytes
+        return self._printed("tile.cuh", name, *sizes)
+
+    def _place_thread(self) -> None:
+        tiling = self._tiling
+        self._emit(f"constexpr int PATCH = {tiling.patch};")
+        self._emit("Index tile = block, thread = threadIdx.x;")
+        for name, (length, *shape) in reversed([*zip(self._axes, tiling.axes, strict=True)]):
+            tiles = self._signature.divisor(Axis(length, *shape).tiles)
+            place = f"{self._size(length)}, take(tile, {tiles}), take(thread, {shape[0]})"
+            self._emit(f"Axis<{', '.join(map(str, shape))}> {name}({place});")
+
+    def _body(self, stages: Stages, wraps: bool) -> None:
+        self._stages, self._wraps = stages, wraps
+        self._arrays: dict[ir.Value, str] = {}
+        self._names.clear()
+        formulas, starts = stages.formulas, self._tiling.field_starts(stages)
+        self._starts = dict(zip(stages.offsets, starts, strict=False))
+        for value in stages.of(COMMON):
+            if value is not ir.ZERO and (stages.is_held(value) or len(stages.users[value]) > 1):
+                self._name(value)
+        self._stage(FIXED)
+        with self._block("for (int turn = 0; turn < turns; ++turn)" if stages.repeat else ""):
+            if wraps and stages.repeat:
+                self._emit(" ".join(f"{axis}.forget();" for axis in self._axes))
+            for stage in range(stages.count):
+                if stage:
+                    self._emit("__syncthreads();")
+                self._stage(stage)
+            if stages.ends_with_barrier:
+                self._emit("__syncthreads();")
+            if stages.repeat:
+                with self._for_patch():
+                    for load, place in formulas.state.items():
+                        self._emit(f"{self._value(load)} = {self._value(formulas.stores[place])};")
+        if stages.repeat:
+            self._emit(" ".join(f"{axis}.forget();" for axis in self._axes))
+            with self._for_patch():
+                self._keep({place: load for load, place in formulas.state.items()}, [])
+
+    def _stage(self, stage: int) -> None:
+        stages, formulas = self._stages, self._stages.formulas
+        values = stages.of(stage)
+        held = {value: self._declare_array(value) for value in values if stages.is_held(value)}
+
+        def is_due(value: ir.Value) -> bool:
+            return not stages.repeat and max(stages.stage[value], 0) == stage
+
+        stores = {place: value for place, value in formulas.stores.items() if is_due(value)}
+        summands = [(k, value) for k, value in formulas.summands if is_due(value)]
+        if values or stores or summands:
+            with self._for_patch():
+                for value in values:
+                    if value in held:
+                        self._emit(f"{held[value]}[n] = {self._value(value)};")
+                        self._scopes[-1].known[value] = f"{held[value]}[n]"
+                    elif len(stages.users[value]) > 1 or self._deserves_name(value):
+                        self._name(value)
+                self._keep(stores, summands)
+        self._arrays |= held
+        self._scopes[-1].known |= {value: f"{name}[n]" for value, name in held.items()}
+        for value in stages.offsets:
+            if max(stages.stage[value], 0) == stage:
+                self._offer(value)
+
+    def _deserves_name(self, value: ir.Value) -> bool:
+        return value in self._stages.formulas.names and isinstance(value, ir.Operation)
+
+    def _name(self, value: ir.Value) -> None:
+        text = self._value(value)
+        self._emit(f"const Real {self._declare(value, self._hint(value))} = {text};")
+
+    def _hint(self, value: ir.Value) -> str:
+        if isinstance(value, ir.Load):
+            return value.source.name
+        return self._stages.formulas.names.get(value, "value")
+
+    def _declare_array(self, value: ir.Value) -> str:
+        name, tiling = self._fresh(self._hint(value)), self._tiling
+        if value in self._starts:
+            kind = f"Field<PATCH, {tiling.threads}, {tiling.stride(tiling.along)}>"
+            self._emit(f"{kind} {name}({self._starts[value]});")
+        else:
+            self._emit(f"Real {name}[PATCH];")
+        return name
+
+    def _offer(self, value: ir.Value) -> None:
+        steps, asides = zip(*map(self._split, self._stages.offsets[value]), strict=True)
+        ends = "PATCH, 0" if any(asides) else f"{max(0, *steps)}, {-min(0, *steps)}"
+        self._emit(f"{self._arrays[value]}.offer({ends});")
+
+    def _split(self, offset: Sequence[int]) -> tuple[int, int]:
+        """Into pixels along the patch, and threads aside."""
+        along = self._tiling.along
+        aside = [d * self._tiling.stride(axis) for axis, d in enumerate(offset) if axis != along]
+        return offset[along], sum(aside)
+
+    def _keep(self, stores: dict[ir.Store, ir.Value], summands: list[tuple[int, ir.Value]]) -> None:
+        if stores or summands:
+            with self._block(f"if ({' && '.join(f'{axis}.owns(n)' for axis in self._axes)})"):
+                for store, value in stores.items():
+                    self._emit(f"{self._target(store)} = {self._value(value)};")
+                for k, value in summands:
+                    self._emit(f"sums[{k}] += {self._value(value)};")
+
+    def _value(self, value: ir.Value, rank: int = 0) -> str:
+        if isinstance(value, ir.Neighbour) and not self._known(value):
+            step, aside = self._split(value.offset)
+            n = f"n {'-+'[step > 0]} {abs(step)}" if step else "n"
+            return f"{self._arrays[value.value]}.at({n}, {aside})"
+        return super()._value(value, rank)
+
+    def _atom(self, atom: Atom, is_factor: bool) -> str:
+        self._used.add(atom)
+        return atom.name if isinstance(atom, Var) else super()._atom(atom, is_factor)
+
+    @contextmanager
+    def _for_patch(self) -> Iterator[None]:
+        """It opens with the coordinates that its body turns out to use."""
+        self._used = set()
+        kind, method = ("Index", "wrapped") if self._wraps else ("Coordinate", "at")
+        with self._block("for (int n = 0; n < PATCH; ++n)", pragma="#pragma unroll"):
+            yield
+            self._scopes[-1].lines[:0] = [
+                f"const {kind} {var.name} = {axis}.{method}(n);"
+                for axis, var in zip(self._axes, self._stages.formulas.coordinates, strict=True)
+                if var in self._used
+            ]

@@ -1,0 +1,1 @@
+"""Nodes as plain data, their NumPy definitions, and their derivatives."""

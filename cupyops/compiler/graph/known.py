@@ -1,0 +1,181 @@
+"""The leaves that hold a model's arrays, and how those reach the device and the type of a call."""
+
+from collections.abc import Callable, Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.node import Leaf
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime.gpu import Gpu, namespace, working_on
+
+ALIGNMENT = 16  # bytes. Generated kernels rely on it for their wide loads and stores.
+
+
+class Known(Leaf):
+    """An array that a graph brings along. It follows the arrays of its `sources`, and keeps a copy
+    for each device and type until one of them is replaced."""
+
+    def __init__(self, name: str, shape: Shape, dtype: str = "") -> None:
+        super().__init__((), shape, name, dtype)
+        self.streams: set[int] = set()  # on which its memory was allocated
+        self._kept: dict[Hashable, Any] = {}
+        self._versions: list[int] = []
+
+    @property
+    def sources(self) -> tuple["Given", ...]:
+        raise NotImplementedError
+
+    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+        raise NotImplementedError
+
+    @property
+    def device(self) -> Gpu | None:
+        return first_gpu(source.home for source in self.sources)
+
+    @property
+    def on_host(self) -> bool:  # type: ignore[override]
+        return not self.device
+
+    @property
+    def is_shared(self) -> bool:  # type: ignore[override]
+        """Whether it is one array for a whole batch."""
+        return all(source.array.ndim == len(source.shape) for source in self.sources)
+
+    @property
+    def array(self) -> Any:
+        """Its present value, where its sources are."""
+        return self.on(self.device, self.dtype or "float64")
+
+    @property
+    def extremes(self) -> tuple[float, float]:
+        """The lowest and the highest number. Both are NaN if any is."""
+
+        def find() -> tuple[float, float]:
+            with working_on(self.device):
+                return float(self.array.min()), float(self.array.max())
+
+        return self._keep("extremes", find)  # type: ignore[no-any-return]
+
+    def on(self, device: Gpu | None, dtype: str) -> Any:
+        """Return it dense. The first call for a GPU waits, so that any stream may then read it."""
+
+        def make() -> Any:
+            for source in self.sources:
+                check_reaches(source.name, source.home, device)
+            with working_on(device):
+                array = dense(self._compute(device, dtype), device, dtype)
+            if device:
+                self.streams.add(device.stream())
+                device.wait()
+            return array
+
+        return self._keep((device, dtype), make)
+
+    def cpu(self, dtype: str, *inputs: Any) -> Any:
+        return self.on(None, self.dtype or dtype)
+
+    def _keep(self, key: Hashable, make: Callable[[], Any]) -> Any:
+        if (versions := versions_of(self.sources)) != self._versions:
+            self._kept, self._versions = {}, versions
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]
+
+
+class Given(Known):
+    """An array that it takes over. A replacement with one more axis is a batch of them."""
+
+    def __init__(self, name: str, array: Any) -> None:
+        super().__init__(name, array.shape)
+        self.version = 0
+        self.replace(array)
+
+    def replace(self, array: Any) -> None:
+        self._array, self._kept = array, {}
+        self.home = interchange.device_of(array)
+        self.streams |= {self.home.stream()} if self.home else set()
+        self.version += 1
+
+    @property
+    def sources(self) -> tuple["Given", ...]:
+        return (self,)
+
+    @property
+    def array(self) -> Any:
+        return self._array
+
+    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+        return self._array
+
+
+class Derived(Known):
+    """What `function(device, dtype)` works out from other arrays, such as a kernel's spectrum."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: Shape,
+        function: Callable[[Gpu | None, str], Any],
+        operands: Iterable[Known],
+        dtype: str = "",
+    ) -> None:
+        super().__init__(name, shape, dtype)
+        self._function, self._sources = function, sources_of(operands)
+
+    @property
+    def sources(self) -> tuple[Given, ...]:
+        return self._sources
+
+    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+        return self._function(device, dtype)
+
+
+def table(
+    name: str, shape: Shape, function: Callable[..., Any], operand: Known, dtype: str = ""
+) -> Derived:
+    """Return the leaf for `function(xp, array)`, of the operand in float64 where it is needed."""
+
+    def compute(device: Gpu | None, dtype: str) -> Any:
+        return function(namespace(device), dense(operand.array, device, operand.dtype or "float64"))
+
+    return Derived(name, shape, compute, [operand], dtype)
+
+
+def sources_of(nodes: Iterable[object]) -> tuple[Given, ...]:
+    """Return the arrays that the `Known` ones among these nodes follow."""
+    return tuple({s: None for node in nodes if isinstance(node, Known) for s in node.sources})
+
+
+def versions_of(sources: Iterable[Given]) -> list[int]:
+    return [source.version for source in sources]
+
+
+def first_gpu(devices: Iterable[Gpu | None]) -> Gpu | None:
+    return next(filter(None, devices), None)
+
+
+def check_reaches(
+    name: str, source: Gpu | None, target: Gpu | None, user: str = "the array that it is used with"
+) -> None:
+    """Host data may go to any GPU, but GPU data stays where it is."""
+    if source not in (None, target):
+        raise interchange.mixed_devices((name, user), (source, target))
+
+
+def is_dense(array: Any, device: Gpu, dtype: str) -> bool:
+    """Return whether a generated kernel can work on the array in place."""
+    return (
+        interchange.device_of(array) is device
+        and array.dtype == dtype
+        and array.flags.c_contiguous
+        and device.address(array) % ALIGNMENT == 0
+    )
+
+
+def dense(array: Any, device: Gpu | None, dtype: str) -> Any:
+    """Return the array on a device, in a type and in C order, copying only if needed."""
+    if device is None:
+        return np.asarray(array, dtype, order="C")
+    return array if is_dense(array, device, dtype) else device.put(array, dtype)

@@ -1,0 +1,92 @@
+"""A graph's derivative, and what follows if it is linear: its part without constants, its norm."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.graph.formulas import total
+from cupyops.compiler.graph.indexing import Stack, sliced
+from cupyops.compiler.graph.known import Known
+from cupyops.compiler.graph.node import Literal, Map, Node, Number, is_exactly
+from cupyops.compiler.graph.sums import summed
+from cupyops.runtime.gpu import Gpu
+
+_ROUNDING = 2**-22  # room for coefficients that were rounded to float32
+
+
+def dependents(root: Node, leaves: Sequence[Node]) -> list[Node]:
+    """Return the graph's nodes that depend on one of the leaves, in order."""
+    found = dict.fromkeys(leaves)
+    order = in_order([root], lambda node: () if node in found else node.inputs)
+    for node in order:
+        if not found.keys().isdisjoint(node.inputs):
+            found[node] = None
+    return [node for node in order if node in found]
+
+
+def vjp(root: Node, u: Node, leaves: Sequence[Node]) -> list[Node]:
+    """Return each leaf's gradient, given the root's. For a linear graph that is the transpose."""
+    order = dependents(root, leaves)
+    shares: dict[Node, list[Node]] = defaultdict(list, {root: [u]})
+    varying = set(order)
+    for node in reversed(order):
+        if node in leaves or not shares[node]:
+            continue
+        upstream = total(shares[node])
+        for position, source in enumerate(node.inputs):
+            if source in varying and not is_exactly(share := node.pulled(upstream, position), 0):
+                shares[source].append(_summed_to(share, source))
+    return [total(shares[leaf] or [Literal((), leaf.shape)]) for leaf in leaves]
+
+
+def _summed_to(share: Node, source: Node) -> Node:
+    """Undo the broadcasting of an input in its gradient."""
+    padded = (*[1] * (len(share.shape) - len(source.shape)), *source.shape)
+    return sliced(summed(share, tuple(a for a, n in enumerate(padded) if n == 1)), source.shape)
+
+
+def linear_part(root: Node, variables: Mapping[Node, Node]) -> Node:
+    """Return an affine graph with a new node for each variable's, and with its constants as 0."""
+    kept = dict(variables)
+    for node in dependents(root, [*variables]):
+        if node in kept:
+            continue
+        if isinstance(node, Map) and node.name in ("sum", "difference"):
+            a, b = (kept.get(source, 0) for source in node.inputs)
+            kept[node] = a + b if node.name == "sum" else a - b  # type: ignore[assignment]
+        elif isinstance(node, Stack):
+            parts = (kept.get(source) or Literal((), source.shape) for source in node.inputs)
+            kept[node] = node.with_inputs((*parts,))
+        else:
+            kept[node] = node.with_inputs(tuple(kept.get(each, each) for each in node.inputs))
+    return kept[root]
+
+
+def weight_of(node: Node) -> Known | Number | None:
+    """Return the coefficient of a node in a linear graph, if that is a product with one."""
+    is_product = isinstance(node, Map) and node.name == "product"
+    return node.inputs[0] if is_product else None  # type: ignore[return-value]
+
+
+def norm_bound(root: Node, variables: Sequence[Node], device: Gpu | None) -> float:
+    """Return a bound on the norm of a linear graph.
+
+    Each node gets a small matrix B, such that its norm is at most |B t| if its variables have the
+    norms t. Stacking keeps the rows apart, so separate variables do not add up.
+    """
+    bounds = dict(zip(variables, np.eye(len(variables))[:, None], strict=True))
+    for node in dependents(root, variables):
+        inputs = [bounds[source] for source in node.inputs if source in bounds]
+        if isinstance(node, Stack):
+            bounds[node] = np.concatenate(inputs)
+        elif len(inputs) > 1:
+            bounds[node] = np.sum([np.linalg.norm(b, axis=0, keepdims=True) for b in inputs], 0)
+        elif inputs:
+            weight = weight_of(node)
+            gain = max(map(abs, weight.extremes)) if weight else node.gain(device)
+            if not np.isfinite(gain):
+                return gain
+            bounds[node] = gain * inputs[0]
+    return float(np.linalg.norm(bounds[root], 2)) * (1 + _ROUNDING)

@@ -1,0 +1,198 @@
+"""Lowers a graph to a pass: generated launches and other steps, on planned memory."""
+
+from collections.abc import Hashable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.emit.tiling import Tiling
+from cupyops.compiler.graph.fourier import FourierFilter
+from cupyops.compiler.graph.indexing import Slice
+from cupyops.compiler.graph.known import Known
+from cupyops.compiler.graph.node import Argument, Leaf, Node, Number
+from cupyops.compiler.graph.rewriting import rewritten
+from cupyops.compiler.graph.whole import Loop, Whole
+from cupyops.compiler.schedule import memory
+from cupyops.compiler.schedule.launches import Called, Generated, Tiles
+from cupyops.compiler.structure import schedule_of
+from cupyops.runtime.kernel import Launch, Limits
+from cupyops.runtime.operator import Pass
+from cupyops.runtime.spec import Spec, dense, item_size
+from cupyops.runtime.steps import Nested, Repeat, Step, renumbered
+
+# An array that a graph brings along, and the type in which a pass reads it.
+Table = tuple[Known, str]
+
+
+class Request(NamedTuple):
+    """What to compute, and how. The outputs are flat, and a `batch` other than 0 is the length of
+    a first axis of each leaf and output. `Known` arrays are read in `storage`, if that is given."""
+
+    name: str
+    roots: Sequence[Node]
+    leaves: Sequence[Node]
+    dtype: str
+    batch: int = 0
+    tiles: Tiles | None = None
+    storage: str = ""
+
+
+class Lowered(NamedTuple):
+    """A pass on an array for each leaf and then each table. Its scratch is one block, or none."""
+
+    step: Pass
+    tables: list[Table]
+    outline: list[Launch | str]  # each generated launch, and a description of each other step
+    tiling: Tiling | None
+
+
+def lower(request: Request) -> Lowered:
+    """Raises `CannotTile`."""
+    return _Lowering(request).finish()
+
+
+class _Lowering:
+    """An array's key is its node, or a `Table`. Steps number places: a key and an offset in bytes."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request._replace(roots=_as_outputs(rewritten(request.roots, _primitive)))
+        name, roots, leaves, dtype, batch, tiles, _ = self._request
+        self._nodes = in_order([*leaves, *roots])
+        types = {n: self._type_of(n) for n in self._nodes if isinstance(n, Leaf)}
+        others = {leaf: "" if kind == dtype else kind for leaf, kind in types.items()}
+        self._schedule = schedule_of(name, self._nodes, roots, others, dtype, batch, tiles)
+        self._bytes = item_size(dtype) * (batch or 1)  # for each element of a node
+        self._sizes = {self._key(i): size * self._bytes for i, size in self._schedule.sizes}
+        self._places: dict[tuple[Hashable, int], int] = {}
+        self._uses: list[memory.Use] = []
+        self._parts: list[tuple[Pass | Launch, list[int]]] = []
+        self._outline: list[Launch | str] = []
+        for stage in self._schedule.stages:
+            if isinstance(stage, Generated):
+                self._add_launch(stage)
+            else:
+                self._add_whole(stage)
+
+    def finish(self) -> Lowered:
+        _, roots, leaves, dtype, batch, *_ = self._request
+        outputs: dict[Hashable, int] = {root: root.size * self._bytes for root in roots}
+        temporaries = {key: size for key, size in self._sizes.items() if key not in outputs}
+        planned, scratch_bytes = memory.plan(self._uses, temporaries, outputs)
+        tables = [*{key: None for key, _ in self._places if isinstance(key, tuple)}]
+        slots = {key: i for i, key in enumerate((*leaves, *tables, *roots, memory.SCRATCH))}
+        places = [(*planned.get(key, (key, 0)), start) for key, start in self._places]
+        arrays = tuple(slots[host] for host, _, _ in places)
+        offsets = tuple(offset + start for _, offset, start in places)
+        specs = tuple(dense((batch, r.size) if batch else (r.size,), dtype) for r in roots)
+        scratch = (dense((scratch_bytes,), "uint8"),) if slots[memory.SCRATCH] in arrays else ()
+        step = Pass(specs, lambda: scratch, tuple, partial(_steps, self._parts, arrays, offsets))
+        return Lowered(step, tables, self._outline, self._schedule.tiling)  # type: ignore[arg-type]
+
+    def _type_of(self, leaf: Node) -> str:
+        """An array in float32 needs no copy for a pass in float64."""
+        if not isinstance(leaf, Known) or leaf.dtype or not leaf.shape:
+            return leaf.dtype or self._request.dtype
+        is_narrow = leaf.device and leaf.sources == (leaf,) and leaf.array.dtype == "float32"
+        return self._request.storage or ("float32" if is_narrow else self._request.dtype)
+
+    def _key(self, number: int) -> Hashable:
+        return self._key_of(self._nodes[number]) if number < len(self._nodes) else number
+
+    def _key_of(self, node: Node) -> Hashable:
+        is_table = isinstance(node, Known) and node not in self._request.leaves
+        return (node, self._type_of(node)) if is_table else node
+
+    def _add(self, part: Pass | Launch, use: memory.Use, start: int = 0) -> None:
+        """Add a step, whose first array begins `start` bytes in."""
+        places = [(key, 0 if i else start) for i, key in enumerate(use.arrays)]
+        self._parts.append((part, [self._places.setdefault(p, len(self._places)) for p in places]))
+        self._uses.append(use)
+
+    def _add_launch(self, stage: Generated) -> None:
+        launch, values = stage.launch, []
+        for leaf in map(self._nodes.__getitem__, stage.members):
+            values += [leaf.value] if isinstance(leaf, Number) else leaf.array.ravel().tolist()  # type: ignore[attr-defined]
+        with np.errstate(over="ignore"):
+            values = np.array(values, self._request.dtype).tolist()
+        parameters = launch.parameters._replace(values=(*launch.parameters.values, *values))
+        keys = [self._key(i) for i in launch.arrays]  # type: ignore[arg-type]
+        launch = launch._replace(parameters=parameters, arrays=tuple(range(len(keys))))
+        self._add(launch, memory.Use(keys, keys[-1], [*map(self._key, stage.in_place)]))
+        self._outline.append(launch)
+
+    def _add_whole(self, stage: Called) -> None:
+        node, (_, _, _, dtype, batch, *_) = self._nodes[stage.node], self._request
+        assert isinstance(node, Whole)
+        title = f"{node.title} of {node.inputs[0].size:,} numbers"
+        if isinstance(node, Loop):
+            step, further = self._loop(node)
+        else:
+            step, further = node.describe(dtype, batch), [*map(self._key_of, node.inputs[1:])]
+        scratch = {object(): spec.size * item_size(spec.dtype) for spec in step.scratch()}
+        self._sizes |= scratch
+        keys = [self._key(stage.source), *further, node, *scratch]
+        self._add(step, memory.Use(keys), stage.start * item_size(dtype))
+        self._outline.append(title)
+
+    def _loop(self, node: Loop) -> tuple[Pass, list[Hashable]]:
+        """Return its pass, and the keys of that pass's inputs after the first."""
+        _, count, *others = node.inputs
+        assert isinstance(count, Argument)
+        leaves = [leaf for leaf in others if leaf in self._request.leaves]
+        body = lower(self._request._replace(roots=[node.body], leaves=[node.state, *leaves]))
+        inputs = 1 + len(leaves) + len(body.tables)
+        return repeated(body.step, inputs, count.position), [*leaves, *body.tables]
+
+
+def repeated(step: Pass, inputs: int, count: int, depth: int = 1) -> Pass:
+    """Return the pass that applies one with a single output to its own result; see `Repeat`."""
+    scratch: tuple[Spec, ...] = (*step.scratch(), *step.outputs)
+    arrays = tuple(range(inputs + 1 + len(scratch)))
+
+    def steps(limits: Limits) -> list[Step]:
+        return [Repeat((*step.cuda(limits),), count, depth, inputs, arrays)]
+
+    return Pass(step.outputs, lambda: scratch, tuple, steps)
+
+
+def _primitive(node: Node) -> Node:
+    """Expand a filter. Give a whole node a view of a leaf, which can be copied if it must be."""
+    if isinstance(node, FourierFilter):
+        return node.expanded(_view(node.inputs[0]))
+    return (
+        node.with_inputs((_view(node.inputs[0]), *node.inputs[1:]))
+        if isinstance(node, Whole)
+        else node
+    )
+
+
+def _view(node: Node) -> Node:
+    return Slice((node,), node.shape) if isinstance(node, Leaf) else node
+
+
+def _as_outputs(roots: Sequence[Node]) -> list[Node]:
+    """Leave out each root's reshape, and copy one that is already an array of its own."""
+    outputs: list[Node] = []
+    for root in roots:
+        if isinstance(root, Slice) and root.size == root.inputs[0].size:
+            root = root.inputs[0]
+        outputs.append(Slice((root,), root.shape) if root in outputs else _view(root))
+    return outputs
+
+
+def _steps(
+    parts: Sequence[tuple[Pass | Launch, Sequence[int]]],
+    arrays: tuple[int, ...],
+    offsets: tuple[int, ...],
+    limits: Limits,
+) -> list[Step]:
+    steps = [
+        renumbered(step, places)
+        for part, places in parts
+        for step in ([part] if isinstance(part, Launch) else part.cuda(limits))
+    ]
+    if any(offsets):
+        return [Nested((*steps,), offsets, arrays)]
+    return [renumbered(step, arrays) for step in steps]

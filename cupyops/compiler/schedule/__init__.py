@@ -1,0 +1,1 @@
+"""Decides what is fused, which thread computes what, and which buffer holds it."""

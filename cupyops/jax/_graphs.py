@@ -1,0 +1,52 @@
+"""A linear graph as a JAX function."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+
+from cupyops.compiler.operator import GRAPH
+from cupyops.jax._binding import call
+from cupyops.proximal.expression import LinOp
+from cupyops.proximal.layer import Layer
+
+
+def linear_operator(expr: LinOp) -> Callable[..., jax.Array]:
+    """The linear part of a `cupyops.proximal` expression, as a differentiable function.
+
+    It takes an array for each variable, in the order of their creation, each with or each without
+    a leading batch axis. Its backward pass is the generated adjoint. Constants that are added
+    drop out. It can be pickled.
+
+    Examples
+    --------
+    >>> import jax, jax.numpy as jnp, cupyops.jax
+    >>> from cupyops.proximal import Variable, grad
+    >>> differences = cupyops.jax.linear_operator(grad(Variable(3)))
+    >>> jax.grad(lambda x: differences(x).sum())(jnp.ones(3))
+    Array([-1.,  0.,  1.], dtype=float32)
+    """
+    return _Layer(expr)
+
+
+linear_operator.__module__ = "cupyops.jax"  # which a pickle names
+
+
+class _Layer(Layer):
+    def __init__(self, expr: LinOp) -> None:
+        super().__init__(expr)
+        options, sizes, shape = self._pair.holding_options(), self._sizes, self._shape
+
+        def linear_operator(batch: tuple[int, ...], *variables: jax.Array) -> jax.Array:
+            dtype = jnp.result_type(float, *variables)
+            if dtype.kind == "c":
+                raise TypeError(f"The variables have type {dtype}, but must hold real numbers.")
+            flat = [v.reshape(*batch, n) for v, n in zip(variables, sizes, strict=True)]
+            vectors = jnp.concatenate(flat, -1, jnp.promote_types(dtype, jnp.float32))
+            return call(GRAPH, [vectors], options).reshape((*batch, *shape)).astype(dtype)
+
+        self._compiled = jax.jit(linear_operator, static_argnums=0)
+
+    def __call__(self, *variables: jax.Array) -> jax.Array:
+        batch = self._batch_shape([jnp.shape(variable) for variable in variables])
+        return self._compiled(batch, *variables)  # type: ignore[no-any-return]

@@ -1,0 +1,87 @@
+"""The warp of `cupyops.proximal`: bilinear samples at a homography, and their transpose."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
+from cupyops.runtime.operator import Operator, Pass, Wrt
+from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.structs import of_type, struct
+
+_THREADS = 128
+_LARGEST_GROUP = 4
+_WORST_CONDITION = 1e12
+
+
+class Options(NamedTuple):
+    """The rows and columns of the image, and of the warped one."""
+
+    image: tuple[int, ...]
+    warped: tuple[int, ...]
+    is_transposed: bool = False
+
+
+def with_inverse(matrix: np.ndarray) -> np.ndarray:
+    """Return the operator's second input: H, and its inverse or zeros if it has no sound one."""
+    if not np.isfinite(matrix).all():
+        raise ValueError(f"H must be finite, but it is {matrix.tolist()}.")
+    is_regular = np.linalg.cond(matrix) < _WORST_CONDITION
+    return np.stack([matrix, np.linalg.inv(matrix) if is_regular else 0 * matrix])
+
+
+def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
+    """The image is dense. Its rows and columns follow any stacked axes, and precede its channels."""
+    x, (image, warped, is_transposed) = inputs[0], options
+    stack, channels = x.shape[: x.stacked], x.shape[x.stacked + 2 :]
+    result = dense((*stack, *(image if is_transposed else warped), *channels), x.dtype)
+
+    @lru_cache(maxsize=1)
+    def matrix_for(numbers: bytes) -> Any:
+        return _matrix(np.frombuffer(numbers).reshape(3, 3), image, warped).astype(x.dtype)
+
+    def on_cpu(array: np.ndarray, maps: np.ndarray) -> list[np.ndarray]:
+        matrix = matrix_for(maps[0].astype("float64").tobytes())
+        pixels = array.reshape(-1, prod(channels))
+        return [((matrix.T if is_transposed else matrix) @ pixels).reshape(result.shape)]
+
+    def launches(limits: Limits) -> list[Launch]:
+        group = prod(channels) if prod(channels) <= _LARGEST_GROUP else 1
+        threads = result.size // group
+        parameters = struct(
+            **of_type("int64", threads=threads, channels=prod(channels)),
+            **of_type("int32", rows=image[0], columns=image[1]),
+            **of_type("int32", warped_rows=warped[0], warped_columns=warped[1]),
+        )
+        kernel = Kernel.of("warp", Real=x.dtype, GROUP=group, TRANSPOSED=is_transposed)
+        return [Launch(kernel, ceil_div(threads, _THREADS), _THREADS, 0, parameters, (0, 1, 2))]
+
+    return Pass((result,), tuple, on_cpu, launches)
+
+
+def _matrix(homography: np.ndarray, image: Sequence[int], warped: Sequence[int]) -> Any:
+    """Return the definition as a sparse matrix. Taps outside the image are 0."""
+    from scipy.sparse import csr_array
+
+    grid = np.indices(warped, "float64").reshape(2, -1, 1)
+    *point, depth = (h[0] * grid[0] + h[1] * grid[1] + h[2] for h in homography)
+    places, weights = [], np.ones(1)
+    with np.errstate(all="ignore"):
+        for coordinate, corners, n in zip(point, ([0, 0, 1, 1], [0, 1, 0, 1]), image, strict=True):
+            exact = coordinate / depth
+            places.append(place := np.floor(exact) + corners)
+            weights = weights * (1 - abs(exact - place)) * ((place >= 0) & (place < n))
+        kept = weights > 0
+    columns = (places[0][kept] * image[1] + places[1][kept]).astype("int64")
+    starts = np.append(0, kept.sum(1).cumsum())
+    return csr_array((weights[kept], columns, starts), (prod(warped), prod(image)))
+
+
+def _transpose(shape: tuple[int, ...], options: Options) -> Options:
+    return options._replace(is_transposed=not options.is_transposed)
+
+
+WARP = Operator("warp", ("x", "H"), Options, _forward, None, transpose=_transpose)

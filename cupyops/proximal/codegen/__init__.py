@@ -1,1 +1,0 @@
-"""Turns a graph of nodes into fused kernels. docs/generator.md follows a graph through it."""

@@ -1,0 +1,171 @@
+"""Holds a solve's arrays, and runs its iterations and checks on them. Nothing here waits."""
+
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+from cupyops.compiler.graph.known import Known
+from cupyops.compiler.program import Binding, Program
+from cupyops.proximal.solvers.least_squares import FIRST_COUNT
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.numbers import Numbers
+from cupyops.proximal.solvers.pack import Pack
+from cupyops.runtime import spec
+from cupyops.runtime.kernel import Launch
+
+MOST_PASSES = 16  # in one CUDA graph. It is even, so a full graph ends in the array that it reads.
+
+_STATES = 3
+
+
+class Checked:
+    """The state after a checked iteration, its result, and its sums on the device."""
+
+    def __init__(
+        self, arrays: Sequence[Any], keys: Sequence[Hashable], read: Callable[[], list[float]]
+    ) -> None:
+        self.result, self.sums, self.state = arrays[0][...], *arrays[1:]
+        self._keys, self._read = keys, read
+
+    @cached_property
+    def totals(self) -> dict[Hashable, float]:
+        """The sums on the host. This waits for the device."""
+        return dict(zip(self._keys, self._read(), strict=True))
+
+
+class Engine:
+    """`iterate` maps a state and the numbers to the next state. `check` also takes the `anchor`,
+    from which moves are measured, and gives the result, a sum for each key, and the next state.
+
+    Three arrays take turns as the state, the anchor and the spare. Both programs share one scratch.
+    """
+
+    def __init__(
+        self,
+        machine: Machine,
+        layout: Pack,
+        numbers: Numbers,
+        iterate: Program,
+        check: Program,
+        keys: Sequence[Hashable],
+    ) -> None:
+        self.layout, self.keys = layout, keys
+        self._machine, self._numbers, self._iterate, self._check = machine, numbers, iterate, check
+        numbers.allocate(len(keys))
+        self.release()
+
+    def release(self) -> None:
+        self._states: list[Any] = []
+        self.state = self.anchor = self._result = self._scratch = None
+
+    @property
+    def bindings(self) -> list[Binding]:
+        device, dtype, batch = self._machine.device, self._machine.dtype, self._machine.batch
+        return [each.on(device, dtype, batch) for each in (self._iterate, self._check) if device]
+
+    @property
+    def memory(self) -> int:
+        """The bytes that a solve needs on its GPU, with its copies of the problem's arrays."""
+        tables = {table for each in self.bindings for table in each.lowered.tables}
+        elements = (_STATES * self.layout.size + self._result_size) * (self._machine.batch or 1)
+        scratch = max((each.scratch_bytes for each in self.bindings), default=0)
+        held = sum(known.size * spec.item_size(dtype) for known, dtype in tables)
+        return elements * spec.item_size(self._machine.dtype) + held + scratch
+
+    def reset(self, numbers: Known) -> None:
+        self._numbers.load(numbers)
+        self.inner_count = FIRST_COUNT  # the second number of each call
+
+    def start(self, first: Mapping[Any, Any], others: Sequence[Program] = ()) -> None:
+        """`first` has arrays for parts of the state, and the rest are 0. The `others`, which are in
+        float64, are compiled together with the engine's own."""
+        machine, bindings = self._machine, self.bindings
+        if (device := machine.device) and not self._states:
+            further = [each.on(device, "float64", machine.batch) for each in others]
+            device.compile(k for each in (*bindings, *further) for k in each.kernels)
+        for binding in bindings:
+            binding.tables  # noqa: B018 (first, so that what they take for a while serves again)
+        self._states = self._states or [machine.empty(self.layout.size) for _ in range(_STATES)]
+        needed = max((each.scratch_bytes for each in bindings), default=0)
+        if device and needed > (0 if self._scratch is None else self._scratch.size):
+            self._scratch = device.empty(spec.dense((needed,), "uint8"))
+        self._result = machine.empty(self._result_size)  # which becomes the user's
+        start = next(each for each in self._states if not first or each is not self.state)
+        start.fill(0)
+        for key in first.keys() & self.layout.shapes.keys():
+            self.layout.view(start, key)[...] = machine.put(first[key])
+        self.state = self.anchor = start
+
+    @property
+    def spare(self) -> Any:
+        return next(
+            each for each in self._states if each is not self.state and each is not self.anchor
+        )
+
+    def advance(self, count: int) -> Iterator[int]:
+        """Do so many iterations. Each time that `state` moves on, yield by how many."""
+        machine = self._machine
+        if not machine.device:
+            for _ in range(count):
+                self.state = self._run(self._iterate, [self.state], [self.spare])[0]
+                yield 1
+            return
+        binding = self._iterate.on(machine.device, machine.dtype, machine.batch)
+        most = 1 if binding.has_host_step else MOST_PASSES * binding.depth
+        for done in range(0, count, most):
+            length = min(count - done, most)
+            first, second = self.spare, self.state
+            if second is self.anchor:
+                second = next(each for each in self._states[::-1] if each is not second)
+            is_odd = -(-length // binding.depth) % 2
+            target, spare = (first, second) if is_odd else (second, first)
+            scratch = [self._scratch] if binding.scratch_bytes else []
+            arrays = self.state, self._numbers.array, target, *scratch, spare
+            binding.repeat(arrays, (length, self.inner_count))
+            self.state = target
+            yield length
+
+    def check(self, trial: Any = None) -> Checked:
+        """Do one iteration from the state, or from a `trial` one. The caller takes up its state."""
+        outputs, read = [self._result, self._numbers.sums, self.spare], self._numbers.read_sums
+        if trial is not None:
+            outputs[:2] = map(self._machine.empty, (self._result_size, len(self.keys)))
+            read = partial(self._machine.read, outputs[1])
+        arrays = self._run(
+            self._check, [self.state if trial is None else trial, self.anchor], outputs
+        )
+        return Checked(arrays, self.keys, read)
+
+    def describe(self) -> Iterator[str]:
+        iterate, check = self.bindings
+        for title, binding in (("Iterations are", iterate), ("A check is", check)):
+            if not (tiling := binding.lowered.tiling):
+                break
+            sides, owned = (
+                "×".join(str(getattr(a, n)) for a in tiling.axes) for n in ("side", "owned")
+            )
+            yield (
+                f"{title} one kernel on tiles of {sides}, or {owned} without the halo, with "
+                f"{tiling.threads} threads each."
+            )
+            if binding is iterate:
+                yield f"A launch runs up to {tiling.depth}, and a CUDA graph replays those."
+        else:
+            return
+        outline = iterate.lowered.outline
+        replayed = "" if iterate.has_host_step else ", replayed in a CUDA graph"
+        yield f"An iteration takes {len(outline)} step{'s' if outline[1:] else ''}{replayed}:"
+        for step in outline:
+            is_launch = isinstance(step, Launch)
+            yield (
+                f"    a generated kernel of {step.blocks:,} blocks" if is_launch else f"    {step}"
+            )  # type: ignore[union-attr]
+
+    @property
+    def _result_size(self) -> int:
+        return self._check.sizes[-3]
+
+    def _run(self, program: Program, states: list[Any], outputs: list[Any]) -> list[Any]:
+        into = outputs if self._scratch is None else [*outputs, self._scratch]
+        arrays = states[0], self._numbers.array, *states[1:]
+        return self._machine.run(program, *arrays, numbers=(1, self.inner_count), into=into)

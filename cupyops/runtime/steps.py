@@ -1,0 +1,161 @@
+"""The steps of a pass other than a `Launch`, and the one executor of them all.
+
+As in a launch, a step's `arrays` number some of the pass's arrays. The step sees only those.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache, partial
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from cupyops.runtime.fourier import Transform
+from cupyops.runtime.kernel import Kernel, Launch, ceil_div
+from cupyops.runtime.spec import Spec
+
+# Runs steps, given the addresses of their arrays, a CUDA stream's handle, and the call's numbers.
+Launcher = Callable[[list[int], int, Sequence[float]], None]
+
+Device = Any  # a `Gpu`, whose module imports this one
+
+_MOST_RECORDINGS = 64
+
+
+class Fft(NamedTuple):
+    """A Fourier transform, whose arrays are its input, its output and its work area."""
+
+    transform: Transform
+    arrays: tuple[int, ...]
+
+    def load(self, device: Device) -> Launcher:
+        return device.fourier(self.transform).launch  # type: ignore[no-any-return]
+
+
+class Host(NamedTuple):
+    """A call of Python on all but the last array. Its result is copied to the last."""
+
+    function: Callable[..., Any]
+    specs: tuple[Spec, ...]
+    arrays: tuple[int, ...]
+
+    def load(self, device: Device) -> Launcher:
+        def call(addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
+            with device.on_stream(stream):
+                *inputs, output = map(device.view, addresses, self.specs)
+                output[...] = device.xp.asarray(self.function(*inputs))
+
+        return call
+
+
+class Nested(NamedTuple):
+    """Steps on arrays that begin `offsets` bytes into others."""
+
+    steps: tuple["Step", ...]
+    offsets: tuple[int, ...]
+    arrays: tuple[int, ...]
+
+    def load(self, device: Device) -> Launcher:
+        inner, offsets = load(device, self.steps), self.offsets
+        return lambda addresses, *rest: inner([*map(int.__add__, addresses, offsets)], *rest)
+
+
+class Repeat(NamedTuple):
+    """Steps that map array 0 to array `output`, applied to their own result again and again.
+
+    The call's number at position `count` says how many iterations to do. A turn does up to `depth`,
+    and finds its own share at that position. Turns write to `output` and to the last array by
+    turns, and end in `output`. So array 0 may be whichever of those the first turn does not write.
+    """
+
+    steps: tuple["Step", ...]
+    count: int
+    depth: int
+    output: int
+    arrays: tuple[int, ...]
+
+    def load(self, device: Device) -> Launcher:
+        turn = load(device, self.steps)
+
+        def repeat(addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
+            *at, spare = addresses
+            targets, count, numbers = (at[self.output], spare), int(numbers[self.count]), [*numbers]
+            for left in reversed(range(ceil_div(count, self.depth))):
+                numbers[self.count] = min(count - left * self.depth, self.depth)
+                at[self.output] = targets[left % 2]
+                turn(at, stream, numbers)
+                at[0] = at[self.output]
+
+        return repeat
+
+
+class Linked(NamedTuple):
+    """Steps that bring arrays of their own, and so are known only on a device."""
+
+    load: Callable[[Device], Launcher]
+    arrays: tuple[int, ...]
+
+
+Step = Launch | Fft | Host | Nested | Repeat | Linked
+
+
+def load(device: Device, steps: Sequence[Step]) -> Launcher:
+    """Return the function that runs these steps on a device."""
+    launchers: list[Launcher] = []
+    for are_launches, group in groupby(steps, lambda step: isinstance(step, Launch)):
+        if are_launches:
+            launchers.append(device.bind([*group]))
+        else:
+            launchers += [partial(_on_own, each.load(device), each.arrays) for each in group]  # type: ignore[union-attr]
+    return launchers[0] if len(launchers) == 1 else partial(_in_turn, tuple(launchers))
+
+
+def recorded(device: Device, steps: Sequence[Step]) -> Launcher:
+    """Like `load`, but a call that recurs with the same arrays and numbers replays a CUDA graph.
+
+    It must run on CuPy's current stream, with the device current.
+    """
+    launcher = load(device, steps)
+    if has_host_step(steps):
+        return launcher
+    graphs_of: Callable[..., list[Any]] = lru_cache(_MOST_RECORDINGS)(lambda *call: [])
+
+    def run(addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
+        graphs = graphs_of(*addresses, *numbers)  # None at the first call, and then the graph
+        if not graphs or device.capturing():
+            graphs[:] = graphs or [None]
+            return launcher(addresses, stream, numbers)
+        if graphs[0] is None:
+            graphs[0] = device.record(lambda side: launcher(addresses, side, numbers))
+        graphs[0]()
+
+    return run
+
+
+def flattened(steps: Sequence[Step]) -> Iterator[Step]:
+    """Yield the steps, each followed by those inside it."""
+    for step in steps:
+        yield step
+        if isinstance(step, Nested | Repeat):
+            yield from flattened(step.steps)
+
+
+def has_host_step(steps: Sequence[Step]) -> bool:
+    return any(isinstance(step, Host) for step in flattened(steps))
+
+
+def kernels_of(steps: Sequence[Step]) -> list[Kernel]:
+    return [step.kernel for step in flattened(steps) if isinstance(step, Launch)]
+
+
+def renumbered(step: Step, arrays: Sequence[int]) -> Step:
+    """Return the step of an inner pass, whose array i is the outer one's `arrays[i]`."""
+    slots: Any = tuple(None if i is None else arrays[i] for i in step.arrays)
+    return step._replace(arrays=slots)
+
+
+def _on_own(launcher: Launcher, arrays: Sequence[int], addresses: list[int], *rest: Any) -> None:
+    launcher([addresses[i] for i in arrays], *rest)
+
+
+def _in_turn(launchers: Sequence[Launcher], *arguments: Any) -> None:
+    for launcher in launchers:
+        launcher(*arguments)
