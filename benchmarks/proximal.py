@@ -60,7 +60,7 @@ def _layer() -> Case:
         padded = torch.nn.functional.pad(x[:, None], (2,) * 4, "replicate")
         return [torch.nn.functional.conv2d(padded, weight[None, None].to(x.dtype), stride=2)[:, 0]]
 
-    contenders = {OURS: lambda: [layer(x)], "torch": partial(in_torch, x)}
+    contenders: dict[str, Contender] = {OURS: lambda: [layer(x)], "torch": partial(in_torch, x)}
     name = "256×128², linear_operator of a 5×5 blur and a halving"
     return Case(
         name, contenders, partial(in_torch, x.double()), 1e-3, x.nbytes // 4, 5 * x.nbytes // 4

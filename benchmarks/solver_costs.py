@@ -28,7 +28,7 @@ def data(shape: tuple[int, ...]) -> Any:
 
 def blur(*taps: int) -> np.ndarray:
     kernel = _RANDOM.random(taps)
-    return kernel / kernel.sum()
+    return np.asarray(kernel / kernel.sum())
 
 
 def denoising(x: px.Variable, weight: float = 0.1) -> Any:

@@ -54,14 +54,16 @@ def lower(request: Request) -> Lowered:
 
 
 class _Lowering:
-    """An array's key is its node, or a `Table`. Steps number places: a key and an offset in bytes."""
+    """An array's key is its node, or a `Table`. Steps number places: a key and a byte offset."""
 
     def __init__(self, request: Request) -> None:
         self._request = request._replace(roots=_as_outputs(rewritten(request.roots, _primitive)))
         name, roots, leaves, dtype, batch, tiles, _ = self._request
         self._nodes = in_order([*leaves, *roots])
         types = {n: self._type_of(n) for n in self._nodes if isinstance(n, Leaf)}
-        others = {leaf: "" if kind == dtype else kind for leaf, kind in types.items()}
+        others: dict[Node, str] = {
+            leaf: "" if kind == dtype else kind for leaf, kind in types.items()
+        }
         self._schedule = schedule_of(name, self._nodes, roots, others, dtype, batch, tiles)
         self._bytes = item_size(dtype) * (batch or 1)  # for each element of a node
         self._sizes = {self._key(i): size * self._bytes for i, size in self._schedule.sizes}
@@ -111,7 +113,7 @@ class _Lowering:
         self._uses.append(use)
 
     def _add_launch(self, stage: Generated) -> None:
-        launch, values = stage.launch, []
+        launch, values = stage.launch, list[float]()
         for leaf in map(self._nodes.__getitem__, stage.members):
             values += [leaf.value] if isinstance(leaf, Number) else leaf.array.ravel().tolist()  # type: ignore[attr-defined]
         with np.errstate(over="ignore"):
@@ -146,13 +148,13 @@ class _Lowering:
         return repeated(body.step, inputs, count.position), [*leaves, *body.tables]
 
 
-def repeated(step: Pass, inputs: int, count: int, depth: int = 1) -> Pass:
+def repeated(step: Pass, inputs: int, position: int, depth: int = 1) -> Pass:
     """Return the pass that applies one with a single output to its own result; see `Repeat`."""
     scratch: tuple[Spec, ...] = (*step.scratch(), *step.outputs)
     arrays = tuple(range(inputs + 1 + len(scratch)))
 
     def steps(limits: Limits) -> list[Step]:
-        return [Repeat((*step.cuda(limits),), count, depth, inputs, arrays)]
+        return [Repeat((*step.cuda(limits),), position, depth, inputs, arrays)]
 
     return Pass(step.outputs, lambda: scratch, tuple, steps)
 

@@ -2,12 +2,14 @@
 
 import weakref
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import Derived, Known, check_reaches, sources_of, versions_of
 from cupyops.compiler.graph.node import Argument, Node
 from cupyops.compiler.graph.whole import Definition
@@ -49,8 +51,8 @@ class Program:
     ) -> list[Any]:
         """Return a flat array for each root, from dense ones on that device.
 
-        The first results are written `into` those arrays, which must overlap no input. On a GPU, one
-        more array there is the scratch.
+        The first results are written `into` those arrays, which must overlap no input. On a GPU,
+        one more array there is the scratch.
         """
         if device:
             return self.on(device, dtype, batch).run(arrays, numbers, into)
@@ -113,7 +115,7 @@ class Program:
 
 
 class Binding:
-    """A program's pass on one GPU. It is compiled, and its tables are fetched, at the first call."""
+    """A program's pass on one GPU. It is compiled, and gets its tables, at the first call."""
 
     def __init__(self, lowered: Lowered, program: Program, device: Gpu) -> None:
         self.lowered, self.versions = lowered, versions_of(program.sources)
@@ -127,7 +129,9 @@ class Binding:
 
     @property
     def kernels(self) -> list[Kernel]:
-        return steps.kernels_of(self.steps)
+        """Those that it launches, and those that work out its tables."""
+        tables = [kernels_for(known, self._device, dtype) for known, dtype in self.lowered.tables]
+        return [*steps.kernels_of(self.steps), *chain(*tables)]
 
     def run(
         self, arrays: Sequence[Any], numbers: Sequence[float], into: Sequence[Any]
@@ -154,12 +158,12 @@ class Binding:
 
     @cached_property
     def _runner(self) -> Callable[..., list[Any]]:
-        self._device.compile(self.kernels)
+        self._device.compile(steps.kernels_of(self.steps))
         return self._device.runner(self._step, self._leaves + len(self.tables))
 
     @cached_property
     def _launcher(self) -> steps.Launcher:
-        self._device.compile(self.kernels)
+        self._device.compile(steps.kernels_of(self.steps))
         return self._device.load(self.steps)
 
     @cached_property
@@ -173,8 +177,8 @@ class Binding:
         return [*addresses[: self._leaves], *tables, *addresses[self._leaves :]]
 
     def _watch(self, stream: int) -> None:
-        """The pool gives freed memory back to the stream that allocated it. So before the tables can
-        be freed, wait for any other stream that has read them."""
+        """The pool gives freed memory back to the stream that allocated it. So before the tables
+        can be freed, wait for any other stream that has read them."""
         if stream not in self._streams:
             self._streams.add(stream)
             if any(known.streams - {stream} for known, _ in self.lowered.tables):
@@ -182,19 +186,32 @@ class Binding:
                 weakref.finalize(self, lambda tables: wait(), self.tables).atexit = False
 
 
+class _Evaluated(Derived):
+    on_host = False  # It may take long to work out, so that is done where it is needed.
+
+    def __init__(self, name: str, program: Program, shape: Shape) -> None:
+        super().__init__(name, shape, partial(_evaluate, program, shape), program.sources)
+        self.program = program
+
+
 def evaluated(node: Node, name: str = "", storage: str = "") -> Known:
     """Return a leaf with the value of a node that depends only on `Known` ones."""
     if isinstance(node, Known):
         return node
-    program, shape = Program("prepare", [node], storage=storage), node.shape
-
-    def compute(device: Gpu | None, dtype: str) -> Any:
-        rows = next((len(source.array) for source in program.sources if not source.is_shared), 0)
-        (result,) = program(device, dtype, (), batch=rows)
-        return result.reshape((rows, *shape) if rows else shape)
-
-    return _Evaluated(name or node.name, shape, compute, program.sources)
+    return _Evaluated(name or node.name, Program("prepare", [node], storage=storage), node.shape)
 
 
-class _Evaluated(Derived):
-    on_host = False  # It may take long to work out, so that is done where it is needed.
+def kernels_for(leaf: Known, device: Gpu, dtype: str) -> list[Kernel]:
+    """Return the kernels that would work out a leaf, so that they can be compiled with others."""
+    if not isinstance(leaf, _Evaluated):
+        return []
+    return leaf.program.on(device, dtype, _batch_of(leaf.program)).kernels
+
+
+def _batch_of(program: Program) -> int:
+    return next((len(source.array) for source in program.sources if not source.is_shared), 0)
+
+
+def _evaluate(program: Program, shape: Shape, device: Gpu | None, dtype: str) -> Any:
+    (result,) = program(device, dtype, (), batch=(batch := _batch_of(program)))
+    return result.reshape((batch, *shape) if batch else shape)

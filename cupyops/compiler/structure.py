@@ -93,7 +93,8 @@ def schedule_of(
     types = Types(dtype, index, batch and sizes.of(batch, "batch"))
     tiles = tiles and tiles._replace(grid=sizes.shape(tiles.grid))
     structure = _Structure(name, records, tuple(numbers[root] for root in roots), types, tiles)
-    outcome = _classes_of(structure).search(sizes.values, partial(_traced, structure, sizes.values))
+    classes = _classes_of(structure)  # type: ignore[arg-type]
+    outcome = classes.search(sizes.values, partial(_traced, structure, sizes.values))
     if isinstance(outcome, str):
         raise CannotTile(outcome)
     return outcome  # type: ignore[no-any-return]

@@ -123,8 +123,10 @@ class LinOp:
         return self
 
     def __mul__(self, other: Any) -> "LinOp":
-        if hasattr(other, "_scaled"):
-            return NotImplemented  # It is a function, which this weights.
+        if not isinstance(other, LinOp) and getattr(other, "__array_ufunc__", True) is None:
+            return (
+                NotImplemented  # It does its own arithmetic, as a function that this weights does.
+            )
         if isinstance(other, LinOp) and other.variables():
             return multiplied(coefficients("weight", self), other)
         weight = coefficients("weight", other)

@@ -42,17 +42,16 @@ class _Record:
         return record
 
 
-class _Gone(ModuleType):
-    @staticmethod
-    @cache
-    def __getattr__(name: str) -> type:
-        if name.startswith("__"):
-            raise AttributeError(name)
-        return type(name, (_Record,), {})
+@cache
+def _record_class(name: str) -> type:
+    if name.startswith("__"):
+        raise AttributeError(name)
+    return type(name, (_Record,), {})
 
 
-for _name in _GONE.split():
-    sys.modules[f"cupyops.proximal.{_name}"] = _Gone(f"cupyops.proximal.{_name}")
+for _name in (f"cupyops.proximal.{each}" for each in _GONE.split()):
+    sys.modules[_name] = ModuleType(_name)
+    vars(sys.modules[_name])["__getattr__"] = _record_class
 
 
 def expression(old: _State) -> _State:

@@ -14,6 +14,7 @@ from cupyops.proximal.arrays import chosen_device, copied, real_array
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.solvers import admission, options
+from cupyops.proximal.solvers.engine import STATES
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Model
@@ -154,12 +155,13 @@ class Problem:
         """The splitting, the steps, and on a GPU the memory and the kernels: those that the last
         solve ended with, or else those that the default one would start with."""
         with self._lock:
-            last = self._last
-            place = _Place(last.machine.device, "", False) if last else self._place(None, None, {})
-            with working_on(place.device):
-                return _explanation(
-                    last or self._prepared(options.SOLVERS[self._solver], place, {})
-                )
+            if not (method := self._last):
+                place = self._place(None, None, {})
+                with working_on(place.device):
+                    method = self._prepared(options.SOLVERS[self._solver], place, {})
+                    method.engine.reset(method.first_numbers)
+            with working_on(method.machine.device):
+                return _explanation(method)
 
     def __getstate__(self) -> dict[str, Any]:
         functions = [term.fn for term in self._model.terms]
@@ -228,31 +230,33 @@ class Problem:
         is_warm: bool,
     ) -> Method:
         last, method = self._last, None
-        has_diverged = self._result and self._result.status == "diverged"
-        is_warm = (
-            is_warm and not has_diverged and bool(last and last.machine.device is place.device)
-        )
         try:
             method = self._prepared(kind, place, steps)
-            if last and is_warm:
-                parts, pairs = last.parts(), zip(last.model.terms, method.model.terms, strict=True)
-                first = {**{new: parts[old] for old, new in pairs if old in parts}, **first}
+            start = {**(self._multipliers(method) if is_warm else {}), **first}
+            self._last = None
             if last and last is not method:
                 last.engine.release()
-            self._last = None
             with np.errstate(all="ignore"):
-                method.start(first)
+                method.start(start)
         except MemoryError as error:
-            if method:
+            elements = sum(v.size for v in self._model.variables)
+            needs = f"over {_in_units(STATES * elements * np.dtype(place.dtype).itemsize)}"
+            if method and place.device:
                 method.engine.release()
-            least = 3 * sum(v.size for v in self._model.variables) * np.dtype(place.dtype).itemsize
-            needs = _in_units(method.engine.memory) if method else f"over {_in_units(least)}"
-            error.args = (
-                f"This solve needs {needs} on {place.device or 'the CPU'}, and did not start. {error}",
-            )
+                needs = _in_units(method.engine.memory)
+            where = place.device or "the CPU"
+            error.args = (f"This solve needs {needs} on {where}, and did not start. {error}",)
             raise
         self._last = method
         return method
+
+    def _multipliers(self, method: Method) -> dict[Any, Any]:
+        """Return those of the last solve, under the terms of this one."""
+        last, has_diverged = self._last, self._result and self._result.status == "diverged"
+        if not last or has_diverged or last.machine.device is not method.machine.device:
+            return {}
+        parts, pairs = last.parts(), zip(last.model.terms, method.model.terms, strict=True)
+        return {new: parts[old] for old, new in pairs if old in parts}
 
     def _run(
         self,

@@ -22,20 +22,20 @@ _OUT_OF_MEMORY = 2
 
 
 class Transform(NamedTuple):
-    """`count` transforms of dense arrays of one to three `lengths`, with no normalisation.
+    """`batch` transforms of dense arrays of one to three `lengths`, with no normalisation.
 
     A complex array has a last axis of 2. A real transform keeps only half of the spectrum along the
     last length, and its inverse spoils its input.
     """
 
     lengths: tuple[int, ...]
-    count: int
+    batch: int
     is_real: bool
     is_inverse: bool
     dtype: str
 
     def cpu(self, array: np.ndarray) -> np.ndarray:
-        """Return the definition's result, with a first axis for `count`."""
+        """Return the definition's result, with a first axis for `batch`."""
         from scipy import fft
 
         axes, lengths = range(1, len(self.lengths) + 1), self.lengths
@@ -43,7 +43,7 @@ class Transform(NamedTuple):
         if self.is_real and not self.is_inverse:
             result = fft.rfftn(array.reshape(-1, *lengths), axes=axes)
         else:
-            spectrum = array.reshape(self.count, *lengths[:-1], -1).view(f"c{2 * array.itemsize}")
+            spectrum = array.reshape(self.batch, *lengths[:-1], -1).view(f"c{2 * array.itemsize}")
             inverse = fft.irfftn if self.is_real else fft.ifftn
             function, norm = (inverse, "forward") if self.is_inverse else (fft.fftn, "backward")
             result = function(spectrum, lengths, axes, norm)
@@ -54,7 +54,7 @@ class Plan:
     """A transform on the device that is current. It needs a work area of `work_bytes`."""
 
     def __init__(self, transform: Transform, make_current: Any) -> None:
-        lengths, count, is_real, is_inverse, dtype = transform
+        lengths, batch, is_real, is_inverse, dtype = transform
         name, kind = _KINDS[dtype][(True, is_inverse) if is_real else None]
         self._name, self._direction = f"Exec{name}", [] if is_real else [1 if is_inverse else -1]
         self._make_current, self._lock = make_current, threading.Lock()
@@ -62,8 +62,8 @@ class Plan:
         _call("Create", ctypes.byref(self._handle))
         weakref.finalize(self, _library().cufftDestroy, self._handle).atexit = False
         _call("SetAutoAllocation", self._handle, 0)
-        shape, dense = (long * len(lengths))(*lengths), (None, long(1), long(0))
-        layout = len(lengths), shape, *dense, *dense, kind, long(count)
+        shape, dense = (long * len(lengths))(*lengths), (None, long(1), long(1))
+        layout = len(lengths), shape, *dense, *dense, kind, long(batch)
         _call("MakePlanMany64", self._handle, *layout, ctypes.byref(size))
         self.work_bytes = size.value
 
@@ -71,7 +71,8 @@ class Plan:
         source, target, work = map(ctypes.c_void_p, addresses)
         with self._lock, self._make_current():
             _call("SetStream", self._handle, ctypes.c_void_p(stream))
-            _call("SetWorkArea", self._handle, work)
+            if self.work_bytes:  # cuFFT fails if even an empty one has its input's address.
+                _call("SetWorkArea", self._handle, work)
             _call(self._name, self._handle, source, target, *self._direction)
 
 

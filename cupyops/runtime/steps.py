@@ -61,13 +61,13 @@ class Nested(NamedTuple):
 class Repeat(NamedTuple):
     """Steps that map array 0 to array `output`, applied to their own result again and again.
 
-    The call's number at position `count` says how many iterations to do. A turn does up to `depth`,
+    The call's number at `position` says how many iterations to do. A turn does up to `depth`,
     and finds its own share at that position. Turns write to `output` and to the last array by
     turns, and end in `output`. So array 0 may be whichever of those the first turn does not write.
     """
 
     steps: tuple["Step", ...]
-    count: int
+    position: int
     depth: int
     output: int
     arrays: tuple[int, ...]
@@ -77,9 +77,13 @@ class Repeat(NamedTuple):
 
         def repeat(addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
             *at, spare = addresses
-            targets, count, numbers = (at[self.output], spare), int(numbers[self.count]), [*numbers]
+            targets, count, numbers = (
+                (at[self.output], spare),
+                int(numbers[self.position]),
+                [*numbers],
+            )
             for left in reversed(range(ceil_div(count, self.depth))):
-                numbers[self.count] = min(count - left * self.depth, self.depth)
+                numbers[self.position] = min(count - left * self.depth, self.depth)
                 at[self.output] = targets[left % 2]
                 turn(at, stream, numbers)
                 at[0] = at[self.output]
@@ -152,7 +156,7 @@ def renumbered(step: Step, arrays: Sequence[int]) -> Step:
     return step._replace(arrays=slots)
 
 
-def _on_own(launcher: Launcher, arrays: Sequence[int], addresses: list[int], *rest: Any) -> None:
+def _on_own(launcher: Launcher, arrays: Sequence[Any], addresses: list[int], *rest: Any) -> None:
     launcher([addresses[i] for i in arrays], *rest)
 
 

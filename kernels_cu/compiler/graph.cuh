@@ -142,6 +142,11 @@ __device__ __forceinline__ Point<AXES> border_point(Index n, const Point<AXES> s
   return point;
 }
 
+// Whether 0 <= i < n, in one comparison.
+__device__ __forceinline__ bool within(Index i, Index n) {
+  return sizeof(Index) == 4 ? unsigned(i) < unsigned(n) : i >= 0 && i < n;
+}
+
 __device__ __forceinline__ Index clamp(Index i, Index n) {
   return min(max(i, Index(0)), n - 1);
 }

@@ -21,8 +21,10 @@ struct Axis {
   __device__ Axis(Index length, Index tile, int thread)
       : length(length), tile_first(tile * OWNED - HALO), in_tile(thread * PATCH) {
     in_image = tile_first + in_tile;
-    while (in_image < 0) in_image += length;
-    while (in_image >= length) in_image -= length;
+    while (in_image < 0)
+      in_image += length;
+    while (in_image >= length)
+      in_image -= length;
   }
 
   // Whether the whole tile does.

@@ -1,11 +1,11 @@
 // Bilinear samples of an image at H (row, column, 1), or the transpose of that.
 //
-// A thread owns GROUP channels of one pixel of the result. The transpose is a gather too: the warped
-// pixels that touch a pixel of the image lie between four lines, so in each row they are one run.
-// Positions are in float64, since float32 would leave a weight three digits. Bound by that
+// A thread owns GROUP channels of one pixel of the result. The transpose is a gather too: the
+// warped pixels that touch a pixel of the image lie between four lines, so in each row they are one
+// run. Positions are in float64, since float32 would leave a weight three digits. Bound by that
 // arithmetic.
 //
-// Compile-time: Real, GROUP, TRANSPOSED.
+// Compile-time: Real, Index (which holds a count of threads), GROUP, TRANSPOSED.
 #include "common/pixel.cuh"
 
 struct Warp {
@@ -50,7 +50,8 @@ struct Sums {
     const double down = 1 - fabs(at.row - row), across = 1 - fabs(at.column - column);
     if (!(down > 0 && across > 0)) return;
 #pragma unroll
-    for (int c = 0; c < GROUP; ++c) values[c] += Real(down * across) * pixel[c];
+    for (int c = 0; c < GROUP; ++c)
+      values[c] += Real(down * across) * pixel[c];
   }
 };
 
@@ -78,7 +79,8 @@ __device__ void spread_side(const Warp& p, const Homography& h, const Real* warp
                          h.column.less(column + 1, h.depth, -sign)};
   double slopes[4];
 #pragma unroll
-  for (int k = 0; k < 4; ++k) slopes[k] = lines[k].b == 0 ? 0 : -1 / lines[k].b;
+  for (int k = 0; k < 4; ++k)
+    slopes[k] = lines[k].b == 0 ? 0 : -1 / lines[k].b;
   for (int i = first; i <= last; ++i) {
     double left = 0, right = p.warped_columns - 1;
 #pragma unroll
@@ -98,8 +100,8 @@ __device__ void spread_side(const Warp& p, const Homography& h, const Real* warp
   }
 }
 
-// The corners of the pixel's square bound the rows to search, unless it meets the inverse's horizon.
-// A singular H has an inverse of zeros, and so all rows are searched.
+// The corners of the pixel's square bound the rows to search, unless it meets the inverse's
+// horizon. A singular H has an inverse of zeros, and so all rows are searched.
 __device__ Sums spread(const Warp& p, const Homography& h, const Homography& inverse,
                        const Real* warped, int row, int column) {
   constexpr double MARGIN = 1e-3;  // for the rounding of the inverse
@@ -130,15 +132,16 @@ extern "C" __global__ void warp(const Warp p, const Real* __restrict__ in,
   if (thread >= p.threads) return;
   const int64 image_pixels = int64(p.rows) * p.columns;
   const int64 warped_pixels = int64(p.warped_rows) * p.warped_columns;
-  const int64 pixels = TRANSPOSED ? image_pixels : warped_pixels;
+  const Index pixels = TRANSPOSED ? image_pixels : warped_pixels;
   const int columns = TRANSPOSED ? p.columns : p.warped_columns;
-  const int64 groups = p.channels / GROUP, pixel = thread / groups % pixels;
-  const int64 item = thread / groups / pixels;
-  in += item * (TRANSPOSED ? warped_pixels : image_pixels) * p.channels + thread % groups * GROUP;
+  const Index groups = GROUP > 1 ? 1 : p.channels, place = Index(thread) / groups;
+  const Index item = place / pixels, pixel = place % pixels;
+  in += item * (TRANSPOSED ? warped_pixels : image_pixels) * p.channels + Index(thread) % groups;
   const int row = pixel / columns, column = pixel % columns;
   const Homography h = maps[0];
   const Sums sums =
       TRANSPOSED ? spread(p, h, maps[1], in, row, column) : sample(p, h, in, row, column);
 #pragma unroll
-  for (int c = 0; c < GROUP; ++c) out[thread * GROUP + c] = sums.values[c];
+  for (int c = 0; c < GROUP; ++c)
+    out[thread * GROUP + c] = sums.values[c];
 }

@@ -20,7 +20,7 @@ RANDOM = np.random.default_rng(0)
 
 def computed(backend, roots, leaves, *arrays, batch=0):
     device = interchange.device_of(backend.put(np.zeros(1)))
-    arrays = [dense(each, device, "float64") for each in arrays]
+    arrays = [dense(np.array(each), device, "float64") for each in arrays]
     results = Program("test", roots, leaves)(device, "float64", arrays, batch=batch)
     return list(map(backend.get, results))
 
@@ -67,7 +67,7 @@ def test_a_nan_passes_through_a_comparison(backend, name):
 )
 def test_the_gradient_of_a_proximal_step(function):
     v, step = Leaf((), (6, 3)), Leaf((), ())
-    root = (2 * function(px.Variable(v.shape)))._graph.prox(step, v)
+    root = (2 * function(px.Variable(v.shape)))._definition().prox(step, v)
     assert_has_its_gradient(root, [v, step], [RANDOM.standard_normal(v.shape), np.array(0.2)])
 
 

@@ -117,7 +117,7 @@ class Emulator:
     def fourier(self, transform):
         """As cuFFT does, it spoils its work area, and the input of an inverse real transform."""
         *others, last = transform.lengths
-        rows = transform.count * prod(others)
+        rows = transform.batch * prod(others)
         sizes = (
             [rows * last, rows * (last // 2 + 1) * 2] if transform.is_real else [2 * rows * last]
         )

@@ -89,7 +89,7 @@ def affine(expression):
 
 
 def parameter(fn, name, default=None):
-    array = fn._array(name) if name in fn._parameters else default
+    array = fn._terms.array(name) if name in fn._terms.given else default
     return np.broadcast_to(array, fn.lin_op.shape).ravel()
 
 

@@ -41,6 +41,7 @@ FUNCTIONS = {
         lambda c, x: (px.norm1(x, c=B, gamma=1, d=2) + px.nonneg(x))[0] * c + 1,
         values(()),
     ),
+    "a divisor of a term": (lambda c, x: px.norm1(x) / c, values(())),
     "alpha": (lambda c, x: px.sum_squares(x, alpha=c), values(())),
     "beta": (lambda c, x: px.norm1(x, beta=c, b=1), [np.array(1.0), np.array(-2.0)]),
     "gamma and d": (lambda c, x: px.norm1(x, gamma=c, d=c), [np.array(0.0), np.array(2.0)]),

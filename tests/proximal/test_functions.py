@@ -201,6 +201,16 @@ def test_a_users_function(kind, place):
     assert "__global__" not in own.cuda_code
 
 
+def test_a_users_function_may_name_its_own_attributes():
+    class own(doubled_norm1):
+        def __init__(self, x):
+            super().__init__(x)
+            self._device = self._parameters = self._graph = self._kept = self._sources = "mine"
+
+    x = px.Variable(1)
+    assert px.Problem(px.sum_squares(x - 5) + 2 * own(x)).solve() == pytest.approx(16, rel=1e-3)
+
+
 def test_a_negative_rho_on_the_device(backend):
     with pytest.raises(ValueError, match="rho must be positive and finite, but it holds -2"):
         px.norm1(px.Variable(2)).prox(backend.put(np.array([1.0, -2])), backend.put(np.ones(2)))

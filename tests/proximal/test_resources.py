@@ -22,7 +22,8 @@ BUSY = "long long start = clock64(); while (clock64() - start < 300000000) {} y 
 @pytest.mark.parametrize("kernel", [None, np.ones((16, 16)) / 256], ids=["denoising", "deblurring"])
 def test_a_batch_chooses_and_adapts_its_steps_with_no_wait(backend, monkeypatch, solver, kernel):
     """Each problem has data in other units, and a weight of its own."""
-    images, weights = RANDOM.random((3, 9, 11)) * [[[1]], [[50]], [[0.1]]], np.array([0.1, 2, 0.03])
+    random = np.random.default_rng(1)
+    images, weights = random.random((3, 9, 11)) * [[[1]], [[50]], [[0.1]]], np.array([0.1, 2, 0.03])
     x, b, weight = px.Variable((9, 11)), px.Constant(images[0]), px.Constant(weights[0])
     terms = px.sum_squares((x if kernel is None else px.conv(kernel, x)) - b) + weight * px.tv(x)
     steps, count = ({"max_inner_iters": 3}, 0) if solver == "hqs" else ({}, 9)
@@ -97,6 +98,7 @@ def test_a_solve_takes_what_it_says_and_frees_it_at_once(cupy, solver):
             said = float(problem.explain().split("It needs ")[1].split(" MiB")[0])
             assert pool.used_bytes() / 2**20 == pytest.approx(said, rel=0.03)
             del problem, fit
+            cupy.fft.config.get_plan_cache().clear()  # which CuPy keeps from the kernel's spectrum
             assert pool.used_bytes() == pytest.approx(x.value.nbytes, abs=512)
     finally:
         gc.enable()

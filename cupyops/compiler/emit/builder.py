@@ -153,7 +153,7 @@ def _holds(condition: Within) -> bool:
 
 
 def _needs_name(value: Value) -> bool:
-    """Return whether a value is too long to repeat. One that is mostly 0 shows that to its users."""
+    """Return whether a value is too long to repeat. One that is mostly 0 must show that."""
     if isinstance(value, Select):
         return value.otherwise is not ZERO
     parts = ir.operands(value) if isinstance(value, ir.Operation) else ()

@@ -10,8 +10,8 @@ from math import prod
 from typing import NamedTuple
 
 from cupyops.compiler.emit import ir
-from cupyops.compiler.emit.indices import Atom, Index, Var
-from cupyops.compiler.emit.signature import Signature, Types, numbered
+from cupyops.compiler.emit.indices import Atom, Derived, Index, Var
+from cupyops.compiler.emit.signature import Signature, numbered
 from cupyops.compiler.emit.sizes import Size, settled
 
 _COLUMNS = 100
@@ -34,15 +34,15 @@ class Printed(NamedTuple):
 class _Scope:
     counter: Var | None = None  # set if this is a loop's body
     lines: list[str] = field(default_factory=list)
-    known: dict[ir.Value | Var, str] = field(default_factory=dict)
+    known: dict[ir.Value | Atom, str] = field(default_factory=dict)
 
 
 class Printer:
     """Prints values and blocks. A subclass lays a kernel out."""
 
-    def __init__(self, types: Types, is_wide: bool = False) -> None:
+    def __init__(self, signature: Signature) -> None:
         self._scopes = [_Scope()]
-        self._signature = Signature(types, is_wide)
+        self._signature = signature
         self._size = self._signature.size
         self._names: Counter[str] = Counter()
         self._functions: dict[str, str] = {}
@@ -139,10 +139,13 @@ class Printer:
             low, stop = settled(first - shift), settled(last + 1 - shift)
             if first == last:
                 tests.append(f"{text} == {self._size(low)}")
-                continue
-            if index.low < first:
+            elif index.low < first and index.high > last:
+                tests.append(
+                    f"within({self._index(index - first)}, {self._size(settled(last + 1 - first))})"
+                )
+            elif index.low < first:
                 tests.append(f"{text} >= {self._size(low)}")
-            if index.high > last:
+            else:
                 tests.append(f"{text} < {self._size(stop)}")
         return " && ".join(tests)
 
@@ -167,10 +170,22 @@ class Printer:
         if not isinstance(operation, str):
             return f"Index({self._element(operation, ir.Place(0, operation.shape, (first,)))})"
         if operation not in ("/", "%"):
-            return f"{operation}({', '.join(map(self._index, atom.arguments))})"
+            return self._known(atom) or self._call(atom)
         dividend = text if (text := self._index(first)).isidentifier() else f"({text})"
         text = f"{dividend} {operation} {self._signature.divisor(rest[0].constant)}"
         return f"({text})" if is_factor else text
+
+    def _call(self, atom: Derived) -> str:
+        """Return a device function of indices. The compiler would repeat it in each branch, so it
+        is named where its last variable is declared."""
+        text = f"{atom.operation}({', '.join(map(self._index, atom.arguments))})"
+        variables = Index.of(atom).variables
+        homes = [scope for scope in self._scopes if not variables.isdisjoint(scope.known)]
+        if not homes or any(index.derived for index in atom.arguments):
+            return text
+        name = homes[-1].known[atom] = self._fresh(f"{atom.operation}_of")
+        homes[-1].lines.append(f"const Index {name} = {text};")
+        return name
 
     def _element(self, source: ir.Source, place: ir.Place, is_target: bool = False) -> str:
         if member := self._signature.member(source, place.shape):
@@ -189,10 +204,10 @@ class Printer:
     def _fresh(self, name: str) -> str:
         return numbered(name, self._names)
 
-    def _declare(self, key: ir.Value | Var, name: str) -> str:
+    def _declare(self, key: ir.Value | Atom, name: str) -> str:
         return self._scopes[-1].known.setdefault(key, self._fresh(name))
 
-    def _known(self, key: ir.Value | Var) -> str:
+    def _known(self, key: ir.Value | Atom) -> str:
         return next((scope.known[key] for scope in self._scopes if key in scope.known), "")
 
     def _emit(self, line: str) -> None:

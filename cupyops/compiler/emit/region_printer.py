@@ -6,7 +6,7 @@ from math import prod
 from cupyops.compiler.emit import ir
 from cupyops.compiler.emit.indices import Index, Var, flatten, unflatten
 from cupyops.compiler.emit.printer import Printed, Printer
-from cupyops.compiler.emit.signature import Types
+from cupyops.compiler.emit.signature import Signature, Types
 from cupyops.runtime.kernel import WARP, ceil_div
 
 THREADS = 128
@@ -17,12 +17,12 @@ _LARGEST_TEAM, _LONGEST_SMALL_SUM = 1024, 4096
 
 def print_regions(name: str, regions: Sequence[ir.Region], types: Types) -> Printed:
     is_wide = any(region.loops for region in regions)
-    return _RegionPrinter(types, is_wide).regions(name, regions)
+    return _RegionPrinter(Signature(types, is_wide)).regions(name, regions)
 
 
 def print_sweeps(name: str, sweeps: Sequence[ir.Sweep], first: ir.Store, types: Types) -> Printed:
     """Each block stores its part of each sum, in rows from `first` on."""
-    return _RegionPrinter(types).sweeps(name, sweeps, first)
+    return _RegionPrinter(Signature(types)).sweeps(name, sweeps, first)
 
 
 class _RegionPrinter(Printer):
@@ -70,9 +70,7 @@ class _RegionPrinter(Printer):
         else:
             self._emit(f"const Index n = {thread};")
             self._emit(f"if (n >= {self._size(points)}) return;")
-        self._place_thread(
-            region.coordinates, "const Coordinate" if region.loops else "const Index", region.hole
-        )
+        self._place_thread(region.coordinates, "const Coordinate", region.hole)
         if all(loop.kind == "unrolled" for loop in region.loops):
             for stencil in _stencils(region.stores.values()):
                 self._define_for_patch(stencil, region.loops)

@@ -18,7 +18,7 @@ class Types(NamedTuple):
     """What all kernels of a pass share. `batch` is the length of its batch axis, or 0."""
 
     real: str
-    index: str
+    integer: str
     batch: int
 
 
@@ -61,7 +61,7 @@ class Signature:
         return f"Coordinate({factor}{self.size(n // multiple)})"
 
     def divisor(self, n: int) -> str:
-        if not isinstance(n, Size) or self.types.index != "int32":
+        if not isinstance(n, Size) or self.types.integer != "int32":
             return self.size(n)
         return f"p.{self._divisors.setdefault(n.name, (f'd{len(self._divisors)}', n))[0]}"
 
@@ -123,7 +123,7 @@ class Signature:
         lengths = {name: int(prod(source.shape)) for source, name in self.members.items()}
         whole = struct(
             **of_type("float64", **numbers),
-            **of_type(self.types.index, **dict(self._sizes.values())),
+            **of_type(self.types.integer, **dict(self._sizes.values())),
             **of_type("uint32", **{name: divisor(n) for name, n in self._divisors.values()}),  # type: ignore[arg-type]
             **of_type(self.types.real, **{name: (0,) * n for name, n in lengths.items()}),
         )

@@ -1,7 +1,7 @@
 """The long axes of a graph as symbols, so that one set of kernels serves many sizes.
 
 The generator does ordinary arithmetic on a `Size`, and each comparison becomes a condition of the
-class of sizes; see runtime/symbols.py. A `Size` that reaches a printer is an argument of the kernel.
+class of sizes; see runtime/symbols.py. A `Size` that is printed is an argument of the kernel.
 """
 
 from math import gcd, prod

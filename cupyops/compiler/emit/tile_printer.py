@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from cupyops.compiler.emit import ir
 from cupyops.compiler.emit.indices import Atom, Var
 from cupyops.compiler.emit.printer import Printed, Printer
-from cupyops.compiler.emit.signature import Types
+from cupyops.compiler.emit.signature import Signature, Types
 from cupyops.compiler.emit.stages import COMMON, FIXED, Stages
 from cupyops.compiler.emit.tiling import Axis, Tiling
 from cupyops.runtime.kernel import WARP
@@ -15,7 +15,7 @@ from cupyops.runtime.spec import item_size
 
 class TilePrinter(Printer):
     def __init__(self, tiling: Tiling, types: Types) -> None:
-        super().__init__(types)
+        super().__init__(Signature(types))
         self._tiling = tiling
         self._used: set[Atom] = set()
 

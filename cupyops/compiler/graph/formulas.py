@@ -1,4 +1,4 @@
-"""Functions for formulas, which build nodes from nodes and compute at once from numbers or arrays."""
+"""Functions for formulas. They build nodes from nodes, and compute at once from all else."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence

@@ -85,7 +85,7 @@ class ComplexProduct(Node):
 
 @dataclass(eq=False, repr=False)
 class FourierFilter(Node):
-    """A periodic convolution of the first `dims` axes. The second input is the kernel's response."""
+    """A periodic convolution of the first `dims` axes. The second input is its response."""
 
     kernel: Known
     dims: int

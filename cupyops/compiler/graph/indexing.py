@@ -166,7 +166,7 @@ def moved(node: Node, axes: Sequence[int], places: Sequence[int]) -> Node:
     for place, axis in zip(places, axes, strict=True):
         order.insert(place, axis)
     if isinstance(node, Transpose):
-        node, order = node.inputs[0], [node.axes[axis] for axis in order]
+        order, node = [node.axes[axis] for axis in order], node.inputs[0]
     shape = tuple(node.shape[axis] for axis in order)
     return node if order == sorted(order) else Transpose((node,), shape, tuple(order))
 

@@ -34,7 +34,7 @@ class Convolve(Node):
     is_transposed: bool = False
 
     @property
-    def name(self) -> str:
+    def name(self) -> str:  # type: ignore[override]
         return "correlated" if self.is_transposed else "convolved"
 
     @property

@@ -23,7 +23,7 @@ class Whole(Node):
     title = ""  # what `Problem.explain` calls it
 
     def describe(self, dtype: str, batch: int) -> Pass:
-        """Return its pass, on dense inputs. A `batch` other than 0 is the length of a first axis."""
+        """Return its pass, on dense inputs. A `batch` other than 0 is a first axis's length."""
         raise NotImplementedError
 
 
@@ -75,7 +75,7 @@ class _Passes(dict[str, Pass]):
 class Host(Whole):
     """A Python function of a NumPy or CuPy array, which it must neither change nor keep."""
 
-    function: Callable[[Any], Any]
+    function: Callable[..., Any]
 
     name = "returned"
     title = "a function of your own"
@@ -107,7 +107,7 @@ class Callback(Host):
 
     def call(self, array: Any) -> Any:
         output = namespace(interchange.device_of(array)).zeros(self.shape, array.dtype)
-        returned = self.function(array.copy(), output)  # type: ignore[call-arg]
+        returned = self.function(array.copy(), output)
         apart = returned is not None and returned is not output
         if apart and not output.any() and np.any(returned):
             raise TypeError(
@@ -127,7 +127,7 @@ class Callback(Host):
 class Loop(Whole):
     """`body`, applied to its own result, which is its leaf `state`, at least once.
 
-    The inputs are the first state, the `Argument` that counts the turns, and the body's other leaves.
+    The inputs are the first state, the `Argument` that counts turns, and the body's other leaves.
     """
 
     body: Node

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cupyops.compiler.emit.indices import Index
-from cupyops.compiler.emit.ir import Place, Store, in_order
+from cupyops.compiler.emit.ir import Place, Region, Source, Store, in_order
 from cupyops.compiler.emit.printer import Printed
 from cupyops.compiler.emit.region_printer import print_regions, print_sweeps
 from cupyops.compiler.emit.signature import Types
@@ -105,7 +105,8 @@ class Scheduler:
         codes = [self._code(part, fusion) for part, _ in arrays]
         groups = _grouped(codes, _MOST_SEGMENTS) or [range(0)]
         for group in groups:
-            planned, moved = [], set()
+            planned: list[Region] = []
+            moved: set[Source] = set()
             for part, start in arrays[group.start : group.stop]:
                 more, elsewhere = regions.plan(
                     part, node, start, self._in_memory, self._types.batch
@@ -133,7 +134,7 @@ class Scheduler:
 
     def _launch(self, printed: Printed) -> Generated:
         text, blocks, threads, shared_bytes, signature = printed
-        settings = (("Real", self._types.real), ("Index", self._types.index))
+        settings = (("Real", self._types.real), ("Index", self._types.integer))
         arrays = tuple(self._numbers[node] for node in (*signature.sources, *signature.targets))  # type: ignore[index]
         kernel, parameters = Kernel(self._name, settings, text), signature.parameters()
         launch = Launch(kernel, blocks, threads, shared_bytes, parameters, arrays)

@@ -101,7 +101,7 @@ class _Piece:
         return self.build(box, [1] * len(box), _BORDER_LOADS, shared)
 
     def inside(self, box: Box, patch: Sequence[int]) -> _Built:
-        """Return the patches in `box`, less those that need a check which the rest can do without."""
+        """Return the patches in `box`, less those that need a check which the rest do not."""
         while True:
             built = self.build(box, patch, _INSIDE_LOADS)
             smaller = [_safe_range(var, built.notes) for var in built.region.coordinates]
@@ -149,7 +149,7 @@ def sweeps(nodes: Sequence[Node], in_memory: Container[Node]) -> list[Sweep]:
             grids[grid] = Builder(in_memory, _BORDER_LOADS), sweep  # type: ignore[arg-type]
         at, (pixel, summands) = grids[grid]
         for channel in product(*map(range, channels)):
-            summands.append((k, at.read(node, [*map(Index.of, (*pixel, *channel))])))
+            summands.append((k, at.read(node, [*map(Index.of, pixel), *map(Index.of, channel)])))
     return [sweep for _, sweep in grids.values()]
 
 

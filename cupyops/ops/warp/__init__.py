@@ -34,7 +34,7 @@ def with_inverse(matrix: np.ndarray) -> np.ndarray:
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The image is dense. Its rows and columns follow any stacked axes, and precede its channels."""
+    """The image is dense. Its axes are any stacked ones, rows, columns and channels."""
     x, (image, warped, is_transposed) = inputs[0], options
     stack, channels = x.shape[: x.stacked], x.shape[x.stacked + 2 :]
     result = dense((*stack, *(image if is_transposed else warped), *channels), x.dtype)
@@ -56,7 +56,8 @@ def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
             **of_type("int32", rows=image[0], columns=image[1]),
             **of_type("int32", warped_rows=warped[0], warped_columns=warped[1]),
         )
-        kernel = Kernel.of("warp", Real=x.dtype, GROUP=group, TRANSPOSED=is_transposed)
+        index = "uint32" if threads < 2**31 else "int64"
+        kernel = Kernel.of("warp", Real=x.dtype, Index=index, GROUP=group, TRANSPOSED=is_transposed)
         return [Launch(kernel, ceil_div(threads, _THREADS), _THREADS, 0, parameters, (0, 1, 2))]
 
     return Pass((result,), tuple, on_cpu, launches)

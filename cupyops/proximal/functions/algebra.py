@@ -132,7 +132,7 @@ class Form:
         return self.f.shares(z, *map(self.kept, self.own)) if self.f.shares else 0
 
     def value(self, x: Node) -> Operand:
-        """Return an array whose sum is F(x) less the minimum of `alpha f`. A constraint counts 0."""
+        """Return an array whose sum is F(x) less the least of `alpha f`. A constraint counts 0."""
         inner = times(self.alpha, self.shares(self.argument(x)))
         if not self.has_outer_terms:
             return inner

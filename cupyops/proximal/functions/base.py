@@ -4,7 +4,8 @@ import copy
 import inspect
 import operator
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import partial
 from math import inf, isfinite, isnan
 from numbers import Real
@@ -13,15 +14,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.known import check_reaches, dense, first_gpu, sources_of, versions_of
+from cupyops.compiler.graph.known import check_reaches, dense, first_gpu
 from cupyops.compiler.graph.node import Argument, Leaf
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
 from cupyops.proximal.arrays import arithmetic_type, real_array, shown
-from cupyops.proximal.expression import Coefficient, LinOp, Variable, as_expression
+from cupyops.proximal.expression import LinOp, Variable, as_expression
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.algebra import Form, Formulas
-from cupyops.proximal.functions.parameters import Parameter
+from cupyops.proximal.functions.parameters import NUMBERS, Parameter, Parameters
 from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import formats, gpu
@@ -29,12 +30,10 @@ from cupyops.runtime.gpu import Gpu, working_on
 
 _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
 
-_NUMBERS = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}  # with their defaults
-_WHEN_ABSENT = {"beta": 1, "b": 0, "c": 0, "gamma": 0}
+_OUTER = ("alpha", "beta", "b", "c", "gamma", "weight")  # the parameters that are not f's own
 
 # The attribute that holds each argument of the public functions that is no parameter.
 ATTRIBUTES = {"group_dims": "_groups", "fn": "_fn", "func": "_func", "fprime": "_fprime"}
-_OWN = ("_lin_op", "_parameters", "_sources", "_versions", "_kept")
 
 _Self = TypeVar("_Self", bound="ProxFn")
 
@@ -64,7 +63,7 @@ class ProxFn:
 
     __array_ufunc__ = None  # so that NumPy leaves `number * F` to us
 
-    _formulas = Formulas(lambda step, z: z)  # which a subclass with a step of its own does not use
+    _formula = Formulas(lambda step, z: z)  # which a subclass with a step of its own does not use
     _groups: Shape = ()  # the axes along which rho and the weight must be constant
     _lowest_alpha = 0.0
 
@@ -81,10 +80,9 @@ class ProxFn:
         implem: Any = None,
     ) -> None:
         self._lin_op = as_expression(lin_op)
-        self._parameters: dict[str, Parameter] = {}
         numbers = {"alpha": alpha, "beta": beta, "gamma": gamma, "d": d}
-        arrays = {k: parameters.array(k, v, self._lin_op.shape) for k, v in (("b", b), ("c", c))}
-        self._set(**{k: parameters.number(k, v) for k, v in numbers.items()}, **arrays)
+        self._terms = Parameters({k: parameters.number(k, v) for k, v in numbers.items()})
+        self._set(**self._arrays(b=b, c=c))
 
     def _prox(self, rho: Any, v: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _prox(rho, v).")
@@ -102,27 +100,27 @@ class ProxFn:
 
     @property
     def alpha(self) -> float:
-        return self._lowest("alpha")
+        return self._terms.lowest("alpha")
 
     @property
     def beta(self) -> float:
-        return self._lowest("beta")
+        return self._terms.lowest("beta")
 
     @property
     def b(self) -> Any:
-        return shown(self._array("b"), self._lin_op.shape)
+        return shown(self._terms.array("b"), self._lin_op.shape)
 
     @property
     def c(self) -> Any:
-        return shown(self._array("c"), self._lin_op.shape)
+        return shown(self._terms.array("c"), self._lin_op.shape)
 
     @property
     def gamma(self) -> float:
-        return self._lowest("gamma")
+        return self._terms.lowest("gamma")
 
     @property
     def d(self) -> float:
-        return self._lowest("d")
+        return self._terms.lowest("d")
 
     @property
     def value(self) -> float | None:
@@ -130,7 +128,7 @@ class ProxFn:
         v = self._lin_op.value
         if v is None:
             return None
-        device = first_gpu([interchange.device_of(v), self._device])
+        device = first_gpu([interchange.device_of(v), self._terms.device])
         return self.eval(dense(v, device, "float64"))
 
     @property
@@ -164,7 +162,7 @@ class ProxFn:
         array = self._point(v)
         device = interchange.device_of(array)
         x = dense(array, device, "float64").reshape(self._lin_op.shape)
-        form = self._checked()._form_on(device, "float64")
+        form = self._definition(device, "float64")
         with working_on(device), np.errstate(all="ignore"):
             x = x if form.has_outer_terms else form.kept(x)
             rest = float(np.sum(x * (form.c + form.gamma * x))) + self.d
@@ -180,12 +178,20 @@ class ProxFn:
             return self.alpha * float(self._eval(z)) + rest
 
     def __mul__(self: _Self, factor: Any) -> _Self:
-        return self._scaled(parameters.number("A function's factor", factor))
+        weight = parameters.number("A function's factor", factor)
+        if (s := parameters.extremes(weight)[0]) < 0 and (self._lowest_alpha == 0 or self.gamma):
+            raise ValueError(
+                f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "
+                "convex function concave."
+            )
+        scaled, names = copy.copy(self), ("alpha", "c", "gamma", "d")
+        scaled._set(**{k: parameters.scaled(k, weight, self._terms.given[k]) for k in names})
+        return scaled
 
     __rmul__ = __mul__
 
-    def __truediv__(self: _Self, divisor: float) -> _Self:
-        return self * (1 / divisor)
+    def __truediv__(self: _Self, divisor: Any) -> _Self:
+        return self.__mul__(parameters.inverse(divisor))
 
     def __neg__(self: _Self) -> _Self:
         return self * -1
@@ -194,7 +200,7 @@ class ProxFn:
         if not isinstance(other, Real):
             return ProxSum([self]) + other
         shifted = copy.copy(self)
-        shifted._set(d=parameters.number("d", parameters.stored(self._parameters["d"]) + other))
+        shifted._set(d=parameters.number("d", parameters.stored(self._terms.given["d"]) + other))
         return shifted
 
     def __radd__(self, other: Any) -> Any:
@@ -211,9 +217,9 @@ class ProxFn:
     def __getstate__(self) -> dict[str, Any]:
         names = inspect.signature(self._public_class().__init__).parameters
         further = {name: ATTRIBUTES[name] for name in names if name in ATTRIBUTES}
-        arguments = {name: parameters.stored(each) for name, each in self._parameters.items()}
+        arguments = {name: parameters.stored(each) for name, each in self._terms.given.items()}
         arguments |= {name: vars(self)[attribute] for name, attribute in further.items()}
-        own = {*_OWN, *further.values()}
+        own = {"_lin_op", "_terms", *further.values()}
         return formats.state(self, own, expression=self._lin_op, arguments=arguments)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
@@ -228,61 +234,21 @@ class ProxFn:
         return next(each for each in cls.__mro__ if each.__module__ == "cupyops.proximal")
 
     def _spelled(self, names: Mapping[Variable, str] | None = None) -> str:
-        changed = [
-            f", {k}={getattr(self, k):g}" for k in _NUMBERS if getattr(self, k) != _NUMBERS[k]
-        ]
+        changed = [f", {k}={getattr(self, k):g}" for k in NUMBERS if getattr(self, k) != NUMBERS[k]]
         call = type(self).__name__ + "({}" + "".join(changed) + ")"
         return self._lin_op._spelled(call, names)
 
-    def _scaled(self: _Self, factor: Parameter) -> _Self:
-        if (s := parameters.extremes(factor)[0]) < 0 and (self._lowest_alpha == 0 or self.gamma):
-            raise ValueError(
-                f"{type(self).__name__} is multiplied by {s:g}, but a negative weight makes a "
-                "convex function concave."
-            )
-        scaled, names = copy.copy(self), ("alpha", "c", "gamma", "d")
-        scaled._set(**{k: parameters.scaled(k, factor, self._parameters[k]) for k in names})
-        return scaled
+    # A user's subclass may have attributes of its own, so this class takes few names.
 
-    def _take(self, **arrays: Any) -> None:
-        """Add parameters that have a number for each element."""
-        self._set(**{k: parameters.array(k, v, self._lin_op.shape) for k, v in arrays.items()})
-        self._check_arrays()
+    def _arrays(self, **given: Any) -> dict[str, Parameter]:
+        return {k: parameters.array(k, v, self._lin_op.shape) for k, v in given.items()}
 
     def _set(self, **changed: Parameter) -> None:
-        self._parameters = self._parameters | changed
-        self._sources = sources_of(each.leaf for each in self._coefficients)
-        self._versions = (
-            None if any(c.expression for c in self._coefficients) else versions_of(self._sources)
-        )
-        self._kept: dict[Any, Any] = {}  # what follows from the parameters' present values
-        self._check_numbers()
-
-    def _check_numbers(self) -> None:
-        parameters.check_numbers({k: self._lowest(k) for k in _NUMBERS}, self._lowest_alpha)
+        self._terms = Parameters({**self._terms.given, **changed})
+        self._terms.check_numbers(self._lowest_alpha)
 
     def _check_arrays(self) -> None:
         """Refuse values of its own parameters that f has no meaning for."""
-
-    def _checked(self: _Self) -> _Self:
-        """Return itself, once it has taken up any replaced `Constant`."""
-        if (versions := versions_of(self._sources)) != self._versions:
-            self._check_numbers()
-            self._check_arrays()
-            self._kept, self._versions = {}, versions
-        return self
-
-    def _keep(self, key: Any, make: Callable[[], Any]) -> Any:
-        if key not in self._checked()._kept:
-            self._kept[key] = make()
-        return self._kept[key]
-
-    def _lowest(self, name: str) -> float:
-        return parameters.extremes(self._parameters[name])[0]
-
-    def _array(self, name: str) -> Any:
-        parameter = self._parameters[name]
-        return np.array(parameter) if isinstance(parameter, float) else parameter.leaf.array
 
     def _check_constant_in_groups(self, name: str, array: Any) -> None:
         axes = [axis + array.ndim - len(self._lin_op.shape) for axis in self._groups]
@@ -291,41 +257,24 @@ class ProxFn:
             raise ValueError(f"{name} varies inside a group, along the axes {self._groups}.")
 
     @property
-    def _coefficients(self) -> list[Coefficient]:
-        return [each for each in self._parameters.values() if isinstance(each, Coefficient)]
-
-    @property
-    def _device(self) -> Gpu | None:
-        return first_gpu(source.home for source in self._sources)
-
-    @property
     def _is_generated(self) -> bool:
         """Whether its step is a built-in formula, which no subclass has replaced."""
         return type(self)._prox is Builtin._prox
 
-    @property
-    def _graph(self) -> Form:
-        """Its form with leaves for arrays. Only a built-in step can be taken on nodes."""
-        return self._keep("graph", lambda: self._form(lambda name, each: each.leaf))  # type: ignore[no-any-return]
+    def _definition(self, device: Gpu | None = None, dtype: str | None = None) -> Form:
+        """Return its form on arrays of that device and type, or with no type on nodes."""
 
-    def _form_on(self, device: Gpu | None, dtype: str) -> Form:
-        """Return its form with arrays and numbers."""
-        return self._form(
-            lambda k, each: self._lowest(k) if k in _NUMBERS else each.leaf.on(device, dtype)
-        )
+        def check() -> None:
+            self._terms.check_numbers(self._lowest_alpha)
+            self._check_arrays()
 
-    def _form(self, operand: Callable[[str, Coefficient], Any]) -> Form:
-        found: dict[str, Any] = {}
-        for name, parameter in self._parameters.items():
-            if name in _WHEN_ABSENT and parameters.is_always(parameter, _WHEN_ABSENT[name]):
-                found[name] = _WHEN_ABSENT[name]
-            elif name != "d":
-                found[name] = (
-                    parameter if isinstance(parameter, float) else operand(name, parameter)
-                )
-        outer = {k: found.pop(k) for k in (*_WHEN_ABSENT, "alpha", "weight") if k in found}
-        outer["alpha"] = outer["alpha"] if self.alpha else 0
-        return Form(self._formulas, self._groups, (*found.values(),), **outer)
+        def make() -> Form:
+            operands = self._terms.operands(device, dtype)
+            outer = {k: operands.pop(k) for k in _OUTER if k in operands}
+            return Form(self._formula, self._groups, (*operands.values(),), **outer)
+
+        self._terms.keep("check", check)
+        return make() if dtype else self._terms.keep("graph", make)
 
     def _point(self, v: Any) -> Any:
         array, shape = real_array("v", v), self._lin_op.shape
@@ -364,25 +313,22 @@ class ProxFn:
         is_number = type(rho) is float
         arrays = [dense(each, device, dtype) for each in ([v] if is_number else [v, rho])]
         if device and self._is_generated:
-            parameters.check_range(self.alpha, self.beta, self.gamma, dtype)
-            program = self._program(None if is_number else rho.shape)
-            return program(device, dtype, arrays, [1 / rho] if is_number else ())[0].reshape(
-                v.shape
+            self._terms.check_range(dtype)
+            program, numbers = (
+                (self._program(None), [1 / rho]) if is_number else (self._program(rho.shape), [])
             )
-        form = self._checked()._form_on(device, dtype)
+            return program(device, dtype, arrays, numbers)[0].reshape(v.shape)
+        form = self._definition(device, dtype)
         if not self._is_generated:
-            form.f = Formulas(partial(self._own_step, device, dtype))
+            form = replace(form, f=Formulas(partial(self._checked_prox, device, dtype)))
         with working_on(device), np.errstate(all="ignore"):
-            result = form.prox(
-                1 / (rho if is_number else arrays[1]), arrays[0].reshape(self._lin_op.shape)
-            )
+            step = 1 / (rho if is_number else arrays[1])
+            result = form.prox(step, arrays[0].reshape(self._lin_op.shape))
             return dense(result, device, dtype).reshape(v.shape)
 
-    def _own_step(self, device: Gpu | None, dtype: str, step: Any, v: Any, *own: Any) -> Any:
-        name, rho = (
-            f"The result of {type(self).__name__}._prox",
-            inf if isinstance(step, float) and not step else 1 / step,
-        )
+    def _checked_prox(self, device: Gpu | None, dtype: str, step: Any, v: Any, *own: Any) -> Any:
+        name = f"The result of {type(self).__name__}._prox"
+        rho = inf if isinstance(step, float) and not step else 1 / step
         result = real_array(name, self._prox(rho, dense(v, device, dtype)))
         if result.shape != v.shape:
             raise ValueError(f"{name} has shape {result.shape}, but v has shape {v.shape}.")
@@ -395,33 +341,37 @@ class ProxFn:
             v, rho = Leaf((), self._lin_op.shape, "v"), Leaf((), rho_shape or (), "rho")
             step, leaves = (Argument((), (), 0), [v]) if rho_shape is None else (1 / rho, [v, rho])
             name = f"prox_{self._public_class().__name__}"
-            return Program(name, [self._graph.prox(step, v)], leaves)
+            return Program(name, [self._definition().prox(step, v)], leaves)
 
-        return self._keep(rho_shape, make)  # type: ignore[no-any-return]
+        return self._terms.keep(("program", rho_shape), make)
 
 
 class Builtin(ProxFn):
-    """A function whose `_formulas` serve NumPy, CuPy and the generated kernels alike."""
+    """A function whose `_formula` serve NumPy, CuPy and the generated kernels alike."""
 
     def _prox(self, rho: Any, v: Any) -> Any:
         with np.errstate(all="ignore"):
-            return self._formulas.moved(1 / rho, v, *self._form_like(v).own)
+            return self._formula.moved(1 / rho, v, *self._form_like(v).own)
 
     def _eval(self, v: Any) -> Any:
         with np.errstate(all="ignore"):
             return np.sum(self._form_like(v).shares(v)) + self._least
 
     def _violation(self, v: Any) -> Any:
-        excess = self._formulas.excess
+        excess = self._formula.excess
         return np.max(excess(v, *self._form_like(v).own)) if excess else 0.0
 
+    def _take(self, **arrays: Any) -> None:
+        self._set(**self._arrays(**arrays))
+        self._check_arrays()
+
     def _form_like(self, v: Any) -> Form:
-        return self._form_on(interchange.device_of(v), v.dtype.name)
+        return self._definition(interchange.device_of(v), v.dtype.name)
 
     @property
     def _least(self) -> float:
         """The minimum of f, where that is finite."""
-        return self._keep("least", self._find_least)  # type: ignore[no-any-return]
+        return self._terms.keep("least", self._find_least)
 
     def _find_least(self) -> float:
         return 0.0
@@ -431,7 +381,6 @@ class ProxSum(tuple[ProxFn, ...]):
     """A sum of proximal functions, which is a sequence of its terms."""
 
     __array_ufunc__ = None
-    _scaled = None  # so that a `Constant` leaves its product with this to `__rmul__`
 
     @property
     def value(self) -> float | None:
@@ -452,7 +401,7 @@ class ProxSum(tuple[ProxFn, ...]):
     __rmul__ = __mul__
 
     def __truediv__(self, divisor: float) -> Any:
-        return self * (1 / divisor)
+        return self * parameters.inverse(divisor)
 
     def __repr__(self) -> str:
         return " + ".join(map(repr, self))

@@ -34,21 +34,21 @@ from cupyops.runtime.gpu import working_on
 class zero_prox(Builtin):
     """``f(z) = 0``, which leaves the linear and the quadratic term."""
 
-    _formulas = Formulas(lambda step, z: z, quadratic=Quadratic())
+    _formula = Formulas(lambda step, z: z, quadratic=Quadratic())
     _lowest_alpha = -checks.LARGEST
 
 
 class sum_entries(Builtin):
     """``f(z) = Σ z``. It is linear, so its weight may be negative."""
 
-    _formulas = Formulas(lambda step, z: z - step, lambda z: z, quadratic=Quadratic(slope=1))
+    _formula = Formulas(lambda step, z: z - step, lambda z: z, quadratic=Quadratic(slope=1))
     _lowest_alpha = -checks.LARGEST
 
 
 class sum_squares(Builtin):
     """``f(z) = Σ z²``, with no ½."""
 
-    _formulas = Formulas(lambda step, z: z / (1 + 2 * step), square, quadratic=Quadratic(2))
+    _formula = Formulas(lambda step, z: z / (1 + 2 * step), square, quadratic=Quadratic(2))
 
 
 def _shrunk(step: Operand, z: Operand) -> Operand:
@@ -63,7 +63,7 @@ class norm1(Builtin):
     array([2.5, 0. ])
     """
 
-    _formulas = Formulas(_shrunk, abs)
+    _formula = Formulas(_shrunk, abs)
 
 
 class group_norm1(Builtin):
@@ -74,7 +74,7 @@ class group_norm1(Builtin):
         self._groups = distinct_axes("group_dims", group_dims, self.lin_op.shape)
 
     @property
-    def _formulas(self) -> Formulas:  # type: ignore[override]
+    def _formula(self) -> Formulas:  # type: ignore[override]
         groups = self._groups
 
         def moved(step: Operand, z: Operand) -> Operand:
@@ -100,14 +100,14 @@ class huber(Builtin):
     `delta` is a positive number, or an array of them.
     """
 
-    _formulas = Formulas(_huber_moved, _huber_shares)
+    _formula = Formulas(_huber_moved, _huber_shares)
 
     def __init__(self, lin_op: Any, delta: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
         self._take(delta=delta)
 
     def _check_arrays(self) -> None:
-        if not (lowest := self._lowest("delta")) > 0:
+        if not (lowest := self._terms.lowest("delta")) > 0:
             raise ValueError(f"delta must be positive, but it holds {lowest:g}.")
 
 
@@ -126,20 +126,20 @@ def _poisson_shares(z: Operand, counts: Operand) -> Operand:
 class poisson_norm(Builtin):
     """``f(z) = Σ z − bp log z`` for ``z ≥ 0``: the likelihood of the counts `bp`. 0 log 0 is 0."""
 
-    _formulas = Formulas(_poisson_moved, _poisson_shares, lambda z, counts: -z)
+    _formula = Formulas(_poisson_moved, _poisson_shares, lambda z, counts: -z)
 
     def __init__(self, lin_op: Any, bp: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
         self._take(bp=bp)
 
     def _check_arrays(self) -> None:
-        if not (lowest := self._lowest("bp")) >= 0:
+        if not (lowest := self._terms.lowest("bp")) >= 0:
             raise ValueError(
                 f"bp must hold counts, which are not negative, but it holds {lowest:g}."
             )
 
     def _find_least(self) -> float:
-        counts = self._graph.kept(*self._graph.own)
+        counts = self._definition().kept(*self._definition().own)
         each = counts * (1 - log(either(counts, 1)))
         return float(evaluated(sum_of(spread(each, self.lin_op.shape))).array)
 
@@ -152,7 +152,7 @@ class Constraint(Builtin):
         raise NotImplementedError
 
     @property
-    def _formulas(self) -> Formulas:  # type: ignore[override]
+    def _formula(self) -> Formulas:  # type: ignore[override]
         project = self._projected
         return Formulas(
             lambda step, z, *own: project(z, *own), None, lambda z, *own: abs(z - project(z, *own))
@@ -191,8 +191,9 @@ class box(Constraint):
         return clipped(z, *own)
 
     def _check_arrays(self) -> None:
-        low, high = self._form_on(self._device, "float64").own
-        with working_on(self._device):
+        operands = self._terms.operands(self._terms.device, "float64")
+        low, high = operands["lower"], operands["upper"]
+        with working_on(self._terms.device):
             if not np.all((low <= high) & (low < inf) & (high > -inf)):
                 raise ValueError("The box is empty: somewhere, no number lies from lower to upper.")
 
@@ -231,8 +232,8 @@ class weighted_group_norm1(group_norm1):
         self._take(weight=weight)
 
     def _check_arrays(self) -> None:
-        with working_on(self._device):
-            self._check_constant_in_groups("weight", self._array("weight"))
+        with working_on(self._terms.device):
+            self._check_constant_in_groups("weight", self._terms.array("weight"))
 
 
 class weighted_poisson_norm(poisson_norm):

@@ -1,20 +1,93 @@
-"""A function's parameters. Each is a float, or a `Coefficient` for an array or a `Constant`."""
+"""A function's parameters, and what is kept of their present values."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.known import Given
-from cupyops.proximal.expression import Coefficient, LinOp, coefficients
+from cupyops.compiler.graph.known import Given, first_gpu, sources_of, versions_of
+from cupyops.proximal.expression import Coefficient, LinOp, as_expression, coefficients
 from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import checks
-from cupyops.runtime.gpu import working_on
+from cupyops.runtime.gpu import Gpu, working_on
 
+# A float, or else an array or a `Constant`.
 Parameter = float | Coefficient
 
+NUMBERS = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}  # with their defaults
+
+_WHEN_ABSENT = {"beta": 1, "b": 0, "c": 0, "gamma": 0}
 _STEEPEST = 1e150
+
+_Kept = TypeVar("_Kept")
+
+
+class Parameters:
+    def __init__(self, given: Mapping[str, Parameter]) -> None:
+        self.given = given
+        self.coefficients = [each for each in given.values() if isinstance(each, Coefficient)]
+        self._sources = sources_of(each.leaf for each in self.coefficients)
+        self._versions: list[int] | None = None
+        self._kept: dict[Any, Any] = {}
+
+    @property
+    def device(self) -> Gpu | None:
+        return first_gpu(source.home for source in self._sources)
+
+    def lowest(self, name: str) -> float:
+        return extremes(self.given[name])[0]
+
+    def array(self, name: str) -> Any:
+        parameter = self.given[name]
+        return np.array(parameter) if isinstance(parameter, float) else parameter.leaf.array
+
+    def keep(self, key: Any, make: Callable[[], _Kept]) -> _Kept:
+        """Return what `make` gave for this key, unless a `Constant` has been replaced since."""
+        if (versions := versions_of(self._sources)) != self._versions:
+            self._kept, self._versions = {}, versions
+        if key not in self._kept:
+            self._kept[key] = make()
+        return self._kept[key]  # type: ignore[no-any-return]
+
+    def operands(self, device: Gpu | None, dtype: str | None) -> dict[str, Any]:
+        """Return all but `d` as numbers and arrays, or with no type as numbers and leaves. One that
+        is absent is an integer."""
+
+        def operand(name: str, parameter: Parameter) -> Any:
+            if name == "alpha" and not self.lowest(name):
+                return 0
+            if name in _WHEN_ABSENT and _is_always(parameter, _WHEN_ABSENT[name]):
+                return _WHEN_ABSENT[name]
+            if isinstance(parameter, float) or (dtype and name in NUMBERS):
+                return self.lowest(name)
+            return parameter.leaf.on(device, dtype) if dtype else parameter.leaf
+
+        return {name: operand(name, each) for name, each in self.given.items() if name != "d"}
+
+    def check_numbers(self, lowest_alpha: float) -> None:
+        lowest = {"alpha": lowest_alpha, "gamma": 0}
+        for name in NUMBERS:
+            checks.number(
+                name, self.lowest(name), lowest.get(name, -checks.LARGEST), checks.LARGEST
+            )
+        if not (beta := self.lowest("beta")):
+            raise ValueError("beta=0 leaves f without an argument. To drop f, pass alpha=0.")
+        if not 1 / _STEEPEST <= abs(beta) <= _STEEPEST:
+            raise ValueError(
+                f"beta={beta:g} must lie between {1 / _STEEPEST:g} and {_STEEPEST:g} in size, "
+                "since a proximal step needs its square. Change the problem's units."
+            )
+
+    def check_range(self, dtype: str) -> None:
+        """Refuse numbers whose products in a proximal step the type cannot hold."""
+        alpha, beta, gamma = map(self.lowest, ("alpha", "beta", "gamma"))
+        most, square = float(np.finfo(dtype).max), beta**2
+        if max(square, 1 / square, abs(alpha) * max(square, 1), 2 * gamma) > most:
+            raise ValueError(
+                f"alpha={alpha:g}, beta={beta:g} and gamma={gamma:g} overflow {dtype} in a "
+                "proximal step. Change the problem's units, or work in a wider type."
+            )
 
 
 def number(name: str, value: Any) -> Parameter:
@@ -27,12 +100,10 @@ def number(name: str, value: Any) -> Parameter:
 
 def array(name: str, value: Any, shape: Shape) -> Parameter:
     """Return a parameter with a number for each element of that shape."""
-    if type(value) is float:
-        return value
     found = coefficients(name, value)
     check_broadcasts(name, found.shape, shape)
-    is_plain = found.shape or found.expression or found.leaf.device
-    return found if is_plain else float(found.leaf.array)
+    is_number = not (found.shape or found.expression or found.leaf.device)
+    return float(found.leaf.array) if is_number else found
 
 
 def stored(parameter: Parameter) -> Any:
@@ -44,42 +115,22 @@ def extremes(parameter: Parameter) -> tuple[float, float]:
     return (parameter, parameter) if isinstance(parameter, float) else parameter.leaf.extremes
 
 
-def is_always(parameter: Parameter, number: int) -> bool:
-    """Return whether it is that number everywhere, and cannot be replaced."""
-    is_fixed = isinstance(parameter, float) or not parameter.expression
-    return is_fixed and extremes(parameter) == (number, number)
+def inverse(divisor: Any) -> Any:
+    return as_expression(1.0) / divisor if isinstance(divisor, LinOp) else 1 / divisor
 
 
 def scaled(name: str, factor: Parameter, parameter: Parameter) -> Parameter:
-    if is_always(parameter, 0):
+    if _is_always(parameter, 0):
         return parameter
-    if isinstance(factor, float) and not isinstance(stored(parameter), LinOp):
-        if isinstance(parameter, float):
-            return factor * parameter
-        with working_on(parameter.leaf.device):
-            product = factor * parameter.leaf.array.astype("float64")
-        return Coefficient(name, Given(name, product))
-    return coefficients(name, stored(factor) * stored(parameter))
+    if not isinstance(factor, float) or isinstance(stored(parameter), LinOp):
+        return coefficients(name, stored(factor) * stored(parameter))
+    if isinstance(parameter, float):
+        return factor * parameter
+    with working_on(parameter.leaf.device):
+        return Coefficient(name, Given(name, factor * parameter.leaf.array.astype("float64")))
 
 
-def check_numbers(numbers: Mapping[str, float], lowest_alpha: float) -> None:
-    lowest = {"alpha": lowest_alpha, "gamma": 0}
-    for name, value in numbers.items():
-        checks.number(name, value, lowest.get(name, -checks.LARGEST), checks.LARGEST)
-    if not (beta := numbers["beta"]):
-        raise ValueError("beta=0 leaves f without an argument. To drop f, pass alpha=0.")
-    if not 1 / _STEEPEST <= abs(beta) <= _STEEPEST:
-        raise ValueError(
-            f"beta={beta:g} must lie between {1 / _STEEPEST:g} and {_STEEPEST:g} in size, "
-            "since a proximal step needs its square. Change the problem's units."
-        )
-
-
-def check_range(alpha: float, beta: float, gamma: float, dtype: str) -> None:
-    """Refuse numbers whose products in a proximal step the type cannot hold."""
-    most, square = float(np.finfo(dtype).max), beta**2
-    if max(square, 1 / square, abs(alpha) * max(square, 1), 2 * gamma) > most:
-        raise ValueError(
-            f"alpha={alpha:g}, beta={beta:g} and gamma={gamma:g} overflow {dtype} in a proximal "
-            "step. Change the problem's units, or work in a wider type."
-        )
+def _is_always(parameter: Parameter, number: int) -> bool:
+    """Return whether it is that number everywhere, and cannot be replaced."""
+    is_fixed = isinstance(parameter, float) or not parameter.expression
+    return is_fixed and extremes(parameter) == (number, number)

@@ -19,10 +19,10 @@ def check(model: Model, device: Gpu | None, dtype: str) -> None:
     most = float(np.finfo(dtype).max)
     for term in model.terms:
         fn = term.fn
-        parameters.check_range(fn.alpha, fn.beta, fn.gamma, dtype)
+        fn._terms.check_range(dtype)
         for name, given in (
             *[(c.name, c) for c in (*term.data, *term.coefficients)],
-            *fn._parameters.items(),
+            *fn._terms.given.items(),
         ):
             fault = _fault(name, parameters.extremes(given), dtype)
             if fault and not _is_dropped(name, term, device, dtype):

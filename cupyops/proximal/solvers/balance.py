@@ -1,8 +1,8 @@
 """Learns, from check to check, how far each unknown and each multiplier has to go.
 
 The error bounds of these methods are least if each block's step is in proportion to its distance
-from the optimum. That is not known, so its latest move stands in for it. Only the ratios between the
-distances count. The formulas are graphs, so that the steps adapt on the device.
+from the optimum. That is not known, so its latest move stands in for it. Only the ratios between
+the distances count. The formulas are graphs, so that the steps adapt on the device.
 """
 
 from collections.abc import Hashable, Mapping, Sequence
@@ -50,7 +50,7 @@ def updated(distances: Distances, first: Distances, moves: Distances) -> Distanc
 def lean(
     primal: Sequence[Residual], dual: Sequence[Residual], only_dual_is_left: Operand
 ) -> Operand:
-    """Return a factor for the multipliers' moves, which is 1 unless one kind of residual is far ahead.
+    """Return a factor for the multipliers' moves, which is 1 unless one kind of residual leads.
 
     Where the iterates circle, as in a linear programme, a longer step makes a longer move. By the
     moves alone, the steps would then run apart.

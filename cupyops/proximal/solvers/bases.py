@@ -22,8 +22,8 @@ _ROUNDINGS = 30  # by which the test's two sides may differ
 
 
 class Basis(NamedTuple):
-    """A transform of the first `dims` axes of arrays of this shape. A periodic `conv` is diagonal in
-    Fourier's, and the square of `grad` in the cosine's."""
+    """A transform of the first `dims` axes of arrays of this shape. A periodic `conv` is diagonal
+    in Fourier's, and the square of `grad` in the cosine's."""
 
     shape: Shape
     kind: Literal["space", "Fourier", "cosine"] = "space"
@@ -67,8 +67,8 @@ class Basis(NamedTuple):
 def find(
     machine: Machine, layout: Pack, operator: Callable[[Unknowns], Unknowns]
 ) -> dict[Variable, Basis] | None:
-    """Return a basis for each variable, if there is one. A diagonal H has (Ha) b = (Hb) a element by
-    element, and for random a and b no other H has. So the test holds for a user's operators too."""
+    """Return a basis for each variable, if there is one. A diagonal H has (Ha) b = (Hb) a element
+    by element, and for random a and b no other H has. So it holds for a user's operators too."""
     leaves = [Leaf((), (layout.size,), "probe") for _ in range(2)]
     random = np.random.default_rng(0)
     noise = [machine.noise(layout.size * (machine.batch or 1), random) for _ in leaves]

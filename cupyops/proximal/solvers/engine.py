@@ -5,17 +5,16 @@ from functools import cached_property, partial
 from typing import Any
 
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.program import Binding, Program
+from cupyops.compiler.program import Binding, Program, kernels_for
 from cupyops.proximal.solvers.least_squares import FIRST_COUNT
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.runtime import spec
-from cupyops.runtime.kernel import Launch
 
 MOST_PASSES = 16  # in one CUDA graph. It is even, so a full graph ends in the array that it reads.
 
-_STATES = 3
+STATES = 3
 
 
 class Checked:
@@ -67,7 +66,7 @@ class Engine:
     def memory(self) -> int:
         """The bytes that a solve needs on its GPU, with its copies of the problem's arrays."""
         tables = {table for each in self.bindings for table in each.lowered.tables}
-        elements = (_STATES * self.layout.size + self._result_size) * (self._machine.batch or 1)
+        elements = (STATES * self.layout.size + self._result_size) * (self._machine.batch or 1)
         scratch = max((each.scratch_bytes for each in self.bindings), default=0)
         held = sum(known.size * spec.item_size(dtype) for known, dtype in tables)
         return elements * spec.item_size(self._machine.dtype) + held + scratch
@@ -76,16 +75,18 @@ class Engine:
         self._numbers.load(numbers)
         self.inner_count = FIRST_COUNT  # the second number of each call
 
-    def start(self, first: Mapping[Any, Any], others: Sequence[Program] = ()) -> None:
+    def start(self, first: Mapping[Any, Any], numbers: Known, others: Sequence[Program]) -> None:
         """`first` has arrays for parts of the state, and the rest are 0. The `others`, which are in
         float64, are compiled together with the engine's own."""
         machine, bindings = self._machine, self.bindings
         if (device := machine.device) and not self._states:
             further = [each.on(device, "float64", machine.batch) for each in others]
-            device.compile(k for each in (*bindings, *further) for k in each.kernels)
+            kernels = [kernel for each in (*bindings, *further) for kernel in each.kernels]
+            device.compile([*kernels, *kernels_for(numbers, device, "float64")])
+        self.reset(numbers)
         for binding in bindings:
-            binding.tables  # noqa: B018 (first, so that what they take for a while serves again)
-        self._states = self._states or [machine.empty(self.layout.size) for _ in range(_STATES)]
+            _ = binding.tables  # first, so that the memory which they take for a while serves again
+        self._states = self._states or [machine.empty(self.layout.size) for _ in range(STATES)]
         needed = max((each.scratch_bytes for each in bindings), default=0)
         if device and needed > (0 if self._scratch is None else self._scratch.size):
             self._scratch = device.empty(spec.dense((needed,), "uint8"))
@@ -156,10 +157,10 @@ class Engine:
         replayed = "" if iterate.has_host_step else ", replayed in a CUDA graph"
         yield f"An iteration takes {len(outline)} step{'s' if outline[1:] else ''}{replayed}:"
         for step in outline:
-            is_launch = isinstance(step, Launch)
-            yield (
-                f"    a generated kernel of {step.blocks:,} blocks" if is_launch else f"    {step}"
-            )  # type: ignore[union-attr]
+            text = (
+                step if isinstance(step, str) else f"a generated kernel of {step.blocks:,} blocks"
+            )
+            yield f"    {text}"
 
     @property
     def _result_size(self) -> int:

@@ -90,7 +90,7 @@ class Gap:
         """The size of what a term's argument is computed from, before any cancellation."""
         gains = self._method.bounds.get(term, {})
         moving = sum(gain * self.norm("x", v) for v, gain in gains.items())
-        return moving + self._method.scales.offsets.get(term, 0)
+        return moving + float(self._method.scales.offsets.get(term, 0))
 
     def _descent(self, v: Variable, floor: Floor) -> float:
         """The most that the objective can still fall along r, on one variable."""

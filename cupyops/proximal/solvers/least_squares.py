@@ -1,8 +1,9 @@
 """Graphs that solve H d = g for the correction d of a least-squares step."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from math import ceil, sqrt
-from typing import Any, NamedTuple
+from typing import Any
 
 from cupyops.compiler.graph.formulas import either, larger, ratio, spread, where
 from cupyops.compiler.graph.indexing import sliced
@@ -25,7 +26,8 @@ FIRST_COUNT, _MOST_COUNT, _COUNT_FACTOR = 3, 200, 1.5
 _LEAST_LEFT, _MOST_LEFT = 0.03, 0.2
 
 
-class Hessian(NamedTuple):
+@dataclass
+class Hessian:
     """The sum of Kᵀ weight K over terms."""
 
     weights: Mapping[Term, Operand]

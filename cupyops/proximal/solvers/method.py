@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import larger, root, spread, square, times
 from cupyops.compiler.graph.indexing import sliced
-from cupyops.compiler.graph.known import Known, versions_of
+from cupyops.compiler.graph.known import versions_of
 from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sums
@@ -64,7 +64,7 @@ class Method:
         self.split = [term for term in self.bounds if term not in self.absorbed]
         self.unknowns = Pack("x", {v: v.shape for v in model.variables})
         self._evenness: dict[tuple[Term, Variable], float] = {}
-        self._first: tuple[Mapping[str, float], Known] | None = None  # for these steps by hand
+        self._steps_by_hand: Mapping[str, float] | None = None
         self._read: tuple[list[int], Scales] | None = None  # for these versions of the data
 
         estimated = estimate(model, self.bounds)
@@ -134,17 +134,17 @@ class Method:
         # What a denoiser converges to depends on its step, and it need not bear any acceleration.
         self.is_plain = bool(steps) or self.model.has_denoiser
         self.adapts = not self.is_plain and bool(self._distances_nodes)
-        if not self._first or self._first[0] != steps:
+        if steps != self._steps_by_hand:
             distances = self._distances() if self.adapts else {}
             kept = {
                 (name, key): d for name in ("distance", "first") for key, d in distances.items()
             }
-            self._first = steps, self.numbers.first(self._first_numbers(steps) | kept)
-        self.engine.reset(self._first[1])
+            self.first_numbers = self.numbers.first(self._first_numbers(steps) | kept)
+            self._steps_by_hand = steps
 
     def start(self, first: Mapping[Any, Any]) -> None:
         """`first` has arrays for parts of the state. The rest are 0."""
-        self.engine.start(first, [self._adaptation] if self.adapts else [])
+        self.engine.start(first, self.first_numbers, [self._adaptation] if self.adapts else [])
         self.iterations = self._anchored = 0
         self._restarts = Restarts(self.machine, self.numbers)
 
@@ -333,7 +333,7 @@ class Method:
         )
         moves = {}
         for key in distances:
-            size = totals.get(("x", key)) or totals.get(("slope", key), 0.0)
+            size = totals.get(("x", key)) or totals.get(("slope", key)) or 0.0
             move = larger(root(totals["move", key]), self.machine.epsilon * root(size))
             moves[key] = factor * move if key in self.split else move
         first = {key: self.numbers.nodes["first", key] for key in distances}

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
+from typing import cast
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph import linear
@@ -30,12 +31,12 @@ class Term:
     """The function `fn` of K x + k, where x is the variables."""
 
     def __init__(self, fn: ProxFn) -> None:
-        self.fn, self.form = fn, fn._graph
+        self.fn, self.form = fn, fn._definition()
         self.shape, self.size = fn.lin_op.shape, fn.lin_op.size
         self.variables = fn.variables()
         constants = [part for part in fn.lin_op._parts() if isinstance(part, Constant)]
         self.data = [Coefficient("constant", each._node, each) for each in constants]
-        self.coefficients = [*fn.lin_op._coefficients(), *fn._coefficients]
+        self.coefficients = [*fn.lin_op._coefficients(), *fn._terms.coefficients]
         # Whether `form` describes it. A subclass may have changed anything.
         self.is_builtin = type(fn) in _BUILTIN or not fn.alpha
         self.is_constraint = (
@@ -77,11 +78,7 @@ class Term:
     def constant(self) -> float:
         """What `Form.value` leaves out: `d`, and the minimum of `alpha f`."""
         fn = self.fn
-        return (
-            fn.d + fn.alpha * fn._least
-            if self.is_builtin and isinstance(fn, Builtin) and fn.alpha
-            else fn.d
-        )
+        return fn.d + fn.alpha * cast(Builtin, fn)._least if self.is_builtin and fn.alpha else fn.d
 
     @cached_property
     def direct(self) -> Affine | None:
@@ -109,8 +106,8 @@ class Term:
 
 
 class Model:
-    """It follows a `Constant` that is data. A replaced coefficient may change which terms count, and
-    their bounds, so that makes it `stale`."""
+    """It follows a `Constant` that is data. A replaced coefficient may change which terms count,
+    and their bounds, so that makes it stale."""
 
     def __init__(self, functions: Sequence[ProxFn]) -> None:
         self.terms = list(map(Term, functions))

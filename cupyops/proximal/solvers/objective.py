@@ -20,8 +20,8 @@ _PROJECTING_RHO = 1e20  # at which a proximal step only moves a point into the f
 
 
 def projected(model: Model, x: Unknowns, satisfied: Container[Term] = ()) -> dict[Variable, Node]:
-    """Project onto the constraints that are directly on a variable. The built-in ones are intervals,
-    so one after another they reach their intersection."""
+    """Project onto the constraints that are directly on a variable. The built-in ones are
+    intervals, so one after another they reach their intersection."""
     result = dict(x)
     for term in model.terms:
         if term.direct and term not in satisfied and (projection := _projection(term)):

@@ -23,7 +23,7 @@ class Pack:
         dtype: str = "",
         has_gaps: bool = False,
     ) -> None:
-        """With gaps, each array is aligned at any size, so that fewer sizes need kernels of their own."""
+        """With gaps, each array is aligned at any size, which saves variants of the kernels."""
         self.shapes, self.grid, self._alignment = dict(shapes), grid, VECTOR if has_gaps else 1
         sizes = [prod(shape) for shape in shapes.values()]
         starts = starts_of(sizes, self._alignment)
