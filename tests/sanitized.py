@@ -4,6 +4,7 @@ import numpy as np
 
 import cupyops as co
 from cupyops import proximal as px
+from cupyops.runtime.arrays import device_of
 from tests.images import noise, noise_pair
 
 
@@ -45,6 +46,9 @@ def graphs(put):
     for expression in (px.vstack([blurred, 10 * x]), px.grad(colour, 2), warped, filtered):
         graph = px.CompGraph(expression)
         graph.adjoint(graph.forward(put(noise(graph.input_size))))
+        rows = put(noise((3, graph.input_size)))
+        for program in (graph._forward, graph._adjoint):  # as `linear_operator` runs a batch
+            (rows,) = program(device_of(rows), rows.dtype.name, [rows], batch=3)
     px.group_norm1(px.Variable((7, 300)), [1]).prox(2.0, put(noise((7, 300))))
 
 

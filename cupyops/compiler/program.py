@@ -189,16 +189,20 @@ class Binding:
 class _Evaluated(Derived):
     on_host = False  # It may take long to work out, so that is done where it is needed.
 
-    def __init__(self, name: str, program: Program, shape: Shape) -> None:
-        super().__init__(name, shape, partial(_evaluate, program, shape), program.sources)
+    def __init__(self, name: str, program: Program, shape: Shape, dtype: str) -> None:
+        super().__init__(name, shape, partial(_evaluate, program, shape), program.sources, dtype)
         self.program = program
 
 
-def evaluated(node: Node, name: str = "", storage: str = "") -> Known:
-    """Return a leaf with the value of a node that depends only on `Known` ones."""
+def evaluated(node: Node, name: str = "", dtype: str = "", storage: str = "") -> Known:
+    """Return a leaf with the value of a node that depends only on `Known` ones.
+
+    It is worked out in `dtype`, or in that of its reader. See `Request` for `storage`.
+    """
     if isinstance(node, Known):
         return node
-    return _Evaluated(name or node.name, Program("prepare", [node], storage=storage), node.shape)
+    program = Program("prepare", [node], storage=storage)
+    return _Evaluated(name or node.name, program, node.shape, dtype)
 
 
 def kernels_for(leaf: Known, device: Gpu, dtype: str) -> list[Kernel]:

@@ -54,6 +54,8 @@ def largest(operands: Iterable[Operand]) -> Operand:
 def spread(operand: Operand, shape: Shape) -> Node:
     """Return the operand as a node, broadcast to a shape."""
     node = as_node(operand)
+    if isinstance(node, Literal):
+        return Literal((), shape, node.number)
     return node if node.shape == shape else node + Literal((), shape)
 
 

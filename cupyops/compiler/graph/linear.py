@@ -1,4 +1,4 @@
-"""A graph's derivative, and what follows if it is linear: its part without constants, its norm."""
+"""A graph's derivative, and what follows if it is linear: its two parts, and its norm."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -6,10 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
-from cupyops.compiler.graph.formulas import total
+from cupyops.compiler.graph.formulas import spread, times, total
 from cupyops.compiler.graph.indexing import Stack, sliced
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.graph.node import Literal, Map, Node, Number, is_exactly
+from cupyops.compiler.graph.node import Literal, Map, Node, Number, Operand, is_exactly
+from cupyops.compiler.graph.operations import OPERATIONS
 from cupyops.compiler.graph.sums import summed
 from cupyops.runtime.gpu import Gpu
 
@@ -49,19 +50,33 @@ def _summed_to(share: Node, source: Node) -> Node:
 
 def linear_part(root: Node, variables: Mapping[Node, Node]) -> Node:
     """Return an affine graph with a new node for each variable's, and with its constants as 0."""
-    kept = dict(variables)
+    kept: dict[Node, Operand] = dict(variables)
     for node in dependents(root, [*variables]):
-        if node in kept:
-            continue
-        if isinstance(node, Map) and node.name in ("sum", "difference"):
-            a, b = (kept.get(source, 0) for source in node.inputs)
-            kept[node] = a + b if node.name == "sum" else a - b  # type: ignore[assignment]
-        elif isinstance(node, Stack):
-            parts = (kept.get(source) or Literal((), source.shape) for source in node.inputs)
-            kept[node] = node.with_inputs((*parts,))
-        else:
-            kept[node] = node.with_inputs(tuple(kept.get(each, each) for each in node.inputs))
-    return kept[root]
+        if node not in kept:
+            kept[node] = _with_zeros(node, [kept.get(source, 0) for source in node.inputs])
+    return kept[root]  # type: ignore[no-any-return]
+
+
+def constant_part(root: Node, variables: Sequence[Node]) -> Operand:
+    """Return an affine graph with its variables as 0. The result broadcasts to the root."""
+    kept: dict[Node, Operand] = dict.fromkeys(variables, 0)
+    for node in dependents(root, variables):
+        if node not in kept:
+            kept[node] = _with_zeros(node, [kept.get(source, source) for source in node.inputs])
+    return kept.get(root, root)
+
+
+def _with_zeros(node: Node, inputs: Sequence[Operand]) -> Operand:
+    """Return an affine node on new inputs, some of them the integer 0. Its coefficients stay."""
+    if isinstance(node, Map) and node.name != "product":
+        return OPERATIONS[node.name].numpy(*inputs)
+    if isinstance(node, Map):
+        return times(node.inputs[0], inputs[1])
+    operands = inputs if isinstance(node, Stack) else inputs[:1]
+    if not any(operands):
+        return 0
+    new = [spread(each, old.shape) for each, old in zip(operands, node.inputs, strict=False)]
+    return node.with_inputs((*new, *node.inputs[len(new) :]))
 
 
 def weight_of(node: Node) -> Known | Number | None:

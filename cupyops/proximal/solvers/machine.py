@@ -53,7 +53,7 @@ class Machine:
         if not any(isinstance(each, Node) for each in operands):
             return Given("numbers", np.array(operands, "float64"))
         root = stacked(merged([*map(as_node, operands)]))
-        return evaluated(root, "numbers", self.dtype if self.device else "")
+        return evaluated(root, "numbers", "float64", self.dtype if self.device else "")
 
     def put(self, array: Any) -> Any:
         """Return the array dense and on this device, copying only if needed."""

@@ -49,7 +49,7 @@ class Term:
     def at(self, x: Unknowns) -> Node:
         """Return K x + k, or 0 for an element that the function drops, whose k may be anything."""
         (u,) = substituted([self._affine], {v._node: x[v] for v in self.variables})
-        return u if self.form.has_outer_terms or not self.data else self.form.kept(u)  # type: ignore[no-any-return]
+        return self._kept(u)  # type: ignore[no-any-return]
 
     def linear(self, x: Unknowns) -> Node:
         """Return K x. A variable that `x` lacks is 0."""
@@ -72,7 +72,7 @@ class Term:
     @cached_property
     def offset(self) -> Operand:
         """The array k."""
-        return self.at({v: Literal((), v.shape) for v in self.variables}) if self.data else 0
+        return self._kept(linear.constant_part(self._affine, [v._node for v in self.variables]))
 
     @cached_property
     def constant(self) -> float:
@@ -98,6 +98,9 @@ class Term:
     def has_callback(self) -> bool:
         """Whether K holds an operator of the user's."""
         return any(isinstance(node, Callback) for node in in_order([self._affine]))
+
+    def _kept(self, u: Operand) -> Operand:
+        return u if self.form.has_outer_terms or not self.data else self.form.kept(u)
 
     @cached_property
     def _transposed(self) -> tuple[Node, list[Node]]:
