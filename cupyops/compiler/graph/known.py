@@ -1,6 +1,7 @@
 """The leaves that hold a model's arrays, and how those reach the device and the type of a call."""
 
 from collections.abc import Callable, Hashable, Iterable
+from math import prod
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,8 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
 ALIGNMENT = 16  # bytes. Generated kernels rely on it for their wide loads and stores.
+
+_MOST_ON_HOST = 4096  # elements, for which NumPy is done long before CuPy has compiled its kernels
 
 
 class Known(Leaf):
@@ -135,10 +138,12 @@ class Derived(Known):
 def table(
     name: str, shape: Shape, function: Callable[..., Any], operand: Known, dtype: str = ""
 ) -> Derived:
-    """Return the leaf for `function(xp, array)`, of the operand in float64 where it is needed."""
+    """Return the leaf for `function(xp, array)`, of the operand in float64. A small one is worked
+    out where the operand is, and any other where it is needed."""
 
     def compute(device: Gpu | None, dtype: str) -> Any:
-        return function(namespace(device), dense(operand.array, device, operand.dtype or "float64"))
+        place = device if max(operand.size, prod(shape)) > _MOST_ON_HOST else operand.device
+        return function(namespace(place), dense(operand.array, place, operand.dtype or "float64"))
 
     return Derived(name, shape, compute, [operand], dtype)
 
