@@ -49,7 +49,7 @@ class Gpu:
             try:
                 yield
             except (ImportError, OSError, RuntimeError) as error:
-                # CuPy loads NVRTC and cuFFT at their first use, which is always in here.
+                # NVRTC and cuFFT are loaded at their first use, which is always in here.
                 if better := explained(error):
                     raise better from error
                 raise

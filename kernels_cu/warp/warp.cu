@@ -2,8 +2,8 @@
 //
 // A thread owns GROUP channels of one pixel of the result. The transpose is a gather too: the
 // warped pixels that touch a pixel of the image lie between four lines, so in each row they are one
-// run. Positions are in float64, since float32 would leave a weight three digits. Bound by that
-// arithmetic.
+// run. Positions are in float64, since float32 would leave a weight three digits. They round as the
+// definition's do, with no fused multiply-add and no reciprocal. Bound by that arithmetic.
 //
 // Compile-time: Real, Index (which holds a count of threads), GROUP, TRANSPOSED.
 #include "common/pixel.cuh"
@@ -19,7 +19,9 @@ struct Warp {
 struct Line {
   double a, b, c;
 
-  __device__ double at(double row, double column) const { return a * row + b * column + c; }
+  __device__ double at(double row, double column) const {
+    return __dmul_rn(a, row) + __dmul_rn(b, column) + c;
+  }
 
   // This line less `factor` times another, all times `sign`.
   __device__ Line less(double factor, const Line& other, double sign) const {
@@ -37,8 +39,7 @@ struct Homography {
 
   __device__ Position of(double i, double j) const {
     const double w = depth.at(i, j);
-    const double inverse = 1 / w;
-    return {row.at(i, j) * inverse, column.at(i, j) * inverse, w};
+    return {row.at(i, j) / w, column.at(i, j) / w, w};
   }
 };
 

@@ -140,6 +140,12 @@ def test_warp_equals_scipys_and_has_an_exact_adjoint(backend, name):
     assert_close(backend.get(graph.adjoint(backend.put(u))), matrix_of(graph).T @ u, 1e-13)
 
 
+def test_a_warp_is_as_exact_far_from_the_origin(backend):
+    """There, another rounding of a position would move its weights by 1e-12."""
+    matrix = [[1.1, 1e-5, 0.3], [0.2, 1.07, 0.7], [1e-3, 1e-6, 1.09]]
+    assert_matches_cpu(backend, px.CompGraph(px.warp(px.Variable((3, 9000)), matrix)), "float64")
+
+
 @pytest.mark.parametrize("channels", [(), (5,)])
 def test_the_adjoint_of_any_warp_finds_every_tap(backend, channels):
     random, matrix = np.random.default_rng(0), px.Constant(np.eye(3))

@@ -13,15 +13,20 @@ from tests.proximal.test_solvers import ALL, assert_follows_the_cpu
 
 @pytest.fixture
 def loaded(kernels, monkeypatch):
-    """The generated kernels that have been bound so far."""
+    """The generated kernels that have been bound so far, or compiled ahead of their use."""
     found, kind = set(), type(gpu.current_gpu())
-    bind = kind.bind
+    bind, compile_ahead = kind.bind, kind.compile
 
     def watched(device, launches):
         found.update(launch.kernel for launch in launches if launch.kernel.text)
         return bind(device, launches)
 
+    def watched_ahead(device, kernels):
+        found.update(kernel for kernel in kernels if kernel.text)
+        compile_ahead(device, kernels)
+
     monkeypatch.setattr(kind, "bind", watched)
+    monkeypatch.setattr(kind, "compile", watched_ahead)
     return found
 
 

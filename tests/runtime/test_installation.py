@@ -10,7 +10,7 @@ import torch
 
 import cupyops as co
 from cupyops import proximal as px
-from cupyops.runtime import installation
+from cupyops.runtime import fourier, gpu, installation
 from tests.runtime.test_arrays import OnlyDLPack
 
 NO_CUFFT = ImportError("libcufft.so.12: cannot open shared object file")
@@ -76,7 +76,8 @@ def test_a_fourier_transform_under_a_mismatch(cupy, monkeypatch, installed):
         raise NO_CUFFT
 
     installed("12.8", "cupy-cuda13x")
-    monkeypatch.setattr(cupy.fft, "rfftn", fail)
+    monkeypatch.setattr(fourier, "_library", fail)
+    gpu.current_gpu().fourier.cache_clear()
     graph = px.CompGraph(px.conv(np.ones((17, 17)), px.Variable((32, 32))))
     with pytest.raises(ImportError, match=r"libcufft.*\ntorch is built for CUDA 12[^\n]*$"):
         graph.forward(cupy.ones(32 * 32))

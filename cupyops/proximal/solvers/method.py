@@ -195,7 +195,7 @@ class Method:
         """Correct the steps by all that the host has found out from a check."""
         if self.adapts and hints.is_at_rounding and self.numbers["relaxation"] != 1:
             # Going past the new point would turn a move of one rounding into two, for ever.
-            self.numbers.update(self.numbers.change({"relaxation": 1}))
+            self.numbers["relaxation"] = 1
         if not self.adapts or all(map(isfinite, checked.totals.values())):
             self.adapt(checked, hints.wants_longer_steps)
 

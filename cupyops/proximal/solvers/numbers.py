@@ -32,6 +32,7 @@ class Numbers:
         self._split = ceil_div(prod(rows) * len(self.nodes), 2) * 2  # which keeps the alignment
         words = ceil_div(prod(rows) * sums * spec.item_size(machine.dtype), 8)
         self._both = Machine(machine.device, "float64").empty(self._split + words)
+        self._both.fill(0)  # since a read also fetches the padding, and sums not yet made
         self._shapes = (*rows, len(self.nodes)), (*rows, sums)
         self.array, self.sums = self._parts(self._both)
         self._next = machine.empty(len(self.nodes), "float64")
@@ -40,6 +41,10 @@ class Numbers:
         if self._values is None:
             self.read_sums()
         return self._values[key]  # type: ignore[index]
+
+    def __setitem__(self, key: Hashable, value: float) -> None:
+        self.array[..., [*self.nodes].index(key)] = value
+        self._values = None
 
     def read_sums(self) -> list[float]:
         """Return `sums` on the host. This waits for the device."""
