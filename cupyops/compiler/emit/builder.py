@@ -119,7 +119,7 @@ class Builder:
             return self.total(name, lengths, term)
         self._shared = False  # Sums inside this one are each thread's own.
         var = Var("member", 0, prod(lengths) - 1)
-        loop = Loop(var, Index(), Index.of(var.high + 1), "shared")
+        loop = Loop(var, Index(), Index((), var.high + 1), "shared")  # not settled, however short
         return Sum(name, loop, term(unflatten(Index.of(var), lengths)))
 
     def run_total(
