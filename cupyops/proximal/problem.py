@@ -62,9 +62,7 @@ class Problem:
         self._solver = solver
         self._model = Model(_flattened(prox_fns))
         self._methods: dict[tuple[type[Method], Gpu | None, str], Method] = {}
-        self._admitted: object = (
-            None  # the last solve's place and data, once they have been checked
-        )
+        self._admitted: object = None  # the place and the data that were last checked
         self._last: Method | None = None
         self._result: Result | None = None
         self._lock = threading.RLock()  # the methods' states are shared by all solves

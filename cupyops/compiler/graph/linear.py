@@ -68,10 +68,10 @@ def constant_part(root: Node, variables: Sequence[Node]) -> Operand:
 
 def _with_zeros(node: Node, inputs: Sequence[Operand]) -> Operand:
     """Return an affine node on new inputs, some of them the integer 0. Its coefficients stay."""
-    if isinstance(node, Map) and node.name != "product":
-        return OPERATIONS[node.name].numpy(*inputs)
+    if weight := weight_of(node):
+        return times(weight, inputs[1])
     if isinstance(node, Map):
-        return times(node.inputs[0], inputs[1])
+        return OPERATIONS[node.name].numpy(*inputs)
     operands = inputs if isinstance(node, Stack) else inputs[:1]
     if not any(operands):
         return 0
