@@ -21,10 +21,9 @@ struct Axis {
   __device__ Axis(Index length, Index tile, int thread)
       : length(length), tile_first(tile * OWNED - HALO), in_tile(thread * PATCH) {
     in_image = tile_first + in_tile;
-    while (in_image < 0)
-      in_image += length;
-    while (in_image >= length)
-      in_image -= length;
+    if (within(in_image, length)) return;  // as in most tiles, whose loads then await no division
+    in_image %= length;
+    if (in_image < 0) in_image += length;
   }
 
   // Whether the whole tile does.

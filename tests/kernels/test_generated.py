@@ -1,6 +1,7 @@
 """The generated kernels compile for every supported GPU, and keep their wide accesses."""
 
 import re
+from itertools import groupby
 
 import numpy as np
 import pytest
@@ -91,3 +92,16 @@ def test_tiles_fit_every_target(compiler, target):
         assert launch.shared_bytes + used.static_shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads * tiling.resident <= 2**16
         assert binding is check or used.spilled_bytes <= 64
+
+
+def test_a_tile_asks_for_all_its_pixels_at_once(compiler):
+    """A mask gives each pixel a division. No load may wait for one, or for a branch."""
+    x = px.Variable((1000, 1200, 3))
+    mask = np.ones((*x.shape[:2], 1), "float32")
+    model = Model([px.sum_squares(mask * (x - np.ones(x.shape))), px.tv(x, 2)])
+    machine = Machine(Emulator(None, nvrtc.TARGETS[90]), "float32")
+    iterate, _ = PockChambolle(model, machine).engine.bindings
+    ptx = nvrtc.compile_kernel(compiler, iterate.lowered.outline[0].kernel, 90).ptx
+    instructions = re.findall(r"\b(ld\.global\S*32|div\.rn|rcp\.rn|bra)\b", ptx)
+    runs = [kind for kind, _ in groupby(each[:2] for each in instructions)]
+    assert runs.count("ld") == 2  # for the tiles that meet no border, and for the rest

@@ -12,6 +12,10 @@ from cupyops.compiler.emit.tiling import Axis, Tiling
 from cupyops.runtime.kernel import WARP
 from cupyops.runtime.spec import item_size
 
+# The compiler must see that there is a first turn. It would put some of the tile's loads off until
+# after a test for that, and the tile would wait for memory twice.
+_TURNS = "for (int turn = 0; turn == 0 || turn < turns; ++turn)"
+
 
 class TilePrinter(Printer):
     def __init__(self, tiling: Tiling, types: Types) -> None:
@@ -64,17 +68,20 @@ class TilePrinter(Printer):
         self._names.clear()
         formulas, starts = stages.formulas, self._tiling.field_starts(stages)
         self._starts = dict(zip(stages.offsets, starts, strict=False))
+        # The loads come first, since the compiler moves none ahead of a division.
+        loads = [value for value in stages.of(FIXED) if isinstance(value, ir.Load)]
+        self._stage(FIXED, loads, holds_all=True)
         for value in stages.of(COMMON):
             if value is not ir.ZERO and (stages.is_held(value) or len(stages.users[value]) > 1):
                 self._name(value)
-        self._stage(FIXED)
-        with self._block("for (int turn = 0; turn < turns; ++turn)" if stages.repeat else ""):
+        self._stage(FIXED, [value for value in stages.of(FIXED) if value not in self._arrays])
+        with self._block(_TURNS if stages.repeat else ""):
             if wraps and stages.repeat:
                 self._emit(" ".join(f"{axis}.forget();" for axis in self._axes))
             for stage in range(stages.count):
                 if stage:
                     self._emit("__syncthreads();")
-                self._stage(stage)
+                self._stage(stage, stages.of(stage))
             if stages.ends_with_barrier:
                 self._emit("__syncthreads();")
             if stages.repeat:
@@ -86,10 +93,9 @@ class TilePrinter(Printer):
             with self._for_patch():
                 self._keep({place: load for load, place in formulas.state.items()}, [])
 
-    def _stage(self, stage: int) -> None:
+    def _stage(self, stage: int, values: Sequence[ir.Value], holds_all: bool = False) -> None:
         stages, formulas = self._stages, self._stages.formulas
-        values = stages.of(stage)
-        held = {value: self._declare_array(value) for value in values if stages.is_held(value)}
+        held = {v: self._declare_array(v) for v in values if holds_all or stages.is_held(v)}
 
         def is_due(value: ir.Value) -> bool:
             return not stages.repeat and max(stages.stage[value], 0) == stage
