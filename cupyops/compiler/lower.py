@@ -57,9 +57,12 @@ class _Lowering:
     """An array's key is its node, or a `Table`. Steps number places: a key and a byte offset."""
 
     def __init__(self, request: Request) -> None:
-        self._request = request._replace(roots=_as_outputs(rewritten(request.roots, _primitive)))
-        name, roots, leaves, dtype, batch, tiles, _ = self._request
-        self._nodes = in_order([*leaves, *roots])
+        name, given, leaves, dtype, batch, tiles, _ = request
+        self._nodes = in_order([*leaves, *(roots := _as_outputs(given))])
+        if any(isinstance(node, (FourierFilter, Whole)) for node in self._nodes):
+            roots = _as_outputs(rewritten(given, _primitive))
+            self._nodes = in_order([*leaves, *roots])
+        self._request = request._replace(roots=roots)
         types = {n: self._type_of(n) for n in self._nodes if isinstance(n, Leaf)}
         others: dict[Node, str] = {
             leaf: "" if kind == dtype else kind for leaf, kind in types.items()
@@ -163,11 +166,9 @@ def _primitive(node: Node) -> Node:
     """Expand a filter. Give a whole node a view of a leaf, which can be copied if it must be."""
     if isinstance(node, FourierFilter):
         return node.expanded(_view(node.inputs[0]))
-    return (
-        node.with_inputs((_view(node.inputs[0]), *node.inputs[1:]))
-        if isinstance(node, Whole)
-        else node
-    )
+    if isinstance(node, Whole):
+        return node.with_inputs((_view(node.inputs[0]), *node.inputs[1:]))
+    return node
 
 
 def _view(node: Node) -> Node:

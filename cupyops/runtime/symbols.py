@@ -161,7 +161,8 @@ def symbols_in(value: Any) -> Iterator[Symbol]:
         yield from symbols_in((value.func, value.args, *value.keywords.values()))
     elif isinstance(value, tuple):
         for item in value:
-            yield from symbols_in(item)
+            if type(item) not in (int, float):  # as most of a struct's are
+                yield from symbols_in(item)
     elif isinstance(value, list) and any(True for _ in symbols_in(tuple(value))):
         raise TypeError("A plan must hold its symbols in tuples, not in lists.")
 
@@ -181,10 +182,9 @@ def deferred(function: Callable[..., _Value], template: str = "") -> Callable[..
     """
 
     def call(*arguments: Any) -> Any:
-        symbol = next(symbols_in(arguments), None)
+        if (symbol := next(symbols_in(arguments), None)) is None:
+            return function(*arguments)
         value = function(*values_of(arguments))
-        if symbol is None:
-            return value
         if template:
             return symbol.trace.record(template, arguments, value)
         places = ", ".join(f"{{{i + 1}}}" for i in range(len(arguments)))

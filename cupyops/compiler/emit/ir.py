@@ -1,6 +1,6 @@
 """The representation of a kernel: real values with no side effects, and regions that store them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from math import prod
@@ -256,10 +256,15 @@ def operands(value: Value) -> list[Value]:
 
 
 def in_order(
-    roots: Iterable[_Item], inputs: Callable[[Any], Sequence[_Item]] = attrgetter("inputs")
+    roots: Iterable[_Item],
+    inputs: Callable[[Any], Sequence[_Item]] = attrgetter("inputs"),
+    but: Collection[_Item] = (),
 ) -> list[_Item]:
-    """Return all that the roots depend on, each once and after its inputs, at any depth."""
-    done: dict[_Item, None] = {}
+    """Return all that the roots depend on, each once and after its inputs, at any depth.
+
+    Those in `but` are left out, and so is all that is reached only through them.
+    """
+    first = len(done := dict.fromkeys(but))
     stack: list[tuple[Any, Iterator[_Item]]] = [(None, iter(roots))]
     while stack:
         for following in stack[-1][1]:
@@ -268,4 +273,4 @@ def in_order(
                 break
         else:
             done[stack.pop()[0]] = None
-    return list(done)[:-1]
+    return list(done)[first:-1]

@@ -199,12 +199,12 @@ class Map(Node):
 
 def apply(name: str, *operands: Operand) -> Operand:
     """Return an operation's node, or its result at once if no operand is a node."""
-    if not any(isinstance(each, Node) for each in operands):
+    if not (shapes := {each.shape for each in operands if isinstance(each, Node)}):
         result = OPERATIONS[name].numpy(*operands)
         return result if any(hasattr(each, "shape") for each in operands) else float(result)
-    nodes = tuple(map(as_node, operands))
-    shapes = {node.shape for node in nodes} - {()} or {()}
-    return Map(nodes, np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop(), name)
+    shapes = shapes - {()} or shapes
+    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
+    return Map(tuple(map(as_node, operands)), shape, name)
 
 
 def as_node(operand: Operand) -> Node:

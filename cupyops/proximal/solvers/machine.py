@@ -9,7 +9,7 @@ from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.indexing import Slice, stacked
 from cupyops.compiler.graph.known import Given, Known, dense
 from cupyops.compiler.graph.node import Argument, Leaf, Map, Node, Operand, as_node
-from cupyops.compiler.graph.rewriting import merged, substituted
+from cupyops.compiler.graph.rewriting import merged
 from cupyops.compiler.program import Program, evaluated
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.runtime import spec
@@ -36,17 +36,17 @@ class Machine:
     def separated(self, roots: Sequence[Node], leaves: Sequence[Node]) -> list[Node]:
         """Return the graph with a leaf for each largest part that depends only on the problem's
         arrays. That is computed once, and kept until a `Constant` changes."""
-        varying, arrays = set(leaves), dict[Node, set[Node] | None]()
-        for node in in_order(roots):
+        varying, needed, arrays = set(leaves), set(roots), dict[Node, set[Node] | None]()
+        for node in in_order(roots, but=varying):
             if isinstance(node, Argument) or not varying.isdisjoint(node.inputs):
                 varying.add(node)
-            elif node not in varying:
+                needed.update(node.inputs)
+            else:
                 arrays[node] = _arrays_of(node, [arrays[source] for source in node.inputs])
-        costly = {node for node, read in arrays.items() if read is None or len(read) > 1}
-        reached = in_order(roots, lambda node: () if node in costly else node.inputs)
-        for node in costly.intersection(reached) - self._kept.keys():
-            self._kept[node] = evaluated(node)
-        return merged(substituted(roots, self._kept))  # type: ignore[arg-type]
+        for node in needed - varying - self._kept.keys():
+            if (read := arrays[node]) is None or len(read) > 1:
+                self._kept[node] = evaluated(node)
+        return merged(roots, self._kept)
 
     def numbers(self, operands: Sequence[Operand]) -> Known:
         """Return a leaf with these scalars, which are worked out in float64."""
