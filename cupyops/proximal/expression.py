@@ -124,9 +124,7 @@ class LinOp:
 
     def __mul__(self, other: Any) -> "LinOp":
         if not isinstance(other, LinOp) and getattr(other, "__array_ufunc__", True) is None:
-            return (
-                NotImplemented  # It does its own arithmetic, as a function that this weights does.
-            )
+            return NotImplemented  # A function does its own arithmetic, with this as its weight.
         if isinstance(other, LinOp) and other.variables():
             return multiplied(coefficients("weight", self), other)
         weight = coefficients("weight", other)

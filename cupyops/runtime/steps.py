@@ -77,11 +77,8 @@ class Repeat(NamedTuple):
 
         def repeat(addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
             *at, spare = addresses
-            targets, count, numbers = (
-                (at[self.output], spare),
-                int(numbers[self.position]),
-                [*numbers],
-            )
+            targets = at[self.output], spare
+            count, numbers = int(numbers[self.position]), [*numbers]
             for left in reversed(range(ceil_div(count, self.depth))):
                 numbers[self.position] = min(count - left * self.depth, self.depth)
                 at[self.output] = targets[left % 2]

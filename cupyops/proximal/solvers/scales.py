@@ -1,7 +1,7 @@
 """Estimates, from a problem's data, of the sizes of its unknowns and of its functions' slopes.
 
 They change with the problem's units as the answer does, so the first steps need no tuning. They
-need be right only to a factor of ten or so, since `Balance` corrects them.
+need be right only to a factor of ten or so, since `balance` corrects them.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
