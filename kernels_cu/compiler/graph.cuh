@@ -170,7 +170,7 @@ struct Runs {
 // neighbouring lanes store neighbouring elements: a store that fills only parts of 32-byte sectors
 // takes three times as long. Every lane must call it.
 template <int LENGTH>
-__device__ __forceinline__ void store_runs(Real& start, const Real (&run)[LENGTH]) {
+__device__ __forceinline__ void store_runs(Real& start, const Real* run) {
   Runs<LENGTH>& runs = (&shared_memory<Runs<LENGTH>>())[threadIdx.x / WARP];
   const int lane = threadIdx.x % WARP;
   runs.starts[lane] = &start;

@@ -237,6 +237,7 @@ class Region(NamedTuple):
     hole: Box | None = None
     run: tuple[Loop, ...] = ()
     is_shared: bool = False
+    most_held: int = 16  # values that wait in registers to be stored, beyond one loop's or run's
 
     @property
     def points(self) -> int:

@@ -40,7 +40,7 @@ class _RegionPrinter(Printer):
             with self._block("" if last else f"if (block < {self._size(blocks)})"):
                 self._region(region, first)
                 self._scopes[-1].lines += [] if last else ["return;"]
-        runs = max(prod(loop.stop.constant for loop in r.run) + 1 if r.run else 0 for r in regions)
+        runs = max(_count(region.run) + 1 if region.run else 0 for region in regions)
         words = WARP + 1 if shared else threads * runs  # of 8 bytes, which hold any Real
         resident = ceil_div(_BUSY_THREADS, threads)
         return self._printed("graph.cuh", name, blocks, threads, resident, 8 * words)
@@ -71,15 +71,13 @@ class _RegionPrinter(Printer):
             self._emit(f"const Index n = {thread};")
             self._emit(f"if (n >= {self._size(points)}) return;")
         self._place_thread(region.coordinates, "const Coordinate", region.hole)
-        if all(loop.kind == "unrolled" for loop in region.loops):
-            for stencil in _stencils(region.stores.values()):
-                self._define_for_patch(stencil, region.loops)
-        with self._loops(region.loops[: len(region.loops) - len(region.run)]):
-            for store, value in region.stores.items():
-                if region.run:
-                    self._store_run(store, value, region.run)
-                else:
-                    self._emit(f"{self._target(store)} = {self._value(value)};")
+        for stencil in _stencils(region.stores.values()):
+            self._define_for_patch(stencil, region.loops)
+        for store, value in region.stores.items():
+            if region.loops:
+                self._store_patch(store, value, region)
+            else:
+                self._emit(f"{self._target(store)} = {self._value(value)};")
 
     def _place_thread(self, box: Sequence[Var], kind: str, hole: ir.Box | None = None) -> None:
         """Declare the coordinates of the box's point n, counting only those outside the hole."""
@@ -97,14 +95,23 @@ class _RegionPrinter(Printer):
             if var.low < var.high:
                 self._emit(f"{kind} {self._declare(var, var.name)} = {text};")
 
-    def _store_run(self, store: ir.Store, value: ir.Value, run: Sequence[ir.Loop]) -> None:
-        counters, lengths = [loop.var for loop in run], [loop.stop.constant for loop in run]
-        self._emit(f"Real run[{prod(lengths)}];")
-        with self._loops(run):
-            offset = self._index(flatten(list(map(Index.of, counters)), lengths))
-            self._emit(f"run[{offset}] = {self._value(value)};")
-        first = store.place._replace(point=tuple(i.without(counters) for i in store.place.point))
-        self._emit(f"store_runs({self._target(store._replace(place=first))}, run);")
+    def _store_patch(self, store: ir.Store, value: ir.Value, region: ir.Region) -> None:
+        """The compiler moves no load ahead of a store, so the values are held and stored last."""
+        held, run = region.loops, region.run
+        while _count(held) > region.most_held and len(held) > max(len(run), 1):
+            held = held[1:]
+        offset = flatten([Index.of(loop.var) for loop in held], [_count([loop]) for loop in held])
+        with self._loops(region.loops[: -len(held)]):
+            self._emit(f"Real held[{_count(held)}];")
+            with self._loops(held):
+                self._emit(f"held[{self._index(offset)}] = {self._value(value)};")
+            with self._loops(held[: len(held) - len(run)]):
+                in_run = [loop.var for loop in run]
+                point = tuple(i.without(in_run) for i in store.place.point)
+                target = self._target(store._replace(place=store.place._replace(point=point)))
+                first = f"held[{self._index(offset.without(in_run))}]"
+                runs = f"store_runs<{_count(run)}>({target}, &{first});"
+                self._emit(runs if run else f"{target} = {first};")
 
     def _define_for_patch(self, stencil: ir.Sum, patch: Sequence[ir.Loop]) -> None:
         """With the taps' loops outside the patch's, a row of loads serves the whole patch."""
@@ -122,6 +129,10 @@ class _RegionPrinter(Printer):
             element = name + "".join(f"[{self._known(loop.var)}]" for loop in patch)
             self._accumulate(element, term)
         self._scopes[-1].known[stencil] = element
+
+
+def _count(loops: Sequence[ir.Loop]) -> int:
+    return prod(loop.stop.constant for loop in loops)
 
 
 def _team(region: ir.Region) -> int:

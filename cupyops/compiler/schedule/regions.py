@@ -221,10 +221,10 @@ def _with_border(piece: _Piece) -> list[_Built]:
     pairs = zip(inside.region.coordinates, patch, strict=True)
     hole = tuple((var.low * side, (var.high + 1) * side) for var, side in pairs)
     title = f"the inside, in patches of {' x '.join(map(str, patch))}"
-    inside, border = (
-        _titled(inside, title, run=_awkward_run(inside)),
-        _titled(whole, "the border", hole=hole),
-    )
+    inside = _titled(inside, title, run=_awkward_run(inside))
+    if safe.notes.periods:  # the border tests each tap, and lags if the inside never waits
+        inside = inside._replace(region=inside.region._replace(most_held=1))
+    border = _titled(whole, "the border", hole=hole)
     # A border that is empty only at some sizes stays, so that those need no kernel of their own.
     has_border = isinstance(border.region.points, Size) or border.region.points
     return [border, inside] if has_border else [inside]
@@ -291,5 +291,6 @@ def _shapes(piece: _Piece, safe: _Built) -> Iterator[list[int]]:
     row = piece.shape[piece.free[-1] :]
     if stride <= VECTOR and alignment(*row) == VECTOR == alignment(piece.start):
         width = VECTOR // gcd(stride, VECTOR)
-    for sides in ((_PATCH_ROWS, width), (_PATCH_ROWS // 2, width), (1, width), (1, 1)):
+    rows = _PATCH_ROWS // 2 if safe.notes.periods else _PATCH_ROWS
+    for sides in ((rows, width), (rows // 2, width), (1, width), (1, 1)):
         yield [*[1] * len(piece.free), *sides][-len(piece.free) :]
