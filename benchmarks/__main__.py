@@ -19,6 +19,7 @@ NAMES = (
     "mode_seeking",
     "proximal",
     "iterations",
+    "restoration",
     "adapters",
 )
 

@@ -1,6 +1,7 @@
 """Small calls that reach every kernel, for compute-sanitizer to watch. Run it as a module."""
 
 import numpy as np
+from scipy import sparse
 
 import cupyops as co
 from cupyops import proximal as px
@@ -68,7 +69,30 @@ def solvers(put):
         px.Problem(terms).solve("admm", max_iters=2, eps_rel=0)
 
 
-PARTS = operators, graphs, solvers
+def language(put):
+    x, image = px.Variable((40, 45)), put(noise((40, 45)))
+    matrices = noise((50, 40)) @ x, sparse.random(50, 40, 0.1, random_state=0) @ x
+    padded = [px.pad(x[::-1, 1:], 3, mode) for mode in ("edge", "wrap", "reflect")]
+    graph = px.CompGraph(px.vstack([*matrices, *padded, x.sum()]))
+    graph.adjoint(graph.forward(image))
+    pixels = px.nuclear_norm(x.reshape(-1, 3, 3))
+    for fn in (
+        px.simplex(x, 1),
+        px.simplex(x.reshape(-1, 3), 1),
+        px.patch_NLM(x, 0.6, 6, 3, 5),
+        pixels,
+    ):
+        fn.prox(1.0, image.ravel())
+    blurred = px.conv(noise((3, 3)), x, mode="constant")
+    for solver, terms in {
+        "cg": px.sum_squares(blurred - image),
+        "fista": px.sum_squares(blurred - image) + px.ball(x, 1),
+        "mlem": px.poisson_norm(blurred, image) + px.nonneg(x),
+    }.items():
+        px.Problem(terms).solve(solver, max_iters=3, eps_rel=0)
+
+
+PARTS = operators, graphs, solvers, language
 
 if __name__ == "__main__":
     import cupy

@@ -53,6 +53,17 @@ def test_the_quickstart(tmp_path, monkeypatch, capsys):
     assert Image.open(picture).width > 1000
 
 
+def test_the_deconvolution_of_a_stack(tmp_path, monkeypatch, capsys):
+    picture = tmp_path / "stack.png"
+    small = ["--device", "cuda"] if has_gpu() else ["--shape", "10", "24", "24"]
+    monkeypatch.setattr(sys, "argv", ["deconvolve_stack.py", "--out", str(picture), *small])
+    runpy.run_path(str(ROOT / "examples/deconvolve_stack.py"), run_name="__main__")
+    observed, *restored = map(float, re.findall(r"(\S+) dB", capsys.readouterr().out))
+    assert len(restored) == 2
+    assert min(restored) > observed + 1
+    assert Image.open(picture).width > 1000
+
+
 def test_the_bilateral_example(tmp_path, monkeypatch, capsys):
     picture = tmp_path / "slices.png"
     small = [] if has_gpu() else ["--side", "16", "--steps", "25"]

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cupyops.compiler.emit.signature import Types
 from cupyops.compiler.emit.sizes import LONGEST_FIXED, Shape, Size
+from cupyops.compiler.graph.borders import Shifted
 from cupyops.compiler.graph.gathers import index_type
 from cupyops.compiler.graph.indexing import Slice
 from cupyops.compiler.graph.node import Leaf, Node
@@ -86,6 +87,8 @@ def schedule_of(
             kind, inputs, fields = Whole, inputs[:1], ()
         elif isinstance(node, Slice):
             fields = sizes.shape((node.start,))
+        elif isinstance(node, Shifted):
+            fields = sizes.shape(node.starts), *fields[1:]
         return kind, tuple([numbers[each] for each in inputs]), sizes.shape(node.shape), fields
 
     records = tuple(map(record, nodes))
@@ -115,7 +118,10 @@ def _traced(structure: _Structure, values: Sequence[int]) -> Replay:
 
     nodes: list[Node] = []
     for kind, inputs, shape, fields in structure.nodes:
-        fields = filled(fields) if kind is Slice else fields
+        if kind is Slice:
+            fields = filled(fields)
+        elif issubclass(kind, Shifted):
+            fields = filled(fields[0]), *fields[1:]
         nodes.append(kind(tuple(nodes[i] for i in inputs), filled(shape), *fields))
     name, _, roots, types, tiles = structure
     types = types._replace(batch=filled((types.batch,))[0])

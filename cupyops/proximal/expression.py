@@ -4,6 +4,8 @@ import time
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib import import_module
 from itertools import count
 from operator import attrgetter
 from typing import Any
@@ -49,7 +51,8 @@ class LinOp:
     """An affine function of variables, which the operators and arithmetic build.
 
     Expressions add and subtract. A number or an array, on either side, is added to them or
-    multiplies them element by element, and broadcasts to their shape.
+    multiplies them element by element, and broadcasts to their shape. Basic indexing, ``A @ x``
+    with a dense or sparse matrix, `T`, `reshape`, `ravel` and `sum` mean what they do in NumPy.
 
     Examples
     --------
@@ -141,6 +144,44 @@ class LinOp:
             return multiplied(Coefficient("weight", Given("weight", inverse.array)), self)
         node = multiplied(Coefficient("weight", inverse), self)._node
         return LinOp(node, ("divide", self, divisor), [(self, PRODUCT), " / ", divisor], PRODUCT)
+
+    def __matmul__(self, other: Any) -> "LinOp":
+        return _numpy_like().matmul(self, other)  # type: ignore[no-any-return]
+
+    def __rmatmul__(self, other: Any) -> "LinOp":
+        return _numpy_like().matmul(other, self)  # type: ignore[no-any-return]
+
+    def __getitem__(self, key: Any) -> "LinOp":
+        return _numpy_like().indexed(self, key)  # type: ignore[no-any-return]
+
+    @property
+    def T(self) -> "LinOp":
+        """The axes in reverse order."""
+        return _operators().transpose(self, range(len(self.shape))[::-1])  # type: ignore[no-any-return]
+
+    def reshape(self, *shape: Any) -> "LinOp":
+        """The same elements in C order, in a shape that is one tuple or several numbers."""
+        return _operators().reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
+
+    def ravel(self) -> "LinOp":
+        """The elements in C order, as a vector."""
+        return self.reshape(-1)
+
+    def sum(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> "LinOp":
+        """The sum along some axes, or all. The adjoint repeats its argument along them."""
+        return _numpy_like().sum_along(self, axis, keepdims)  # type: ignore[no-any-return]
+
+    def get_offset(self) -> Any:
+        """The expression's value with all its variables 0."""
+        return _compatibility().offset_of(self)
+
+    def forward(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Fill `outputs[0]` with the linear part, of an array in `inputs` for each variable."""
+        _compatibility().forward(self, inputs, outputs)
+
+    def adjoint(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+        """Fill an array in `outputs` for each variable with the adjoint of `inputs[0]`."""
+        _compatibility().adjoint(self, inputs, outputs)
 
     def __repr__(self) -> str:
         return f"<LinOp of shape {self.shape}: {self._spelled()}>"
@@ -299,6 +340,12 @@ class Coefficient:
         return self.expression or self.leaf.array
 
 
+# These modules need this one, so they are imported at their first use.
+_operators = partial(import_module, "cupyops.proximal.operators")
+_numpy_like = partial(import_module, "cupyops.proximal.numpy_like")
+_compatibility = partial(import_module, "cupyops.proximal.compatibility")
+
+
 def names_of(variables: Sequence[Variable]) -> dict[Variable, str]:
     return {variable: f"x{i}" for i, variable in enumerate(variables)}
 
@@ -358,7 +405,7 @@ def _aligned(terms: Sequence[LinOp]) -> list[Node]:
             shapes = [each.shape for each in terms if each is term or each is largest]
             raise ValueError(
                 f"Shapes {shapes[0]} and {shapes[-1]} cannot be added. Expressions need one "
-                "shape, and an array must broadcast to it."
+                "shape, and an array must broadcast to it. To repeat one, use broadcast_to."
             )
     return [term._node for term in terms]
 

@@ -30,6 +30,7 @@ class CompGraph:
 
     K maps the variables, flat and in the order of their creation, to the flat expression. A vector
     may have any shape of the right size. Its type, float32 or float64, decides the arithmetic.
+    `implem` is ignored.
 
     Examples
     --------
@@ -42,7 +43,7 @@ class CompGraph:
     array([1., 3.])
     """
 
-    def __init__(self, expr: LinOp) -> None:
+    def __init__(self, expr: LinOp, implem: Any = None) -> None:
         if not isinstance(expr, LinOp):
             raise TypeError(f"expr must be an expression of variables, not {type(expr).__name__}.")
         self._variables = [variable._node for variable in expr.variables()]
@@ -54,6 +55,11 @@ class CompGraph:
         self._output_size = expr.size
         self._bound: tuple[list[int] | None, float] | None = None  # with its arrays' versions
         self._captured: list[Any] = []  # what captured CUDA graphs write to
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of the expression."""
+        return self._expr.shape
 
     @property
     def input_size(self) -> int:

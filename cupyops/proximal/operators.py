@@ -8,25 +8,27 @@ ProxImaL's `implem` is accepted and ignored.
 from collections.abc import Callable, Sequence
 from functools import partial
 from math import inf, prod
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.fourier import FourierFilter, with_all_axes
+from cupyops.compiler.graph.convolution import convolved
+from cupyops.compiler.graph.fourier import with_all_axes
 from cupyops.compiler.graph.gathers import gathered, index_type
-from cupyops.compiler.graph.indexing import Subsample, Transpose, sliced, stacked
-from cupyops.compiler.graph.known import Derived, Known, dense
+from cupyops.compiler.graph.indexing import Subsample, Transpose, moved, sliced, stacked
+from cupyops.compiler.graph.known import Derived, Known, dense, table
 from cupyops.compiler.graph.matrices import MatrixProduct
 from cupyops.compiler.graph.node import Literal, Node
-from cupyops.compiler.graph.stencils import Convolve, Gradient
+from cupyops.compiler.graph.stencils import Gradient
 from cupyops.compiler.graph.whole import Applied, Callback
 from cupyops.compiler.program import Program
 from cupyops.ops import warp as warping
 from cupyops.ops.resize import RESIZE, problem
 from cupyops.ops.resize.cpu import resize_matrix
 from cupyops.proximal.arrays import real_array
+from cupyops.proximal.calls import call, changed
 from cupyops.proximal.expression import (
     SUM,
     Coefficient,
@@ -36,11 +38,13 @@ from cupyops.proximal.expression import (
     coefficients,
     multiplied,
 )
-from cupyops.proximal.shapes import broadcasts, distinct_axes, whole_numbers
+from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
 from cupyops.runtime import checks, spec
 from cupyops.runtime.gpu import Gpu, working_on
 
-MOST_DIRECT_TAPS = 225  # of a periodic convolution. With more, Fourier transforms are faster.
+# SciPy's names of a convolution's borders, and `numpy.pad`'s.
+_BORDERS = {"wrap": "wrap", "constant": "constant", "nearest": "edge", "valid": "valid"}
+_BORDERS |= {"reflect": "symmetric", "mirror": "reflect"}
 
 _COLOURS = {
     "opp": [[1 / 3, 1 / 3, 1 / 3], [0.5, 0, -0.5], [0.25, -0.5, 0.25]],
@@ -48,35 +52,54 @@ _COLOURS = {
 }
 
 
-def conv(kernel: Any, x: Any, dims: int | None = None, *, implem: Any = None) -> LinOp:
-    """Periodic convolution: ``y[i] = Σ k[j] x[(i + K//2 − j) mod n]``.
+def conv(
+    kernel: Any,
+    x: Any,
+    dims: int | None = None,
+    *,
+    axes: int | Sequence[int] | None = None,
+    mode: str = "wrap",
+    implem: Any = None,
+) -> LinOp:
+    """Convolution: ``y[i] = Σ k[j] x[i + K//2 − j]``. The adjoint is a correlation.
 
-    The adjoint is the periodic correlation. A kernel with too few axes gains trailing ones. With
-    `dims`, only the first `dims` axes are convolved, and the kernel's other axes hold one slice for
-    each channel, or one for all.
+    `mode` says what lies outside x, as in `scipy.ndimage.convolve`: "wrap", "constant" (zeros),
+    "nearest", "reflect" or "mirror". With "valid", y has only the elements that need none of that.
+
+    With `axes`, the kernel has an axis for each. Otherwise one with too few axes gains trailing
+    ones. With `dims`, only the first `dims` axes are convolved, and the kernel's other axes hold
+    one slice for each channel, or one for all.
 
     >>> conv([1, 2, 3], [1, 0, 0, 0]).value
     array([2., 3., 0., 1.])
+    >>> conv([1, 2, 3], [1, 0, 0, 0], mode="valid").value
+    array([3., 0.])
     """
+    checks.choice("mode", mode, tuple(_BORDERS))
     x, given = as_expression(x), coefficients("kernel", kernel)
-    padded = _kernel_shape(given, x)
-    axes = len(x.shape) if dims is None else _leading_axes(dims, x)
-    if not broadcasts(padded[axes:], x.shape[axes:]):
+    leaf, shape = given.leaf, _kernel_shape(given, x)
+    chosen = chosen_axes(dims, axes, x.shape)
+    count = max(chosen) + 1
+    if axes is not None:
+        leaf = _on_axes(given, chosen)
+        shape = with_all_axes(leaf.shape, x.shape)
+    if not broadcasts(shape[count:], x.shape[count:]):
         raise ValueError(
             f"A kernel of shape {given.shape} does not fit shape {x.shape} with dims={dims}. On "
             "the other axes it needs one slice for each channel, or one for all."
         )
-    if not any(n > 1 for n in padded[axes:]):
-        axes = _convolved_axes(padded)
-    if prod(padded[:axes]) > MOST_DIRECT_TAPS:
-        node: Node = FourierFilter.of(x._node, given.leaf, axes)
-    else:
-        node = Convolve((x._node, given.leaf), x.shape, axes, periodic=True)
-    return _call("conv", node, given, x, *([] if dims is None else [int(dims)]))
+    if mode == "valid" and any(k > n for k, n in zip(shape, x.shape, strict=True)):
+        raise ValueError(
+            f'A kernel of shape {given.shape} is longer than shape {x.shape}, so mode="valid" '
+            "leaves nothing."
+        )
+    node = convolved(x._node, leaf, count, _BORDERS[mode], is_fixed=not given.expression)
+    keywords = changed(axes=(None if axes is None else chosen, None), mode=(mode, "wrap"))
+    return call("conv", node, given, x, *([] if dims is None else [int(dims)]), **keywords)
 
 
 def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
-    """Convolution with clamped indices: ``y[i] = Σ k[j] x[clamp(i + K//2 − j)]``.
+    """`conv` with ``mode="nearest"``, and with no Fourier transform for any size of kernel.
 
     The adjoint correlates, and folds what falls outside back onto the edge.
 
@@ -84,22 +107,47 @@ def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
     array([5., 3., 0., 0.])
     """
     x, given = as_expression(x), coefficients("kernel", kernel)
-    axes = _convolved_axes(_kernel_shape(given, x))
-    node = Convolve((x._node, given.leaf), x.shape, axes, periodic=False)
-    return _call("conv_nofft", node, given, x)
+    dims = len(_kernel_shape(given, x))
+    node = convolved(x._node, given.leaf, dims, "edge", not given.expression, may_transform=False)
+    return call("conv_nofft", node, given, x)
 
 
-def grad(x: Any, dims: int | None = None, *, implem: Any = None) -> LinOp:
-    """Forward differences along the first `dims` axes, or all, on a new last axis.
+def grad(
+    x: Any,
+    dims: int | None = None,
+    *,
+    axes: int | Sequence[int] | None = None,
+    spacing: Any = 1,
+    periodic: bool = False,
+    implem: Any = None,
+) -> LinOp:
+    """Forward differences along `axes`, or the first `dims`, or all, on a new last axis.
 
-    The last difference on each axis is 0. The adjoint is the negative divergence.
+    Each is divided by `spacing`, which is a number or has one for each of those axes. The last
+    difference on an axis is 0, or wraps around if `periodic`. The adjoint is the negative
+    divergence.
 
     >>> grad([1, 4, 9]).value.ravel()
     array([3., 5., 0.])
+    >>> grad([1, 4, 9], spacing=2, periodic=True).value.ravel()
+    array([ 1.5,  2.5, -4. ])
     """
-    x = as_expression(x)
-    axes = _leading_axes(len(x.shape) if dims is None else dims, x)
-    return _call("grad", Gradient((x._node,), (*x.shape, axes)), x, axes)
+    x, periodic = as_expression(x), checks.flag("periodic", periodic)
+    chosen = chosen_axes(dims, axes, x.shape)
+    node = Gradient((x._node,), (*x.shape, len(chosen)), chosen, periodic)
+    if chosen == tuple(range(len(chosen))):
+        result = call("grad", node, x, len(chosen), **changed(periodic=(periodic, False)))
+    else:
+        result = call("grad", node, x, axes=chosen, **changed(periodic=(periodic, False)))
+    if isinstance(spacing, Real) and spacing == 1:
+        return result
+    steps = coefficients("spacing", spacing)
+    lowest, highest = steps.leaf.extremes
+    if steps.shape not in ((), (len(chosen),)) or not 0 < lowest <= highest < inf:
+        raise ValueError(
+            f"spacing={spacing!r} must be a positive number, or one for each of the axes {chosen}."
+        )
+    return result / steps.stored  # type: ignore[no-any-return]
 
 
 def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinOp:
@@ -109,7 +157,7 @@ def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinO
     if len(each) != len(x.shape):
         raise ValueError(f"steps={each} must have one number for each axis of shape {x.shape}.")
     shape = tuple(len(range(0, n, step)) for n, step in zip(x.shape, each, strict=True))
-    return _call("subsample", Subsample((x._node,), shape, tuple(map(min, each, x.shape))), x, each)
+    return call("subsample", Subsample((x._node,), shape, tuple(map(min, each, x.shape))), x, each)
 
 
 def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
@@ -127,13 +175,13 @@ def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
     flatten, count = partial(_flat_places, places.leaf, x.shape), prod(places.shape[1:])
     flat = Derived("places", (count,), flatten, [places.leaf], index_type(x.size))
     node = sliced(gathered(sliced(x._node, (x.size,)), flat), places.shape[1:])
-    return _call("uneven_subsample", node, x, places)
+    return call("uneven_subsample", node, x, places)
 
 
 def pxwise_matrixmult(A: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``y[..., i] = Σ A[..., i, j] x[..., j]``. A's leading axes broadcast. The adjoint has Aᵀ."""
     x, matrices = as_expression(x), coefficients("A", A)
-    return _call("pxwise_matrixmult", _matrix_product(matrices, x), matrices, x)
+    return call("pxwise_matrixmult", _matrix_product(matrices, x), matrices, x)
 
 
 def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
@@ -144,7 +192,7 @@ def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
     matrix = coefficients("mode", _COLOURS[mode] if isinstance(mode, str) else mode)
     _check_3x3(matrix)
     node = _matrix_product(matrix, x)
-    return _call("mul_color", node, x, mode if isinstance(mode, str) else matrix)
+    return call("mul_color", node, x, mode if isinstance(mode, str) else matrix)
 
 
 def mul_elemwise(w: Any, x: Any, *, implem: Any = None) -> LinOp:
@@ -182,29 +230,45 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
     options = warping.Options(x.shape[:2], size[:2])
     bound = partial(_warp_gain, maps, options)
     node = Applied((x._node, maps), (*size[:2], *x.shape[2:]), warping.WARP, options, bound)
-    return _call("warp", node, x, matrix, size[:2])
+    return call("warp", node, x, matrix, size[:2])
 
 
-def resize(x: Any, size: Sequence[int], mode: str = "bilinear", *, implem: Any = None) -> LinOp:
-    """`cupyops.resize` of the first one to three axes, with a new length for each in `size`.
+def resize(
+    x: Any,
+    size: Sequence[int],
+    mode: str = "bilinear",
+    *,
+    axes: int | Sequence[int] | None = None,
+    implem: Any = None,
+) -> LinOp:
+    """`cupyops.resize` of one to three `axes`, or the first ones, to the lengths in `size`.
 
     >>> resize(np.ones((8, 6, 3)), (4, 2), mode="bicubic").shape
     (4, 2, 3)
     """
     x, lengths = as_expression(x), whole_numbers("size", size, 1)
-    axes = len(lengths)
-    if not 1 <= axes <= min(len(x.shape), 3) or (isinstance(size, Integral) and len(x.shape) > 1):
-        raise ValueError(
-            f"size={size} must list the new lengths of the first one to three axes of shape "
-            f"{x.shape}."
-        )
-    source = sliced(x._node, (*x.shape[:axes], prod(x.shape[axes:])))
-    options = problem.Options(lengths, mode=mode, layout="DHWC"[3 - axes :])
+    count = len(lengths)
+    chosen = tuple(range(count)) if axes is None else distinct_axes("axes", axes, x.shape)
+    is_ambiguous = axes is None and isinstance(size, Integral) and len(x.shape) > 1
+    if not 1 <= count <= min(len(x.shape), 3) or count != len(chosen) or is_ambiguous:
+        named = "the first one to three axes" if axes is None else f"one to three axes, {chosen},"
+        raise ValueError(f"size={size} must list the new lengths of {named} of shape {x.shape}.")
+
+    # The operator takes a batch, the resized axes side by side, and channels.
+    order, new = zip(*sorted(zip(chosen, lengths, strict=True)), strict=True)
+    places = range(order[0], order[0] + count)
+    source = moved(x._node, order, places)
+    before, after = source.shape[: places.start], source.shape[places.stop :]
+    batch = [prod(before)] if before else []
+    source = sliced(source, (*batch, *[x.shape[axis] for axis in order], prod(after)))
+    layout = "N" * len(batch) + "DHWC"[3 - count :]
+    options = problem.Options(new, mode=mode, layout=layout)
     checked = problem.check(spec.dense(source.shape, "float64"), options)
     bound = partial(_resize_gain, checked)
     resized = Applied((source,), checked.result.shape, RESIZE, options, bound)
-    node = sliced(resized, (*lengths, *x.shape[axes:]))
-    return _call("resize", node, x, lengths, mode)
+    node = moved(sliced(resized, (*before, *new, *after)), places, order)
+    keywords = changed(axes=(None if axes is None else chosen, None))
+    return call("resize", node, x, lengths, mode, **keywords)
 
 
 def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
@@ -214,7 +278,7 @@ def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
     if len(order) != len(x.shape):
         raise ValueError(f"axes={order} must name every axis of shape {x.shape}.")
     node = Transpose((x._node,), tuple(x.shape[axis] for axis in order), order)
-    return _call("transpose", node, x, order)
+    return call("transpose", node, x, order)
 
 
 def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
@@ -223,7 +287,7 @@ def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
     lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
     if prod(lengths) != x.size or given.count(-1) > 1:
         raise ValueError(f"An expression of shape {x.shape} cannot be reshaped to {given}.")
-    return _call("reshape", sliced(x._node, lengths), x, lengths)
+    return call("reshape", sliced(x._node, lengths), x, lengths)
 
 
 def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
@@ -234,7 +298,7 @@ def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
 def vstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
     """A list of expressions, flattened and joined into one vector. The adjoint splits it."""
     parts = _listed("vstack", terms)
-    return _call("vstack", stacked([part._node for part in parts]), parts)
+    return call("vstack", stacked([part._node for part in parts]), parts)
 
 
 def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
@@ -246,7 +310,7 @@ def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
                 f"hstack needs terms of one size, not of shapes {parts[0].shape} and {part.shape}."
             )
     rows = sliced(stacked([part._node for part in parts]), (len(parts), parts[0].size))
-    return _call("hstack", Transpose((rows,), rows.shape[::-1], (1, 0)), parts)
+    return call("hstack", Transpose((rows,), rows.shape[::-1], (1, 0)), parts)
 
 
 def LinOpFactory(
@@ -279,28 +343,11 @@ def LinOpFactory(
         if operand.shape != source:
             raise ValueError(f"x has shape {operand.shape}, but the operator takes shape {source}.")
         node = Callback((operand._node,), target, forward, adjoint, bound)
-        call = "LinOpFactory", operand, target, forward, adjoint, bound
+        record = "LinOpFactory", operand, target, forward, adjoint, bound
         name = getattr(forward, "__name__", "operator")
-        return LinOp(node, call, [f"{name}(", (operand, SUM), ")"])
+        return LinOp(node, record, [f"{name}(", (operand, SUM), ")"])
 
     return operator
-
-
-def _call(name: str, node: Node, *arguments: Any) -> LinOp:
-    """The expression for a node, which reads as a call with these arguments."""
-    return LinOp(node, (name, *arguments), [f"{name}(", *_words(arguments), ")"])
-
-
-def _words(arguments: Sequence[Any]) -> list[Any]:
-    return [word for argument in arguments for word in (", ", *_spelled(argument))][1:]
-
-
-def _spelled(argument: Any) -> list[Any]:
-    if isinstance(argument, list):
-        return ["[", *_words(argument), "]"]
-    if isinstance(argument, LinOp):
-        return [(argument, SUM)]
-    return [argument if isinstance(argument, Coefficient) else repr(argument)]
 
 
 def _listed(name: str, terms: Any) -> list[LinOp]:
@@ -318,21 +365,21 @@ def _as_one_array(indices: Any) -> Any:
     return indices
 
 
-def _leading_axes(dims: Any, x: LinOp) -> int:
-    if not isinstance(dims, Integral) or not 1 <= int(dims) <= len(x.shape):
-        raise ValueError(f"dims={dims!r} must count from 1 to all of the axes of shape {x.shape}.")
-    return int(dims)
-
-
 def _kernel_shape(kernel: Coefficient, x: LinOp) -> Shape:
     if len(kernel.shape) > len(x.shape) or not x.shape:
         raise ValueError(f"A kernel of shape {kernel.shape} cannot be applied to shape {x.shape}.")
     return with_all_axes(kernel.shape, x.shape)
 
 
-def _convolved_axes(kernel: Shape) -> int:
-    """Count all but the last axes of length 1, which are as good as channels."""
-    return 1 + max((axis for axis, n in enumerate(kernel) if n > 1), default=0)
+def _on_axes(kernel: Coefficient, axes: Shape) -> Known:
+    """Return a kernel with its axes in the places of the image's, and one tap on those between."""
+    if len(kernel.shape) != len(axes):
+        raise ValueError(f"A kernel of shape {kernel.shape} must have one axis for each of {axes}.")
+    lengths, order = dict(zip(axes, kernel.shape, strict=True)), np.argsort(axes).tolist()
+    shape = tuple(lengths.get(axis, 1) for axis in range(max(axes) + 1))
+    if axes == tuple(range(len(axes))):
+        return kernel.leaf
+    return table("kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel.leaf)
 
 
 def _check_integers(indices: Known) -> None:
@@ -350,14 +397,13 @@ def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -
 
 
 def _maps(matrix: Known, device: Gpu | None, dtype: str) -> Any:
-    on_host = matrix.device.to_host(matrix.array) if matrix.device else matrix.array
-    return warping.with_inverse(on_host.astype("float64"))
+    return warping.with_inverse(matrix.host_array.astype("float64"))
 
 
 def _warp_gain(maps: Known, options: warping.Options, device: Gpu | None) -> float:
     """Return Schur's bound. No weight is negative, and a sample's sum to 1 at most."""
     ones, transposed = Literal((), options.warped, 1), options._replace(is_transposed=True)
-    sums = Applied((ones, maps), options.image, warping.WARP, transposed, lambda device: inf)
+    sums = Applied((ones, maps), options.image, warping.WARP, transposed)
     with working_on(device):
         return float(Program("prepare", [sums])(device, "float64", ())[0].max() ** 0.5)
 

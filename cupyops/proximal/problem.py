@@ -13,6 +13,7 @@ from cupyops.proximal import format1
 from cupyops.proximal.arrays import chosen_device, copied, real_array
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.base import ProxFn
+from cupyops.proximal.graph import dot_test
 from cupyops.proximal.solvers import admission, options
 from cupyops.proximal.solvers.engine import STATES
 from cupyops.proximal.solvers.machine import Machine
@@ -30,6 +31,8 @@ class _Place(NamedTuple):
     dtype: str
     gives_numpy: bool
 
+
+_MOST_DOT_ERROR = 1e-5  # which leaves room for an operator that works in float32
 
 _OWN = ("_solver", "_model", "_methods", "_admitted", "_last", "_result", "_lock")
 
@@ -86,6 +89,7 @@ class Problem:
         dtype: Any = None,
         conv_check: int | None = None,
         warm_start: bool = False,
+        test_adjoints: bool = False,
         **steps: Any,
     ) -> float:
         """Set each variable's `value` to the minimum, and return the objective there.
@@ -93,7 +97,9 @@ class Problem:
         Parameters
         ----------
         solver
-            "pc", "admm", "ladmm" or "hqs", or ProxImaL's longer name for one of them.
+            "pc", "admm", "ladmm" or "hqs", or ProxImaL's longer name for one of them. For special
+            problems: "cg" takes quadratic terms, "fista" smooth ones and a simple one, and "mlem"
+            (also "richardson_lucy") `poisson_norm` with `nonneg`.
         max_iters
             With both tolerances 0, exactly this many iterations run.
         eps_abs, eps_rel
@@ -102,8 +108,8 @@ class Problem:
             That margin is in proportion to `eps_rel`. With an `eps_abs`, residuals of that size in
             each element also count as converged.
         x0
-            The start, which is otherwise `initval` or 0. With several variables, a list in order of
-            creation.
+            The start, which is otherwise `initval`, or 0, or for "mlem" 1. With several variables,
+            a list in order of creation.
         callback
             Called at each check with a copy of the iterate, in the form of `x0`. Returning True
             stops the solve.
@@ -114,9 +120,12 @@ class Problem:
         dtype
             float32 or float64. By default, the first on a GPU and the second on the CPU.
         conv_check
-            The iterations between checks: by default 50, or 10 for "admm" and 1 for "hqs".
+            The iterations between checks: by default 50, or 20 for "cg" and "fista", 10 for "admm"
+            and 1 for "hqs".
         warm_start
             Start from the variables' values, and from the last solve's multipliers.
+        test_adjoints
+            First put each term's operator to `dot_test`, and raise a `ValueError` if one fails.
         **steps
             The solver's steps, if they are not to be chosen: `tau`, `sigma` and `theta` for "pc";
             `rho` for "admm"; `lmb` and `mu` for "ladmm"; and `rho_0`, `rho_scale`, `rho_max` and
@@ -137,7 +146,9 @@ class Problem:
             first = self._first_values(x0, warm_start)
             place = self._place(device, dtype, first)
             with working_on(place.device):
-                method = self._started(kind, place, first, steps, warm_start)
+                if test_adjoints:
+                    _test_adjoints(self._model, place)
+                method = self._started(solver, place, first, steps, warm_start)
                 for fault in method.faults_of(steps):
                     checks.warn(f"{fault}, so the result may be wrong. Leave it out.")
                 progress = Progress(method, first, eps_abs, eps_rel)
@@ -156,10 +167,25 @@ class Problem:
             if not (method := self._last):
                 place = self._place(None, None, {})
                 with working_on(place.device):
-                    method = self._prepared(options.SOLVERS[self._solver], place, {})
+                    method = self._prepared(self._solver, place, {})
                     method.engine.reset(method.first_numbers)
             with working_on(method.machine.device):
                 return _explanation(method)
+
+    def variables(self) -> list[Variable]:
+        """In the order of their creation."""
+        return [*self._model.visible]
+
+    def set_solver(self, solver: str) -> None:
+        """Change the default of `solve`."""
+        options.method_named(solver)
+        self._solver = solver
+
+    def _ignore(self, *choices: Any, **named: Any) -> None:
+        """It only picks ProxImaL's implementation, and does nothing here."""
+
+    set_absorb = set_merge = set_implementation = set_lin_solver = _ignore
+    set_automatic_frequency_split = _ignore
 
     def __getstate__(self) -> dict[str, Any]:
         functions = [term.fn for term in self._model.terms]
@@ -205,9 +231,10 @@ class Problem:
         checks.choice("dtype", name, ("float32", "float64"))
         return _Place(chosen, name, gives_numpy=not home)
 
-    def _prepared(self, kind: type[Method], place: _Place, steps: dict[str, float]) -> Method:
+    def _prepared(self, solver: str, place: _Place, steps: dict[str, float]) -> Method:
         if self._model.is_stale:
             self._model, self._methods = Model([term.fn for term in self._model.terms]), {}
+        kind = options.SOLVERS[solver]
         key = kind, place.device, place.dtype
         versions = versions_of(self._model.sources)
         with np.errstate(all="ignore"):
@@ -215,13 +242,15 @@ class Problem:
                 admission.check(self._model, place.device, place.dtype)
                 self._admitted = key, versions
             if key not in self._methods:
-                self._methods[key] = kind(self._model, Machine(place.device, place.dtype))
+                machine = Machine(place.device, place.dtype)
+                options.check_fits(solver, self._model, machine)
+                self._methods[key] = kind(self._model, machine)
             self._methods[key].prepare(steps)
         return self._methods[key]
 
     def _started(
         self,
-        kind: type[Method],
+        solver: str,
         place: _Place,
         first: Mapping[Any, Any],
         steps: dict[str, float],
@@ -229,7 +258,7 @@ class Problem:
     ) -> Method:
         last, method = self._last, None
         try:
-            method = self._prepared(kind, place, steps)
+            method = self._prepared(solver, place, steps)
             start = {**(self._multipliers(method) if is_warm else {}), **first}
             self._last = None
             if last and last is not method:
@@ -324,6 +353,18 @@ class Problem:
             infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
+
+
+def _test_adjoints(model: Model, place: _Place) -> None:
+    for term in model.terms:
+        error = term.variables and dot_test(
+            term.fn.lin_op, device="cuda" if place.device else "cpu"
+        )
+        if error and not error <= _MOST_DOT_ERROR:
+            raise ValueError(
+                f"In {term.fn!r}, the adjoint fails the dot test by {error:.2g}. It must be the "
+                "transpose of the forward function."
+            )
 
 
 def _explanation(method: Method) -> str:

@@ -1,5 +1,6 @@
 """Shapes and axes, and the checks of those that users give."""
 
+from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -36,3 +37,19 @@ def distinct_axes(name: str, value: Any, shape: Shape) -> Shape:
     if len(set(axes)) < len(axes) or any(axis >= len(shape) for axis in axes):
         raise ValueError(f"{name}={value!r} must name distinct axes of shape {shape}.")
     return axes
+
+
+def chosen_axes(dims: Any, axes: Any, shape: Shape) -> Shape:
+    """Return the `axes`, or else the first `dims`, or else all."""
+    if axes is None:
+        count = len(shape) if dims is None else dims
+        if not isinstance(count, Integral) or not 1 <= int(count) <= len(shape):
+            raise ValueError(
+                f"dims={count!r} must count from 1 to all of the axes of shape {shape}."
+            )
+        return tuple(range(int(count)))
+    if dims is not None:
+        raise ValueError(f"dims={dims!r} and axes={axes!r} both name the axes. Pass only one.")
+    if not (found := distinct_axes("axes", axes, shape)):
+        raise ValueError(f"axes={axes!r} must name at least one axis of shape {shape}.")
+    return found

@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from cupyops.proximal import operators
+from cupyops.proximal import compatibility, numpy_like, operators
 from cupyops.proximal.expression import Call, Coefficient, Constant, LinOp, Variable
 
 
@@ -17,6 +17,11 @@ _FUNCTIONS: dict[str, Callable[..., LinOp]] = {
     "subtract": operator.sub,
     "divide": operator.truediv,
     "LinOpFactory": _own_operator,
+    "linear_part": compatibility.linear_part_of,
+    **{
+        name: getattr(numpy_like, name)
+        for name in ("broadcast_to", "indexed", "matmul", "pad", "sparse_product", "sum_along")
+    },
     **{
         name: getattr(operators, name)
         for name in (
@@ -29,7 +34,8 @@ _FUNCTIONS: dict[str, Callable[..., LinOp]] = {
 
 
 def recorded(expression: LinOp) -> list[Call]:
-    """Return the calls in order. An argument `{"step": i}` is the result of call i.
+    """Return the calls in order. An argument `{"step": i}` is the result of call i, and a
+    last one `{"keywords": ...}` holds the call's keywords.
 
     Variables and constants stay objects, so that all in one pickle that shared one still do.
     """
@@ -42,7 +48,9 @@ def replayed(calls: Sequence[Call]) -> LinOp:
     """Return the result of the last call."""
     results: list[LinOp] = []
     for name, *arguments in calls:
-        results.append(_FUNCTIONS[name](*_resolved(arguments, results)))
+        has_keywords = type(arguments[-1]) is dict and "keywords" in arguments[-1]
+        keywords = arguments.pop()["keywords"] if has_keywords else {}
+        results.append(_FUNCTIONS[name](*_resolved(arguments, results), **keywords))
     return results[-1]
 
 

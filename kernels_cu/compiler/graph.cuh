@@ -156,6 +156,11 @@ __device__ __forceinline__ Index wrap(Index i, Index n) {
   return i < 0 ? i + n : i < n ? i : i - n;
 }
 
+// For i within one reflection of the array. With `repeats_edge`, -1 is 0, and otherwise 1.
+__device__ __forceinline__ Index mirror(Index i, Index n, Index repeats_edge) {
+  return i < 0 ? -i - repeats_edge : i < n ? i : 2 * n - 2 + repeats_edge - i;
+}
+
 __device__ __forceinline__ Index side(Index i, Index n) {
   return i == 0 ? 0 : i == n - 1 ? 2 : 1;
 }

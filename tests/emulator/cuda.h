@@ -191,13 +191,18 @@ Parameters parameters_of(void (*)(Parameters, Pointers...));
 #define __syncthreads() emulator::barrier(__LINE__, 0)
 #define __syncthreads_or(vote) emulator::barrier(__LINE__, vote)
 
-static double __shfl_xor_sync(unsigned, double v, int distance) {
+// A lane that the warp does not have gives the thread its own value.
+static double from_lane(double v, int lane) {
   emulator::Fibre& fibre = emulator::fibres[threadIdx.x];
   fibre.offered = v;
-  fibre.source = threadIdx.x ^ distance;
+  fibre.source = lane < 0 || lane >= 32 ? threadIdx.x : threadIdx.x / 32 * 32 + lane;
   emulator::pause(emulator::AT_SHUFFLE);
   return fibre.received;
 }
+
+#define __shfl_xor_sync(mask, v, distance) from_lane(v, threadIdx.x % 32 ^ (distance))
+#define __shfl_up_sync(mask, v, distance) from_lane(v, int(threadIdx.x % 32) - (distance))
+#define __shfl_down_sync(mask, v, distance) from_lane(v, threadIdx.x % 32 + (distance))
 
 static void __syncwarp() {
   __shfl_xor_sync(0, 0, 0);

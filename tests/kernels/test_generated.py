@@ -32,7 +32,8 @@ def both_ways(expression):
 def test_every_target(compiler, target):
     programs = both_ways(graph_p(2000, np.random.default_rng(0)))
     programs += [px.group_norm1(IMAGE, [1])._program(None), px.poisson_norm(IMAGE, 1)._program(())]
-    assert [used.static_shared_bytes for used in compiled(compiler, programs, target)] == [0] * 5
+    programs.append(px.nuclear_norm(px.Variable((300, 400, 3, 3)))._program(None))
+    assert [used.static_shared_bytes for used in compiled(compiler, programs, target)] == [0] * 6
 
 
 @pytest.mark.sweep(4)

@@ -11,5 +11,6 @@ def test_the_sanitizers_subset_reaches_every_kernel(emulator, monkeypatch):
     kernels = {launch.kernel for launch in emulator.launched}
     assert {k.name for k in kernels if not k.text} == {path.stem for path in SOURCES.glob("*/*.cu")}
     generated = "".join(kernel.text for kernel in kernels)
-    for helper in ("border_point", "store_runs", "block_total", "lies_in", "store_sums", "forget"):
+    helpers = "border_point", "store_runs", "block_total", "lies_in", "store_sums", "forget"
+    for helper in (*helpers, "mirror", "singular_shrunk"):
         assert helper in generated

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from cupyops.ops import bilateral, mode_seeking, warp
+from cupyops.ops import bilateral, mode_seeking, nlm, simplex, warp
 from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
@@ -63,6 +63,8 @@ EVERY_CALL = [
     *RESIZE_CALLS,
     "copy",
     "warp",
+    "simplex",
+    "non-local means",
     *CALLS,
     *SSIM_FAMILY_CALLS,
     *RESIZE_TYPES,
@@ -115,6 +117,18 @@ def launches_of(call, limits):
         inputs = [dense((9, 9, 3), "float32"), dense((2, 3, 3), "float64")]
         options = [warp.Options((9, 9), (9, 9), each) for each in (False, True)]
         return [k for each in options for k in warp.WARP.forward(inputs, each, ()).cuda(limits)]
+    if call == "simplex":
+        lines = [dense((9, n), "float32") for n in (3, 999)]
+        return [
+            simplex.SIMPLEX.forward([z], simplex.Options(-1), ()).cuda(limits)[0] for z in lines
+        ]
+    if call == "non-local means":
+        image = [dense((99, 99, 3), "float32")]
+        passes = (
+            nlm.MEANS.forward(image, nlm.Options(3, 11), ()),
+            nlm.EXTREMES.forward(image, None, ()),
+        )
+        return [launch for each in passes for launch in each.cuda(limits)]
     if call == "copy":
         clips, options = (
             dense((2, 3, 9, 9), "float16", (1, 0, 2, 3)),

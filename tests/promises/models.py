@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 
 import cupyops.torch as ct
 from cupyops import proximal as px
@@ -141,6 +142,25 @@ def facts_of(models):
     return {name: np.ravel(value).tolist() for name, value in facts.items()}
 
 
+def language():
+    """What format 1 did not have yet. Each expression and function has a `value`."""
+    random = np.random.default_rng(0)
+    x, matrix = px.Variable((6, 5)), random.random((4, 6))
+    x.value = random.random(x.shape)
+    return {
+        "indexing": px.broadcast_to(px.pad(x[1:, ::-2, None], 1, "reflect").sum(0), (2, 5, 3)),
+        "matrices": (csr_array(matrix.round()) @ x).T @ px.Constant(matrix),
+        "options": px.grad(px.conv([1, 2], x, axes=1, mode="valid"), spacing=2, periodic=True),
+        "resize": px.resize(x, 7, axes=1),
+        "ball": px.ball(x, 9, gamma=1),
+        "simplex": px.simplex(0 * x + 0.2, 1, d=3),
+        "nuclear_norm": px.nuclear_norm(x, (1, 0)),
+        "patch_NLM": px.patch_NLM(x, 0.5, 7, 5, 3, c=1),
+        "bounds": px.diff_fn(x, fourth_power, its_gradient, [(0, None)] * x.size),
+        "absorb_offset": px.absorb_offset(px.norm1(x - 2, gamma=1)),
+    }
+
+
 def modules():
     mask = torch.arange(24 * 24).reshape(24, 24) % 3 > 0
     return {
@@ -176,6 +196,7 @@ def write(folder):
     facts = facts_of(models) | {name: output_of(name, each) for name, each in layers.items()}
     np.savez_compressed(folder / "facts.npz", **facts)
     (folder / "inverse_problems.pickle").write_bytes(pickle.dumps(models))
+    (folder / "language.pickle").write_bytes(pickle.dumps(language()))
     (folder / "modules.pt").write_bytes(saved(layers))
     (folder / "state_dicts.pt").write_bytes(saved({k: v.state_dict() for k, v in layers.items()}))
 

@@ -15,7 +15,7 @@ def surface(module):
     for name in import_module(module).__all__:
         value = getattr(import_module(module), name)
         if name != "LinOp":  # which only the operators construct
-            found[name] = _parameters(value)
+            found[name] = _member(value)
         bases = [base for base in getattr(value, "__mro__", ()) if "cupyops" in base.__module__]
         members = {key for base in bases for key in vars(base) if key[0] != "_" or key in _SIGNS}
         found |= {f"{name}.{key}": _member(getattr(value, key)) for key in sorted(members)}

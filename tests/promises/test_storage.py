@@ -61,6 +61,16 @@ def test_stored_inverse_problems(folder, then):
     assert_whole(then(opened), np.load(folder / "facts.npz"))
 
 
+def test_the_stored_language():
+    opened = pickle.loads((DATA / "format2/language.pickle").read_bytes())
+    for name, fresh in models.language().items():
+        assert repr(opened[name]) == repr(fresh)
+        np.testing.assert_allclose(opened[name].value, fresh.value, rtol=1e-12)
+        if isinstance(fresh, px.ProxFn):
+            v = np.cos(np.arange(fresh.lin_op.size))
+            np.testing.assert_allclose(opened[name].prox(2, v), fresh.prox(2, v), rtol=1e-9)
+
+
 @every_format
 def test_stored_modules_and_state_dicts(folder):
     facts = np.load(folder / "facts.npz")
@@ -78,7 +88,9 @@ def test_stored_modules_and_state_dicts(folder):
 def test_the_stored_models_hold_every_public_class_and_operator():
     source = Path(models.__file__).read_text("utf-8")
     classes = [n for n in cupyops.torch.__all__ if "Function" not in n and n[0].isupper()]
-    names = [f"px.{name}(" for name in set(px.__all__) - {"LinOp", "ProxFn", "dot_test"}]
+    unstored = {"LinOp", "ProxFn", "dot_test", "est_CompGraph_norm", "admm", "pc", "hqs", "ladmm"}
+    unstored |= {"Impl", "cg_options", "lsqr_options"}
+    names = [f"px.{name}(" for name in set(px.__all__) - unstored]
     assert [n for n in (*names, *[f"ct.{name}(" for name in classes]) if n not in source] == []
 
 
@@ -91,7 +103,7 @@ def test_a_copy_is_whole(copied):
 def test_a_pickle_names_nothing_private():
     made = models.inverse_problems()
     made["problems"]["tgv"].solve()
-    stored = pickle.dumps((made, models.modules()))
+    stored = pickle.dumps((made, models.language(), models.modules()))
     words = {each for _, each, _ in pickletools.genops(stored) if isinstance(each, str)}
     ours = {word for word in words if word.startswith("cupyops.")}
     assert ours == {"cupyops.proximal", "cupyops.torch"}

@@ -4,6 +4,7 @@ from functools import lru_cache
 from math import prod
 
 import numpy as np
+from scipy.sparse import coo_array
 
 from cupyops import proximal as px
 from cupyops.compiler import structure
@@ -101,6 +102,69 @@ class RandomGraph:
     def _try_grad(self, x, depth):
         return px.grad(x, self._random.integers(len(x.shape)) + 1)
 
+    def _axes(self, x, most=3):
+        order = self._random.permutation(len(x.shape)).tolist()
+        return order[: self._random.integers(most) + 1]
+
+    def _try_conv_with_borders(self, x, depth):
+        """The zeros that speed a Fourier transform up follow the size, so two sizes get none."""
+        axes, mode = (
+            self._axes(x),
+            self._pick(["constant", "nearest", "reflect", "mirror", "valid"]),
+        )
+        taps = [self._pick([1, 2, 3, 5, 5 if self._most_axes else 16]) for _ in axes]
+        if mode == "valid":
+            taps = [min(k, x.shape[axis]) for k, axis in zip(taps, axes, strict=True)]
+        kernel = self._array(*taps) / prod(taps) ** 0.5
+        return px.conv(kernel, x, axes=axes, mode=mode) if prod(taps) <= 300 else None
+
+    def _try_separable_conv(self, x, depth):
+        if len(x.shape) > 1:
+            kernel = np.outer(*[self._random.uniform(-0.5, 0.5, k) for k in (5, 6)])
+            return px.conv(kernel, x, mode=self._pick(["wrap", "nearest", "constant", "reflect"]))
+
+    def _try_grad_with_options(self, x, depth):
+        axes = self._axes(x)
+        spacing = self._pick([1, 2, self._random.uniform(1, 2, len(axes))])
+        return px.grad(x, axes=axes, spacing=spacing, periodic=self._pick([False, True]))
+
+    def _try_indexing(self, x, depth):
+        parts = [
+            slice(None),
+            slice(None, None, -1),
+            slice(1, None),
+            slice(2, -2),
+            slice(0, None, 2),
+        ]
+        parts += [slice(-2, None, -3), 0, -1]
+        key = [self._pick(parts[:2] if n < 5 else parts) for n in x.shape]
+        result = x[(*key, *self._pick([[], [None]]))]
+        return result if result.shape else None
+
+    def _try_pad(self, x, depth):
+        widths = [[self._pick([0, 0, 1, 2, 4, 20]) for _ in range(2)] for _ in x.shape[:2]]
+        mode = self._pick(["constant", "edge", "wrap", "reflect", "symmetric"])
+        return px.pad(x, widths + [[0, 0]] * len(x.shape[2:]), mode)
+
+    def _try_broadcast(self, x, depth):
+        return px.broadcast_to(x, [self._pick([1, 2]), *[3 if n == 1 else n for n in x.shape]])
+
+    def _try_sum_along(self, x, depth):
+        axes = self._axes(x, 2)
+        total = x.sum(axes, keepdims=len(axes) == len(x.shape) or self._pick([False, True]))
+        return total * (total.size / x.size) ** 0.5
+
+    def _try_matrix(self, x, depth):
+        if len(x.shape) <= 2 and x.shape[0] <= 1000:
+            shape = self._pick(self._sides), x.shape[0]
+            return self._array(*shape) / x.shape[0] ** 0.5 @ x
+
+    def _try_sparse_matrix(self, x, depth):
+        if len(x.shape) <= 2:
+            rows, random = self._pick(self._sides), self._drawing()
+            places = [random.integers(0, n, 3 * rows) for n in (rows, x.shape[0])]
+            return coo_array((random.uniform(-1, 1, 3 * rows), places), (rows, x.shape[0])) @ x
+
     def _try_subsample(self, x, depth):
         return px.subsample(x, [self._pick([1, 2, 2, 3, 4]) for _ in x.shape])
 
@@ -132,6 +196,10 @@ class RandomGraph:
     def _try_resize(self, x, depth):
         size = [self._pick(self._sides) for _ in x.shape[: self._pick([1, 2, 3])]]
         return px.resize(x, size, self._pick(["bilinear", "bicubic", "nearest"]))
+
+    def _try_resize_on_axes(self, x, depth):
+        axes = self._axes(x, 2)
+        return px.resize(x, [self._pick(self._sides) for _ in axes], axes=axes)
 
     def _try_transpose(self, x, depth):
         return px.transpose(x, self._random.permutation(len(x.shape)))

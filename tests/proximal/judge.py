@@ -54,7 +54,7 @@ class Judge:
 def _nearest_in_domain(fn, z):
     if isinstance(fn, px.nonneg | px.poisson_norm):
         return np.maximum(z, 0)
-    if isinstance(fn, px.masked_nonneg | px.box):
+    if isinstance(fn, px.masked_nonneg | px.box | px.ball | px.simplex):
         return fn._prox(1, z.reshape(fn.lin_op.shape)).ravel()
     return z
 

@@ -93,6 +93,13 @@ def parameter(fn, name, default=None):
     return np.broadcast_to(array, fn.lin_op.shape).ravel()
 
 
+def _members(fn):
+    """The places of its groups' elements, with a column for each group."""
+    shape, axes = fn.lin_op.shape, fn._groups
+    places = np.moveaxis(np.arange(prod(shape)).reshape(shape), axes, range(len(axes)))
+    return places.reshape(prod(shape[axis] for axis in axes), -1)
+
+
 def atom(fn, z, kept):
     """f(z), and the constraints of its domain."""
     import cvxpy as cp
@@ -105,9 +112,7 @@ def atom(fn, z, kept):
         case px.norm1():
             return cp.norm1(z), []
         case px.group_norm1():
-            shape, axes = fn.lin_op.shape, fn._groups
-            places = np.moveaxis(np.arange(z.size).reshape(shape), axes, range(len(axes)))
-            rows = places.reshape(prod(shape[axis] for axis in axes), -1)
+            rows = _members(fn)
             return cp.sum(cp.norm(cp.vstack([z[row] for row in rows]), axis=0)), []
         case px.huber():
             return cp.sum(cp.huber(z, parameter(fn, "delta")[0])) / 2, []
@@ -121,6 +126,13 @@ def atom(fn, z, kept):
             return 0, [z >= 0, cp.multiply(parameter(fn, "mask") == 0, z) == 0]
         case px.box():
             return 0, [z >= parameter(fn, "lower"), z <= parameter(fn, "upper")]
+        case px.ball():
+            return 0, [cp.norm(z) <= parameter(fn, "radius")[0]]
+        case px.simplex():
+            return 0, [z >= 0, sum(z[row] for row in _members(fn)) == 1]
+        case px.nuclear_norm():
+            sides = [fn.lin_op.shape[axis] for axis in fn._groups]
+            return sum(cp.normNuc(z[each.reshape(sides)]) for each in _members(fn).T), []
         case px.zero_prox():
             return 0, []
     raise NotImplementedError(fn)

@@ -1,6 +1,7 @@
 """Seeded random problems, which are feasible and have a minimum."""
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from cupyops import proximal as px
 
@@ -245,3 +246,73 @@ class WildProblem(RandomProblem):
                 [px.box(px.grad(x), -0.3 * unit, 0.3 * unit)],
             ]
         )
+
+
+class SpecialProblem(WildProblem):
+    """These hold the NumPy-like operators and the functions that couple elements. Of each four
+    seeds, one suits "cg", one "fista", one "mlem", and one mostly none of them."""
+
+    def __init__(self, seed):
+        self._kind = ["cg", "fista", "mlem", "any"][seed % 4]
+        super().__init__(seed)
+
+    def _seen(self, x):
+        kernel, flat = self._uniform(0.1, 1, (3, 2)), x.ravel()
+        kernel /= kernel.sum()
+        matrix = self._uniform(0, 1, (x.size + 9, x.size))
+        borders = ["constant", "nearest", "reflect", "mirror", "valid"]
+        return self._pick(
+            [
+                lambda: x[1:, ::-1],
+                lambda: px.pad(x, 1, self._pick(["constant", "edge", "wrap", "reflect"])),
+                lambda: px.broadcast_to(x, (2, *x.shape)),
+                lambda: px.vstack([x.sum(0), x.sum(1), x.sum()]),
+                lambda: matrix / x.size @ flat,
+                lambda: csr_array(matrix * (matrix < 0.1)) @ flat,
+                lambda: px.conv(kernel, x, axes=(1, 0), mode=self._pick(borders)),
+                lambda: px.conv(np.ones((5, 5)) / 25, x, mode=self._pick(borders[:4])),
+                lambda: px.resize(x, 4, axes=1),
+            ]
+        )()
+
+    def _fit(self, x):
+        fits = {"cg": px.sum_squares, "fista": (px.sum_squares, px.huber), "mlem": px.poisson_norm}
+        while True:
+            fit = super()._fit(x)
+            if isinstance(fit, fits.get(self._kind, px.ProxFn)):
+                return fit
+
+    def _prior(self, x):
+        unit, centred = self._unit, x - self._offset
+        slopes = px.grad(x, axes=(1, 0), spacing=(1, 2), periodic=self._pick([False, True]))
+        priors = [
+            lambda: [px.sum_squares(slopes) / unit],
+            lambda: [px.sum_squares(centred) / unit],
+            lambda: [px.huber(slopes, 0.05 * unit) / unit],
+            lambda: [px.tv(x, axes=(0, 1), spacing=(2, 1), periodic=True)],
+            lambda: [*px.tgv(x, 1, 2, axes=1)],
+            lambda: [px.nuclear_norm(centred.reshape(x.shape[0], -1))],
+            lambda: [px.nuclear_norm(slopes.reshape(3, -1, 2), (0, 2))],
+        ]
+        count = {"cg": 2, "fista": 3, "mlem": 0}.get(self._kind, len(priors))
+        return self._pick(priors[:count])() if count else []
+
+    def _extra(self, x):
+        return []
+
+    def _constraint(self, x):
+        unit, centred = self._unit, x - self._offset
+        if self._kind in ("cg", "mlem"):
+            return [px.nonneg(x)] if self._kind == "mlem" else []
+        ball = px.ball(centred, 0.3 * unit * x.size**0.5)
+        simplex = px.simplex(centred / (0.5 * unit * x.shape[0]), 0)
+        choices = [
+            [],
+            [px.nonneg(centred)],
+            [px.box(centred[::-1], 0, 0.6 * unit)],
+            [ball],
+            [simplex],
+        ]
+        if self._kind == "any":
+            choices += [[ball, px.nonneg(centred)], [simplex, px.box(centred, 0, 0.7 * unit)]]
+        return self._pick(choices)

@@ -11,10 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from cupyops import proximal as px
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.options import SOLVERS as METHODS
 from tests.proximal.judge import Judge
-from tests.proximal.problems import WildProblem
+from tests.proximal.problems import SpecialProblem, WildProblem
 
-SOLVERS = ("pc", "ladmm", "admm", "hqs")
+SOLVERS = ("pc", "ladmm", "admm", "hqs", "cg", "fista", "mlem")
 TYPES = ("float32", "float64")
 
 
@@ -32,10 +34,13 @@ class Outcome(NamedTuple):
         return self.status == "converged" and not self.excess <= 1
 
 
-def outcomes_of(seed, solvers=SOLVERS, types=TYPES, device="cpu"):
-    case = WildProblem(seed)
+def outcomes_of(seed, solvers=SOLVERS, types=TYPES, device="cpu", special=False):
+    """A method that does not fit the problem is left out."""
+    case = (SpecialProblem if special else WildProblem)(seed)
     judge, problem, ends = Judge(case.terms, case.twins), px.Problem(case.terms), []
     for solver, dtype in product(solvers, types):
+        if METHODS[solver].obstacle(problem._model, Machine(None, dtype)):
+            continue
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The solver")
             problem.solve(solver, dtype=dtype, device=device)
@@ -50,8 +55,9 @@ def outcomes_of(seed, solvers=SOLVERS, types=TYPES, device="cpu"):
 def report(outcomes):
     print("| solver | type | converged | stalled | max_iters | moderate | worst error |")
     print("|---|---|---|---|---|---|---|")
-    for key in dict.fromkeys((each.solver, each.dtype) for each in outcomes):
-        these = [each for each in outcomes if (each.solver, each.dtype) == key]
+    for key in product(SOLVERS, TYPES):
+        if not (these := [each for each in outcomes if (each.solver, each.dtype) == key]):
+            continue
         counts = Counter(each.status for each in these)
         worst = max((each.excess for each in these if each.status == "converged"), default=0)
         cells = [*key, *[counts[status] for status in ("converged", "stalled", "max_iters")]]
@@ -73,6 +79,7 @@ def main():
     parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS)
     parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
+    parser.add_argument("--special", action="store_true", help="take SpecialProblem's")
     options = vars(parser.parse_args())
     seeds = range(*options.pop("seeds"))
     with ProcessPoolExecutor() as workers:

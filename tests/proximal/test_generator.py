@@ -90,8 +90,8 @@ def test_what_is_costly_and_read_often_is_stored():
 
 def test_only_a_large_periodic_convolution_goes_through_fourier_transforms():
     x = px.Variable((100, 100))
-    assert "Fourier" not in px.CompGraph(px.conv(np.ones((15, 15)), x)).cuda_code
-    assert "Fourier" in px.CompGraph(px.conv(np.ones((17, 17)), x)).cuda_code
+    assert "Fourier" not in px.CompGraph(px.conv(np.tri(15), x)).cuda_code
+    assert "Fourier" in px.CompGraph(px.conv(np.tri(17), x)).cuda_code
 
 
 def test_new_data_needs_no_new_kernel():

@@ -286,7 +286,7 @@ def test_an_open_box_is_not_bad_data(x):
 @pytest.mark.parametrize(
     ("options", "error", "message"),
     [
-        ({"solver": "fista"}, ValueError, "solver='fista'.*admm"),
+        ({"solver": "newton"}, ValueError, "solver='newton'.*admm"),
         ({"max_iter": 3}, TypeError, "max_iter is not an option"),
         ({"rho": 1}, TypeError, "rho is not an option of the solver 'pc'.* belongs to 'admm'"),
         ({"metric": print}, ValueError, "metric must be None"),
@@ -321,7 +321,7 @@ def test_bad_options(x, problem, options, error, message):
         (lambda x: px.Problem(x - B), TypeError, "sum or a list of proximal functions"),
         (lambda x: px.Problem([]), ValueError, "no variable"),
         (lambda x: px.Problem(px.norm1(B)), ValueError, "no variable"),
-        (lambda x: px.Problem(px.norm1(x), solver="cg"), ValueError, "solver='cg'"),
+        (lambda x: px.Problem(px.norm1(x), solver="lsqr"), ValueError, "solver='lsqr'"),
         (lambda x: px.Problem(px.norm1(x), tau=1), TypeError, "no option tau"),
     ],
 )

@@ -19,7 +19,7 @@ BUSY = "long long start = clock64(); while (clock64() - start < 300000000) {} y 
 
 @pytest.mark.sweep(3)
 @pytest.mark.parametrize("solver", ["pc", "admm", "hqs"])
-@pytest.mark.parametrize("kernel", [None, np.ones((16, 16)) / 256], ids=["denoising", "deblurring"])
+@pytest.mark.parametrize("kernel", [None, np.tri(16) / 136], ids=["denoising", "deblurring"])
 def test_a_batch_chooses_and_adapts_its_steps_with_no_wait(backend, monkeypatch, solver, kernel):
     """Each problem has data in other units, and a weight of its own."""
     random = np.random.default_rng(1)
@@ -92,7 +92,7 @@ def test_a_solve_takes_what_it_says_and_frees_it_at_once(cupy, solver):
     gc.disable()
     try:
         with cupy.cuda.using_allocator(pool.malloc):
-            fit = px.sum_squares(px.conv(np.ones((17, 17)), x) - cupy.ones(x.shape, "float32"))
+            fit = px.sum_squares(px.conv(np.tri(17), x) - cupy.ones(x.shape, "float32"))
             problem = px.Problem(fit + px.tv(x))
             problem.solve(solver, max_iters=60, eps_rel=0)
             said = float(problem.explain().split("It needs ")[1].split(" MiB")[0])
@@ -147,7 +147,7 @@ def test_weights_outlive_a_side_stream_that_needs_them(cupy, is_deleted):
 @pytest.mark.parametrize("step", [1, 2], ids=["dense", "strided"])
 def test_a_captured_call_with_an_output_leaves_other_arrays_alone(cupy, step):
     x = px.Variable((300, 400))
-    graph = px.CompGraph(px.resize(px.conv(np.ones((17, 17)), x), (50, 60)))
+    graph = px.CompGraph(px.resize(px.conv(np.tri(17), x), (50, 60)))
     with cupy.cuda.Stream(non_blocking=True) as stream:
         vector, out = (
             cupy.asarray(RANDOM.random(x.size, "float32")),

@@ -15,7 +15,7 @@ from cupyops.proximal.solvers.restarts import Restarts
 from tests.proximal import study
 from tests.proximal.judge import Judge
 
-SOLVERS = study.SOLVERS
+SOLVERS = study.SOLVERS[:4]  # those that take any problem
 B = np.random.default_rng(0).random((16, 16))
 S = B[::2, ::2]
 SEEN = np.random.default_rng(1).random(B.shape) < 0.5

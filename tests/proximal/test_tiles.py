@@ -225,11 +225,11 @@ KERNEL, FOURIER = "a generated kernel", "a Fourier transform"
 @pytest.mark.parametrize(
     ("operator", "steps", "reason"),
     [
-        (lambda x: px.conv(blur(9), x), [KERNEL] * 2, "too wide"),
-        (lambda x: px.conv_nofft(blur(15), x), [KERNEL] * 2, "a sum of 225 terms"),
-        (lambda x: px.subsample(px.conv(blur(5), x), 2), [KERNEL] * 2, "one grid"),
+        (lambda x: px.conv(np.tri(9), x), [KERNEL] * 2, "too wide"),
+        (lambda x: px.conv_nofft(np.tri(15), x), [KERNEL] * 2, "a sum of 225 terms"),
+        (lambda x: px.subsample(px.conv(np.tri(5), x), 2), [KERNEL] * 2, "one grid"),
         (lambda x: px.transpose(x, (1, 0)), [KERNEL], "not a stencil"),
-        (lambda x: px.conv(blur(31), x), [FOURIER, KERNEL] * 4, "whole arrays"),
+        (lambda x: px.conv(np.tri(31), x), [FOURIER, KERNEL] * 4, "whole arrays"),
         (own_operator, ["an operator of your own", KERNEL] * 2, "whole arrays"),
     ],
     ids=["wide", "wider", "subsample", "transpose", "Fourier", "own"],
@@ -248,7 +248,7 @@ def test_other_problems_split_only_where_they_must(on_h100, operator, steps, rea
 @pytest.mark.parametrize("solver", ["pc", "admm", "ladmm", "hqs"])
 @pytest.mark.parametrize(
     "operator",
-    [lambda x: x, lambda x: px.conv(blur(17), x), lambda x: px.resize(x, (9, 20))],
+    [lambda x: x, lambda x: px.conv(np.tri(17) / 153, x), lambda x: px.resize(x, (9, 20))],
     ids=["cosine", "Fourier and conjugate gradients", "resize"],
 )
 def test_every_method_replays_as_a_graph(kernels, monkeypatch, solver, operator):

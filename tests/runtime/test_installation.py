@@ -78,7 +78,7 @@ def test_a_fourier_transform_under_a_mismatch(cupy, monkeypatch, installed):
     installed("12.8", "cupy-cuda13x")
     monkeypatch.setattr(fourier, "_library", fail)
     gpu.current_gpu().fourier.cache_clear()
-    graph = px.CompGraph(px.conv(np.ones((17, 17)), px.Variable((32, 32))))
+    graph = px.CompGraph(px.conv(np.tri(17), px.Variable((32, 32))))
     with pytest.raises(ImportError, match=r"libcufft.*\ntorch is built for CUDA 12[^\n]*$"):
         graph.forward(cupy.ones(32 * 32))
 

@@ -25,6 +25,7 @@ class Builder:
         self._unroll = unroll
         self._shared = shared
         self._elements: dict[tuple[Source, Point], Value] = {}
+        self._arrays: dict[tuple[Source, Point], Value] = {}
         self.edges: list[Within] = []  # conditions that hold away from the borders
         self.periods: list[tuple[Index, int]] = []  # indices whose remainders pick the terms
         self.indices: list[Index] = []  # of all loads and conditions
@@ -41,6 +42,13 @@ class Builder:
                 value = node.element(self, tuple(index))
             self._elements[key] = ir.Named(node.name, value) if _needs_name(value) else value
         return self._elements[key]
+
+    def once(self, node: Source, index: Point, make: Callable[[], Value]) -> Value:
+        """Return an array that several of a node's elements share, and that is slow to make."""
+        self.runs += 1  # which keeps a thread to one pixel
+        if (node, index) not in self._arrays:
+            self._arrays[node, index] = ir.Named(f"{node.name}_array", make(), "auto")
+        return self._arrays[node, index]
 
     def coefficient(self, leaf: Source, shape: Shape, index: Sequence[Index]) -> Value:
         """Return an element of an input that is seen in this shape, and broadcast."""
@@ -90,6 +98,14 @@ class Builder:
         if isinstance(n, Size) and _holds(Within(index, -n, 2 * n - 1)):
             return Index.of(Derived("wrap", (index, Index.of(n)), 0, n - 1))
         return divmod(index, n)[1]
+
+    def mirror(self, index: Index, n: int, repeats_edge: bool) -> Index:
+        if self.is_inside(index, 0, n - 1):
+            return index
+        if not _holds(Within(index, 1 - n, 2 * n - 2)):
+            index = divmod(index, 2 * n if repeats_edge else 2 * n - 2)[1]
+        arguments = index, Index.of(n), Index.of(int(repeats_edge))
+        return Index.of(Derived("mirror", arguments, 0, n - 1))
 
     def divide(self, index: Index, step: int) -> tuple[Index, Within]:
         """The quotient, and the condition that it is exact."""

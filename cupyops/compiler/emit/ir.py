@@ -176,9 +176,31 @@ class Named(Value):
 
     name: str
     value: Value
+    kind: str = "Real"
 
     def parts(self) -> Iterator[Value | Index]:
         yield self.value
+
+
+@dataclass(eq=False, repr=False)
+class Call(Value):
+    """A device function of a header in kernels_cu/compiler, which may return an array."""
+
+    header: str
+    function: str
+    operands: tuple[Value, ...]
+
+    def parts(self) -> Iterator[Value | Index]:
+        yield from self.operands
+
+
+@dataclass(eq=False, repr=False)
+class Entry(Value):
+    array: Value
+    offset: Index
+
+    def parts(self) -> Iterator[Value | Index]:
+        yield from (self.array, self.offset)
 
 
 @dataclass(eq=False, repr=False)

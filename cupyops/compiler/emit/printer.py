@@ -46,6 +46,7 @@ class Printer:
         self._size = self._signature.size
         self._names: Counter[str] = Counter()
         self._functions: dict[str, str] = {}
+        self._headers: dict[str, None] = {}
 
     def _printed(
         self, header: str, name: str, blocks: int, threads: int, resident: int, shared_bytes: int
@@ -55,7 +56,7 @@ class Printer:
         if batch := signature.types.batch:
             each = signature.divisor(blocks)
             first = [f"const Index {n} = Index(blockIdx.x) {s} {each};" for n, s in _IN_BATCH]
-        lines = [f'#include "compiler/{header}"', ""]
+        lines = [*[f'#include "compiler/{each}"' for each in (header, *self._headers)], ""]
         if self._functions:
             lines += ["namespace math {", *self._functions.values(), "}", ""]
         lines += signature.head(name, f"{threads}, {resident}")
@@ -86,6 +87,11 @@ class Printer:
                 head = f"__device__ __forceinline__ Real {function}({parameters})"
                 self._functions[function] = f"{head} {{ return {body}; }}"
                 return f"math::{function}({', '.join(map(self._value, operands))})"
+            case ir.Call(header, function, operands):
+                self._headers[header] = None
+                return f"{function}({', '.join(map(self._value, operands))})"
+            case ir.Entry(array, offset):
+                return f"{self._value(array)}[{self._index(offset)}]"
             case ir.Select():
                 return self._select(value, rank)
             case ir.Named() | ir.Sum():
@@ -98,7 +104,7 @@ class Printer:
             text = self._value(value.value)
             if text.isidentifier():
                 return self._scopes[-1].known.setdefault(value, text)
-            self._emit(f"const Real {self._declare(value, value.name)} = {text};")
+            self._emit(f"const {value.kind} {self._declare(value, value.name)} = {text};")
             return self._known(value)
         name = self._fresh(value.name)
         self._emit(f"Real {name} = 0;")

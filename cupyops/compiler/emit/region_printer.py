@@ -145,5 +145,5 @@ def _team(region: ir.Region) -> int:
 def _stencils(values: Iterable[ir.Value]) -> list[ir.Sum]:
     """Return the long sums over taps that the values always need."""
     needed = ir.in_order(values, lambda v: () if isinstance(v, ir.Select) else ir.operands(v))
-    sums = [value for value in needed if isinstance(value, ir.Sum)]
-    return [each for each in sums if each.loop.is_fixed and each.loads >= ir.STENCIL_LOADS]
+    sums = [value for value in needed if isinstance(value, ir.Sum) and value.loop.is_fixed]
+    return [each for each in sums if each.loads >= ir.STENCIL_LOADS or each.loop.kind == "rolled"]

@@ -17,7 +17,7 @@ from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced
-from cupyops.compiler.graph.known import Derived, Known
+from cupyops.compiler.graph.known import Derived, Known, fixed
 from cupyops.compiler.graph.node import Literal, Node, Operand
 from cupyops.compiler.graph.whole import Whole
 from cupyops.runtime import gpu
@@ -170,8 +170,8 @@ def dct(x: Node, axis: int) -> Node:
         np.minimum(k, n - k),
     )
     angles, signs = np.pi * k / (2 * n), np.where(k == mirrored, 1, -1)
-    real = _fixed(np.cos(angles)) * _taken(flat, 2 * mirrored)
-    imaginary = _fixed(signs * np.sin(angles)) * _taken(flat, 2 * mirrored + 1)
+    real = fixed("table", np.cos(angles)) * _taken(flat, 2 * mirrored)
+    imaginary = fixed("table", signs * np.sin(angles)) * _taken(flat, 2 * mirrored + 1)
     return moved(real + imaginary, [last], [axis])
 
 
@@ -179,8 +179,8 @@ def idct(y: Node, axis: int) -> Node:
     n, last = y.shape[axis], len(y.shape) - 1
     k, is_imaginary = np.divmod(np.arange(n // 2 * 2 + 2), 2)
     lines, angles = moved(y, [axis], [last]), np.pi * (k / n - is_imaginary) / 2
-    flat = _fixed(np.cos(angles) / n) * _taken(lines, k)
-    flat += _fixed(np.sin(angles) / n) * _taken(lines, np.where(k, n - k, -1))
+    flat = fixed("table", np.cos(angles) / n) * _taken(lines, k)
+    flat += fixed("table", np.sin(angles) / n) * _taken(lines, np.where(k, n - k, -1))
     transformed = sliced(flat, (*flat.shape[:-1], n // 2 + 1, 2))
     shuffled = _along(transformed, range(last, last + 1), (n,), True, True)
     return moved(_taken(shuffled, np.argsort(_evens_then_odds(n))), [last], [axis])
@@ -191,11 +191,7 @@ def _evens_then_odds(n: int) -> np.ndarray:
 
 
 def _taken(x: Node, places: np.ndarray) -> Node:
-    return gathered(x, _fixed(places, index_type(x.shape[-1])))
-
-
-def _fixed(array: np.ndarray, dtype: str = "") -> Known:
-    return Derived("table", array.shape, lambda device, dtype: array, (), dtype)
+    return gathered(x, fixed("table", places, index_type(x.shape[-1])))
 
 
 def with_all_axes(kernel: Shape, image: Shape) -> Shape:

@@ -4,16 +4,17 @@ from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
-from math import prod
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
 
-from cupyops.compiler.emit.builder import Builder, Point
+from cupyops.compiler.emit.builder import Builder, Point, broadcast, replaced
 from cupyops.compiler.emit.indices import Index, unflatten
 from cupyops.compiler.emit.ir import Place, Value, Within
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 
 
@@ -98,6 +99,41 @@ class Transpose(Node):
 
     def pulled(self, u: Node, position: int) -> Operand:
         return Transpose((u,), self.inputs[0].shape, self._inverse)
+
+
+@dataclass(eq=False, repr=False)
+class Flip(Node):
+    axes: Shape
+
+    name = "flipped"
+    work = 0
+
+    def cpu(self, dtype: str, *inputs: Any) -> Any:
+        return np.flip(inputs[0], self.axes)
+
+    def element(self, at: Builder, index: Point) -> Value:
+        flipped = [index[axis] * -1 + (self.shape[axis] - 1) for axis in self.axes]
+        return at.read(self.inputs[0], replaced(index, self.axes, flipped))
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        return Flip((u,), self.shape, self.axes)
+
+
+@dataclass(eq=False, repr=False)
+class Broadcast(Node):
+    work = 0
+
+    def cpu(self, dtype: str, *inputs: Any) -> Any:
+        return np.broadcast_to(inputs[0], self.shape)
+
+    def element(self, at: Builder, index: Point) -> Value:
+        return at.read(self.inputs[0], broadcast(index, self.inputs[0].shape))
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        return u  # `vjp` sums over the new axes
+
+    def gain(self, device: Gpu | None) -> float:
+        return sqrt(self.size / self.inputs[0].size)
 
 
 @dataclass(eq=False, repr=False)

@@ -52,6 +52,11 @@ class Known(Leaf):
         return self.on(self.device, self.dtype or "float64")
 
     @property
+    def host_array(self) -> np.ndarray:
+        """The same on the host. This waits for a GPU."""
+        return self.device.to_host(self.array) if self.device else self.array  # type: ignore[no-any-return]
+
+    @property
     def extremes(self) -> tuple[float, float]:
         """The lowest and the highest number. Both are NaN if any is."""
 
@@ -146,6 +151,12 @@ def table(
         return function(namespace(place), dense(operand.array, place, operand.dtype or "float64"))
 
     return Derived(name, shape, compute, [operand], dtype)
+
+
+def fixed(name: str, array: np.ndarray, dtype: str = "", follows: Iterable[Known] = ()) -> Derived:
+    """Return the leaf for an array of the host's that never changes. It counts as lying wherever
+    the arrays that it `follows` do."""
+    return Derived(name, array.shape, lambda device, dtype: array, follows, dtype)
 
 
 def sources_of(nodes: Iterable[object]) -> tuple[Given, ...]:

@@ -1,7 +1,7 @@
 """A graph's derivative, and what follows if it is linear: its two parts, and its norm."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from cupyops.compiler.graph.indexing import Stack, sliced
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.node import Literal, Map, Node, Number, Operand, is_exactly
 from cupyops.compiler.graph.operations import OPERATIONS
+from cupyops.compiler.graph.stencils import Bordered
 from cupyops.compiler.graph.sums import summed
 from cupyops.runtime.gpu import Gpu
 
@@ -27,7 +28,12 @@ def dependents(root: Node, leaves: Sequence[Node]) -> list[Node]:
     return [node for node in order if node in found]
 
 
-def vjp(root: Node, u: Node, leaves: Sequence[Node]) -> list[Node]:
+def vjp(
+    root: Node,
+    u: Node,
+    leaves: Sequence[Node],
+    pulled: Callable[[Node, Node, int], Operand] = lambda node, u, i: node.pulled(u, i),
+) -> list[Node]:
     """Return each leaf's gradient, given the root's. For a linear graph that is the transpose."""
     order = dependents(root, leaves)
     shares: dict[Node, list[Node]] = defaultdict(list, {root: [u]})
@@ -37,7 +43,7 @@ def vjp(root: Node, u: Node, leaves: Sequence[Node]) -> list[Node]:
             continue
         upstream = total(shares[node])
         for position, source in enumerate(node.inputs):
-            if source in varying and not is_exactly(share := node.pulled(upstream, position), 0):
+            if source in varying and not is_exactly(share := pulled(node, upstream, position), 0):
                 shares[source].append(_summed_to(share, source))
     return [total(shares[leaf] or [Literal((), leaf.shape)]) for leaf in leaves]
 
@@ -103,5 +109,5 @@ def norm_bound(root: Node, variables: Sequence[Node], device: Gpu | None) -> flo
             gain = max(map(abs, weight.extremes)) if weight else node.gain(device)
             if not np.isfinite(gain):
                 return gain
-            bounds[node] = gain * inputs[0]
+            bounds[node] = gain * (bounds[node.image] if isinstance(node, Bordered) else inputs[0])
     return float(np.linalg.norm(bounds[root], 2)) * (1 + _ROUNDING)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import partial, reduce
 from math import pi, prod, sin
 from typing import Any
 
@@ -12,10 +12,11 @@ from cupyops.compiler.emit.builder import Builder, Point, replaced
 from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import ZERO, Value, Within
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph import borders
 from cupyops.compiler.graph.fourier import periodic_gain, with_all_axes
 from cupyops.compiler.graph.known import Known, table
 from cupyops.compiler.graph.node import Node, Operand
-from cupyops.runtime.gpu import Gpu, namespace, working_on
+from cupyops.runtime.gpu import Gpu
 
 _SHARING = 4  # neighbours on an axis whose reads a thread shares
 
@@ -53,7 +54,8 @@ class Convolve(Node):
 
     def cpu(self, dtype: str, *inputs: Any) -> Any:
         image, kernel = inputs[0], inputs[1].reshape(self.kernel_shape)
-        sources = list(map(self._sources, self.shape, self.taps))
+        mode, pairs = "wrap" if self.periodic else "edge", zip(self.shape, self.taps, strict=False)
+        sources = [borders.sources(n, (k - 1) // 2, k // 2, mode) for n, k in pairs]
         if not self.is_transposed:
             padded: np.ndarray = image[np.ix_(*sources)]
             result = np.zeros(self.shape, dtype)
@@ -64,13 +66,9 @@ class Convolve(Node):
         for tap, window in self._windows():
             padded[window] += kernel[tap] * image
         for axis, source in enumerate(sources):
-            padded = _folded(padded, axis, source, self.shape[axis], (self.taps[axis] - 1) // 2)
+            before = (self.taps[axis] - 1) // 2
+            padded = borders.folded(padded, axis, source, self.shape[axis], before)
         return padded
-
-    def _sources(self, n: int, taps: int) -> np.ndarray:
-        """Along one axis, the index of the element at each place of the padded image."""
-        places = np.arange(n + taps - 1) - (taps - 1) // 2
-        return places % n if self.periodic else places.clip(0, n - 1)
 
     def _windows(self) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
         for tap in np.ndindex(self.taps):
@@ -114,20 +112,7 @@ class Convolve(Node):
         assert isinstance(kernel, Known)
         if self.periodic:
             return periodic_gain(kernel, device, self.shape, self.dims)
-        with working_on(kernel.device):
-            # Schur's bound, from the largest sums of a row and of a column. Both factor into
-            # the axes: a tap's share of a column is the count of places that it clamps there.
-            xp = namespace(kernel.device)
-            columns = sizes = abs(kernel.array.astype("float64")).reshape(self.kernel_shape)
-            for n, k in zip(self.shape, self.taps, strict=False):
-                n = min(n, 2 * k)
-                reached = (np.arange(n)[:, None] + k // 2 - np.arange(k)).clip(0, n - 1)
-                counts = np.stack([np.bincount(tap, minlength=n) for tap in reached.T])
-                columns = xp.moveaxis(
-                    xp.tensordot(columns, xp.asarray(counts), (0, 0)), -1, self.dims - 1
-                )
-            axes = tuple(range(self.dims))
-            return float((sizes.sum(axes) * columns.max(axes)).max() ** 0.5)
+        return _schur_bound(kernel, self.shape, self.dims, "edge")
 
     @property
     def calls(self) -> int:
@@ -139,40 +124,85 @@ class Convolve(Node):
 
 
 @dataclass(eq=False, repr=False)
+class Bordered(Node):
+    """Its first input, which is a padded convolution with the second, `depth` nodes above its
+    image. It is there for its gain from that image, which is far under the product of theirs."""
+
+    depth: int
+    dims: int
+    mode: str
+
+    work = 0
+
+    @staticmethod
+    def of(result: Node, image: Node, kernel: Known, dims: int, mode: str) -> "Bordered":
+        depth, node = 0, result
+        while node is not image:
+            depth, node = depth + 1, node.inputs[0]
+        return Bordered((result, kernel), result.shape, depth, dims, mode)
+
+    @property
+    def image(self) -> Node:
+        return reduce(lambda node, _: node.inputs[0], range(self.depth), self.inputs[0])
+
+    def cpu(self, dtype: str, *inputs: Any) -> Any:
+        return inputs[0]
+
+    def element(self, at: Builder, index: Point) -> Value:
+        return at.read(self.inputs[0], index)
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        return u
+
+    def gain(self, device: Gpu | None) -> float:
+        return _schur_bound(self.inputs[1], self.shape, self.dims, self.mode)  # type: ignore[arg-type]
+
+
+@dataclass(eq=False, repr=False)
 class Gradient(Node):
-    """Forward differences along the first axes, on a new last axis. The last one on each is 0."""
+    """Forward differences along some axes, on a new last axis. The last one on each is 0, or
+    wraps around if `periodic`."""
+
+    axes: Shape
+    periodic: bool
 
     name = "difference"
     work = 1
 
     def cpu(self, dtype: str, *inputs: Any) -> Any:
-        result = np.zeros(self.shape, dtype)
-        for axis in range(self.shape[-1]):
-            result[..., axis][_along(axis, None, -1)] = np.diff(inputs[0], axis=axis)
+        x, result = inputs[0], np.zeros(self.shape, dtype)
+        for component, axis in enumerate(self.axes):
+            part, last = result[..., component], _along(axis, -1, None)
+            part[_along(axis, None, -1)] = np.diff(x, axis=axis)
+            if self.periodic:
+                part[last] = x[_along(axis, 0, 1)] - x[last]
         return result
 
     def element(self, at: Builder, index: Point) -> Value:
-        pixel, component, (source,) = index[:-1], index[-1], self.inputs
+        pixel, (source,) = index[:-1], self.inputs
 
         def difference(axis: int) -> Value:
-            after = replaced(pixel, [axis], [pixel[axis] + 1])
-            exists = at.inside(after[axis], 1, self.shape[axis] - 1)
-            return at.when([exists], lambda: at.read(source, after) - at.read(source, pixel))
+            i, n = pixel[axis] + 1, self.shape[axis]
+            after = replaced(pixel, [axis], [at.wrap(i, n) if self.periodic else i])
+            exists = [] if self.periodic else [at.inside(i, 1, n - 1)]
+            return at.when(exists, lambda: at.read(source, after) - at.read(source, pixel))
 
-        def choose(axis: int, later: Callable[[], Value]) -> Value:
-            return at.when([Within(component, axis, axis)], partial(difference, axis), later)
+        def choose(component: int, later: Callable[[], Value]) -> Value:
+            is_this = Within(index[-1], component, component)
+            return at.when([is_this], partial(difference, self.axes[component]), later)
 
-        chosen = partial(difference, self.shape[-1] - 1)
-        for axis in reversed(range(self.shape[-1] - 1)):
-            chosen = partial(choose, axis, chosen)
+        chosen = partial(difference, self.axes[-1])
+        for component in reversed(range(len(self.axes) - 1)):
+            chosen = partial(choose, component, chosen)
         return chosen()
 
     def pulled(self, u: Node, position: int) -> Operand:
-        return GradientTranspose((u,), self.inputs[0].shape)
+        return GradientTranspose((u,), self.inputs[0].shape, *self.fields)
 
     def gain(self, device: Gpu | None) -> float:
-        lengths = self.shape[: self.shape[-1]]
-        return float(2 * sum(sin(pi * (n - 1) / (2 * n)) ** 2 for n in lengths) ** 0.5)
+        lengths = [self.shape[axis] for axis in self.axes]
+        turns = [(n // 2 if self.periodic else (n - 1) / 2) / n for n in lengths]
+        return float(2 * sum(sin(pi * each) ** 2 for each in turns) ** 0.5)
 
     @property
     def calls(self) -> int:
@@ -184,27 +214,36 @@ class Gradient(Node):
 
 @dataclass(eq=False, repr=False)
 class GradientTranspose(Node):
+    axes: Shape
+    periodic: bool
+
     name = "inflow"
 
     def cpu(self, dtype: str, *inputs: Any) -> Any:
         result = np.zeros(self.shape, dtype)
-        for axis in range(inputs[0].shape[-1]):
-            used = inputs[0][..., axis][_along(axis, None, -1)]
-            result[_along(axis, 1, None)] += used
-            result[_along(axis, None, -1)] -= used
+        for component, axis in enumerate(self.axes):
+            part, used = (
+                inputs[0][..., component],
+                _along(axis, None, None if self.periodic else -1),
+            )
+            result[_along(axis, 1, None)] += part[_along(axis, None, -1)]
+            result[used] -= part[used]
+            if self.periodic:
+                result[_along(axis, 0, 1)] += part[_along(axis, -1, None)]
         return result
 
     def element(self, at: Builder, index: Point) -> Value:
-        def flow(axis: int, shift: int) -> Value:
-            place = (*replaced(index, [axis], [index[axis] + shift]), Index.of(axis))
-            exists = at.inside(place[axis], 0, self.shape[axis] - 2)
-            return at.when([exists], lambda: at.read(self.inputs[0], place))
+        def flow(component: int, shift: int) -> Value:
+            axis = self.axes[component]
+            i, n = index[axis] + shift, self.shape[axis]
+            place = replaced(index, [axis], [at.wrap(i, n) if self.periodic else i])
+            exists = [] if self.periodic else [at.inside(i, 0, n - 2)]
+            return at.when(exists, lambda: at.read(self.inputs[0], (*place, Index.of(component))))
 
-        axes = range(self.inputs[0].shape[-1])
-        return sum((flow(axis, -1) - flow(axis, 0) for axis in axes), ZERO)
+        return sum((flow(each, -1) - flow(each, 0) for each in range(len(self.axes))), ZERO)
 
     def pulled(self, u: Node, position: int) -> Operand:
-        return Gradient((u,), self.inputs[0].shape)
+        return Gradient((u,), self.inputs[0].shape, *self.fields)
 
     @property
     def calls(self) -> int:
@@ -232,10 +271,15 @@ def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(start, stop))
 
 
-def _folded(padded: np.ndarray, axis: int, sources: np.ndarray, n: int, before: int) -> np.ndarray:
-    """The transpose of padding one axis: each place of the margins is added to its source."""
-    lines = np.moveaxis(padded, axis, 0)
-    result = lines[before : before + n].copy(order="K")
-    for place in (*range(before), *range(before + n, len(lines))):
-        result[sources[place]] += lines[place]
-    return np.moveaxis(result, 0, axis)
+def _schur_bound(kernel: Known, image: Shape, dims: int, mode: str) -> float:
+    """Return a bound on a convolution's norm, from the largest sums of a row and of a column. Both
+    factor into the axes: a tap's share of a column is the count of places that it reads there."""
+    taps = kernel.host_array.astype("float64")
+    columns = sizes = abs(taps).reshape(with_all_axes(kernel.shape, image))
+    for n, k in zip(image[:dims], sizes.shape, strict=False):
+        n = min(n, 2 * k)
+        places = borders.sources(n, (k - 1) // 2, k // 2, mode)
+        counts = np.stack([np.bincount(places[j : j + n], minlength=n) for j in reversed(range(k))])
+        columns = np.moveaxis(np.tensordot(columns, counts, (0, 0)), -1, dims - 1)
+    axes = tuple(range(dims))
+    return float((sizes.sum(axes) * columns.max(axes)).max() ** 0.5)

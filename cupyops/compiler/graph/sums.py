@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from math import prod
+from math import prod, sqrt
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from cupyops.compiler.emit.sizes import LONGEST_FIXED, Shape
 from cupyops.compiler.graph.formulas import spread
 from cupyops.compiler.graph.indexing import sliced
 from cupyops.compiler.graph.node import Node, Operand
+from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 
 MOST_PARTS = 1024  # of one sum: blocks enough to fill a GPU, yet few for the block that adds them
@@ -48,6 +49,9 @@ class Reduce(Node):
     def pulled(self, u: Node, position: int) -> Operand:
         return spread(u, self.inputs[0].shape)
 
+    def gain(self, device: Gpu | None) -> float:
+        return 1.0 if isinstance(self.inputs[0], Parts) else sqrt(self.calls)
+
     @property
     def calls(self) -> int:
         return prod(self.inputs[0].shape[axis] for axis in self.axes)
@@ -65,12 +69,20 @@ class Parts(Node):
         result[:, 0] = [array.sum(dtype="float64") for array in inputs]
         return result
 
+    def pulled(self, u: Node, position: int) -> Operand:
+        return spread(sliced(u, (), position * self.shape[1]), self.inputs[position].shape)
+
+    def gain(self, device: Gpu | None) -> float:
+        return sqrt(self.inputs[0].size)  # which covers the sum of the row too
+
 
 def summed(x: Operand, axes: Shape) -> Operand:
     """Return the sum of a node or an array along some axes, which keep a length of 1."""
     if not isinstance(x, Node):
         return x.sum(axes, keepdims=True)
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(x.shape))
+    if prod(shape) == 1 and x.size > MOST_PARTS:
+        return sliced(sums([x]), shape)
     return x if shape == x.shape else Reduce((x,), shape, tuple(sorted(axes)))
 
 
@@ -80,6 +92,12 @@ def sums(nodes: Sequence[Node]) -> Node:
     if size > _MOST_FOR_ONE_BLOCK:  # A count over the longest fixed one is an argument.
         blocks = min(max(ceil_div(size, SUMMING_THREADS), LONGEST_FIXED + 1), MOST_PARTS)
     return sliced(summed(Parts((*nodes,), (len(nodes), blocks)), (1,)), (len(nodes),))
+
+
+def each_sum(nodes: Sequence[Node]) -> list[Node]:
+    """Return the same as separate numbers."""
+    vector = sums(nodes) if nodes else None
+    return [sliced(vector, (), i) for i in range(len(nodes)) if vector]
 
 
 def sum_of(node: Node) -> Node:

@@ -29,11 +29,11 @@ class Whole(Node):
 
 @dataclass(eq=False, repr=False)
 class Applied(Whole):
-    """A linear `Operator`. `bound` works out its gain on a device."""
+    """An `Operator`. For a linear one, `bound` works out its gain on a device."""
 
     operator: Operator
     options: Any
-    bound: Callable[[Gpu | None], float]
+    bound: Callable[[Gpu | None], float] = field(default=lambda device: inf)
     _on_cpu: "_Passes" = field(default_factory=lambda: _Passes(), init=False)
 
     name = "applied"

@@ -163,7 +163,7 @@ class _PixelBuilder(Builder):
     def _along(self, index: Index, n: int) -> Var | None:
         """The coordinate that `index` is a fixed distance from, on an axis of its own length."""
         match index.terms:
-            case ((Var() as var, 1),) if self._lengths[var] == n:
+            case ((Var() as var, 1),) if self._lengths[var] == n and type(index.constant) is int:
                 return var
         return None
 
@@ -179,6 +179,9 @@ class _PixelBuilder(Builder):
         value = sum((term(tuple(map(Index.of, tap))) for tap in np.ndindex(*lengths)), ZERO)
         self.names.setdefault(value, name)
         return value
+
+    def once(self, node: Source, index: Point, make: Callable[[], Value]) -> Value:
+        raise CannotTile("a pixel's step takes a loop")
 
     def run_total(
         self, name: str, start: Index, stop: Index, term: Callable[[Index], Value]

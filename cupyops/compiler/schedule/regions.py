@@ -26,6 +26,7 @@ from cupyops.compiler.emit.ir import (
 )
 from cupyops.compiler.emit.sizes import LONGEST_FIXED, VECTOR, Shape, Size, alignment, settled
 from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.singular import Singular
 from cupyops.compiler.graph.sums import Reduce, short_axes
 from cupyops.runtime.kernel import ceil_div
 
@@ -161,11 +162,13 @@ def coordinates(box: Box, letters: str = "ijk") -> tuple[Var, ...]:
 
 
 def _owned_axes(node: Node, in_memory: Container[Node]) -> Shape:
-    """Return those of a short sum that the node's elements share, or else its short last ones."""
+    """Return those of a short sum or matrix that the elements share, or the short last ones."""
     at_pixel = in_order(
         [node], lambda n: n.inputs if n.is_elementwise and n not in in_memory else ()
     )
     for each in at_pixel:
+        if isinstance(each, Singular) and each not in in_memory and each.shape == node.shape:
+            return each.axes
         is_inlined_sum = isinstance(each, Reduce) and each not in in_memory
         if is_inlined_sum and not each.is_elementwise and each.inputs[0].shape == node.shape:
             return each.axes  # type: ignore[attr-defined,no-any-return]

@@ -74,6 +74,7 @@ class Formulas(NamedTuple):
     shares: Callable[..., Operand] | None = None  # from z to an array whose sum is f less its least
     excess: Callable[..., Operand] | None = None  # from z to how far it lies outside f's domain
     quadratic: Quadratic | None = None  # if f is one
+    slope: Callable[..., Operand] | None = None  # its gradient, if it bends by at most 1
 
 
 @dataclass(eq=False)
@@ -127,6 +128,14 @@ class Form:
         if self.quadratic:
             return self.quadratic.minimum(step, v)[1]
         return self.inner_prox(*self.outer.minimum(step, v))
+
+    def gradient(self, x: Node) -> Node:
+        """Return that of a function that is quadratic, or has a `slope`."""
+        if self.quadratic:
+            return self.quadratic.gradient(x)
+        assert self.f.slope
+        inner = self.f.slope(self.argument(x), *self.own) * (self.alpha * self.argument.weight)
+        return inner + self.outer.gradient(x) if self.has_outer_terms else inner  # type: ignore[no-any-return]
 
     def shares(self, z: Operand) -> Operand:
         return self.f.shares(z, *map(self.kept, self.own)) if self.f.shares else 0

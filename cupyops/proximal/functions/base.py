@@ -33,7 +33,9 @@ _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
 _OUTER = ("alpha", "beta", "b", "c", "gamma", "weight")  # the parameters that are not f's own
 
 # The attribute that holds each argument of the public functions that is no parameter.
-ATTRIBUTES = {"group_dims": "_groups", "fn": "_fn", "func": "_func", "fprime": "_fprime"}
+ATTRIBUTES = dict.fromkeys(("group_dims", "axis", "axes"), "_groups")
+ATTRIBUTES |= {name: f"_{name}" for name in ("fn", "func", "fprime", "bounds")}
+ATTRIBUTES |= {"templateWindowSizeNLM": "_patch", "searchWindowSizeNLM": "_search"}
 
 _Self = TypeVar("_Self", bound="ProxFn")
 
@@ -219,7 +221,7 @@ class ProxFn:
         further = {name: ATTRIBUTES[name] for name in names if name in ATTRIBUTES}
         arguments = {name: parameters.stored(each) for name, each in self._terms.given.items()}
         arguments |= {name: vars(self)[attribute] for name, attribute in further.items()}
-        own = {"_lin_op", "_terms", *further.values()}
+        own = {"_lin_op", "_terms", "_groups", *further.values()}
         return formats.state(self, own, expression=self._lin_op, arguments=arguments)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:

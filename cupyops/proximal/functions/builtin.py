@@ -100,7 +100,7 @@ class huber(Builtin):
     `delta` is a positive number, or an array of them.
     """
 
-    _formula = Formulas(_huber_moved, _huber_shares)
+    _formula = Formulas(_huber_moved, _huber_shares, slope=lambda z, d: clipped(z, -d, d))
 
     def __init__(self, lin_op: Any, delta: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
@@ -147,8 +147,7 @@ class poisson_norm(Builtin):
 class Constraint(Builtin):
     """0 on a convex set and infinite outside, so its step is the projection."""
 
-    @staticmethod
-    def _projected(z: Operand, *own: Operand) -> Operand:
+    def _projected(self, z: Operand, *own: Operand) -> Operand:
         raise NotImplementedError
 
     @property
@@ -162,8 +161,7 @@ class Constraint(Builtin):
 class nonneg(Constraint):
     """The constraint ``z ≥ 0``."""
 
-    @staticmethod
-    def _projected(z: Operand, *own: Operand) -> Operand:
+    def _projected(self, z: Operand, *own: Operand) -> Operand:
         return larger(z, 0)
 
 
@@ -174,8 +172,7 @@ class masked_nonneg(Constraint):
         super().__init__(lin_op, **terms)
         self._take(mask=mask)
 
-    @staticmethod
-    def _projected(z: Operand, *own: Operand) -> Operand:
+    def _projected(self, z: Operand, *own: Operand) -> Operand:
         return clipped(z, 0, where(own[0], inf, 0))
 
 
@@ -186,8 +183,7 @@ class box(Constraint):
         super().__init__(lin_op, **terms)
         self._take(lower=lower, upper=upper)
 
-    @staticmethod
-    def _projected(z: Operand, *own: Operand) -> Operand:
+    def _projected(self, z: Operand, *own: Operand) -> Operand:
         return clipped(z, *own)
 
     def _check_arrays(self) -> None:

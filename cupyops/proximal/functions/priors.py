@@ -1,6 +1,6 @@
 """Priors on images: total variation, its second-order form, and a denoiser."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from cupyops.proximal.expression import Hidden
@@ -8,24 +8,40 @@ from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.base import ProxFn, ProxSum
 from cupyops.proximal.functions.builtin import group_norm1, norm1
 from cupyops.proximal.operators import grad, transpose
+from cupyops.proximal.shapes import chosen_axes
 from cupyops.runtime import checks
 
 
-def tv(x: Any, dims: int | None = None, isotropic: bool = True, *, implem: Any = None) -> ProxFn:
+def tv(
+    x: Any,
+    dims: int | None = None,
+    isotropic: bool = True,
+    *,
+    axes: int | Sequence[int] | None = None,
+    spacing: Any = 1,
+    periodic: bool = False,
+    implem: Any = None,
+) -> ProxFn:
     """Total variation: the sum, over pixels, of the norm of the gradient.
 
-    The gradient is along the first `dims` axes, or all, and each channel counts alone. The norm is
-    Euclidean if `isotropic`, and otherwise the sum of the magnitudes.
+    The gradient is `grad`'s, with its options, and each channel counts alone. The norm is Euclidean
+    if `isotropic`, and otherwise the sum of the magnitudes.
 
     >>> tv([[0, 3], [4, 4]]).value, tv([[0, 3], [4, 4]], isotropic=False).value
     (6.0, 8.0)
     """
-    gradient = grad(x, dims)
+    gradient = grad(x, dims, axes=axes, spacing=spacing, periodic=periodic)
     return group_norm1(gradient, -1) if checks.flag("isotropic", isotropic) else norm1(gradient)
 
 
 def tgv(
-    x: Any, alpha1: Any, alpha0: Any, dims: int | None = None, *, implem: Any = None
+    x: Any,
+    alpha1: Any,
+    alpha0: Any,
+    dims: int | None = None,
+    *,
+    axes: int | Sequence[int] | None = None,
+    implem: Any = None,
 ) -> ProxSum:
     """Total generalised variation: ``alpha1 |∇x − w| + alpha0 |(∇w + ∇wᵀ)/2|``.
 
@@ -42,9 +58,9 @@ def tgv(
         checks.number(
             name, parameters.extremes(parameters.number(name, weight))[0], 0, checks.LARGEST
         )
-    gradient = grad(x, dims)
+    gradient = grad(x, dims, axes=axes)
     w = Hidden(gradient.shape)
-    change, last = grad(w, w.shape[-1]), len(w.shape)
+    change, last = grad(w, axes=chosen_axes(dims, axes, w.shape[:-1])), len(w.shape)
     symmetric = 0.5 * (change + transpose(change, [*range(last - 1), last, last - 1]))
     return ProxSum(
         [alpha1 * group_norm1(gradient - w, -1), alpha0 * group_norm1(symmetric, [-2, -1])]

@@ -22,6 +22,9 @@ class diff_fn(ProxFn):
     proximal step descends from its argument, where they must be finite. It calls them several
     times, and on a GPU it waits for each call.
 
+    `bounds` has a pair (lower, upper) for each element, in C order, with None for no bound. Outside
+    them f is infinite. `factr` is ignored: the descent goes on to the type's rounding.
+
     >>> from cupyops.proximal import Variable
     >>> f = diff_fn(Variable(1), lambda z: (z**4).sum(), lambda z: 4 * z**3)
     >>> f.prox(4, [2.0]).round(6)
@@ -29,16 +32,34 @@ class diff_fn(ProxFn):
     """
 
     def __init__(
-        self, lin_op: Any, func: Callable[[Any], Any], fprime: Callable[[Any], Any], **terms: Any
+        self,
+        lin_op: Any,
+        func: Callable[[Any], Any],
+        fprime: Callable[[Any], Any],
+        bounds: Any = None,
+        factr: float = 1e7,
+        **terms: Any,
     ) -> None:
         super().__init__(lin_op, **terms)
         for name, function in (("func", func), ("fprime", fprime)):
             if not callable(function):
                 raise TypeError(f"{name} must be a function of one array, not {function!r}.")
         self._func, self._fprime = func, fprime
+        self._bounds = None if bounds is None else _checked_bounds(bounds, self.lin_op.size)
 
     def _eval(self, v: Any) -> Any:
         return self._func(v)
+
+    def _violation(self, v: Any) -> Any:
+        return 0.0 if self._bounds is None else abs(v - self._clipper(v)(v)).max()
+
+    def _clipper(self, v: Any) -> Callable[[Any], Any]:
+        """Return the projection onto the bounds, for arrays like `v`."""
+        if self._bounds is None:
+            return lambda z: z
+        ends = self._bounds.T.reshape(2, *v.shape)
+        lower, upper = dense(ends, interchange.device_of(v), v.dtype.name)
+        return lambda z: np.clip(z, lower, upper)
 
     def _prox(self, rho: Any, v: Any) -> Any:
         """Gradient descent with Barzilai and Borwein's steps, halved while they overshoot.
@@ -47,25 +68,29 @@ class diff_fn(ProxFn):
         """
         if not np.isfinite(v).all():
             return v
-        start, slope, length = v.copy(), self._gradient(v), 1.0
+        start, clip, length = v.copy(), self._clipper(v), 1.0
+        v[...] = clip(v)
+        slope = self._gradient(v)
         if not isfinite(float(self._func(v)) + _dot(slope, slope)):
             raise ValueError("func or fprime is not finite where diff_fn's proximal step starts.")
-        slope = slope / rho
+        slope = slope / rho + (v - start)
         rounding = _ROUNDINGS * float(np.finfo(v.dtype).eps)
         for _ in range(_MOST_TRIALS):
-            descent = _dot(slope, rho * slope)
-            if length**2 * _dot(slope, slope) <= rounding**2 * _dot(v, v):
+            trial = clip(v - length * slope)
+            move = v - trial
+            if _dot(move, move) <= rounding**2 * _dot(v, v):
                 break
-            trial = v - length * slope
+            descent = _dot(slope, rho * move)
             with np.errstate(all="ignore"):
                 following = self._gradient(trial) / rho + (trial - start)
-                remaining = _dot(following, rho * slope)
+                remaining = _dot(following, rho * move)
                 usable = isfinite(float(self._func(trial)) + remaining) and remaining > -descent
             if not usable:
                 length /= 2
                 continue
             # The curvature is at least rho's, which bounds the step.
-            length = length * descent / max(descent - remaining, length * descent)
+            least = _dot(move, rho * move)
+            length = least / max(descent - remaining, least) if least else 1.0
             v[...], slope = trial, following
         return v
 
@@ -78,3 +103,17 @@ class diff_fn(ProxFn):
 
 def _dot(a: Any, b: Any) -> float:
     return float((a * b).sum(dtype="float64"))
+
+
+def _checked_bounds(bounds: Any, size: int) -> np.ndarray:
+    """Return the pairs as an array, with infinities for None."""
+    pairs = np.array(bounds, object)
+    if pairs.shape != (size, 2):
+        raise ValueError(
+            f"bounds has shape {pairs.shape}, but it must hold a pair (lower, upper) for each of "
+            f"the {size} elements."
+        )
+    ends = np.where(np.equal(pairs, None), [-np.inf, np.inf], pairs).astype("float64")  # type: ignore[call-overload]
+    if not (ends[:, 0] <= ends[:, 1]).all():
+        raise ValueError("bounds are empty: somewhere, no number lies from lower to upper.")
+    return ends

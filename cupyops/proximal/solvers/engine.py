@@ -55,7 +55,8 @@ class Engine:
 
     def release(self) -> None:
         self._states: list[Any] = []
-        self.state = self.anchor = self._result = self._scratch = None
+        self.state: Any = None
+        self.anchor = self._result = self._scratch = None
 
     @property
     def bindings(self) -> list[Binding]:
@@ -125,6 +126,10 @@ class Engine:
             binding.repeat(arrays, (length, self.inner_count))
             self.state = target
             yield length
+
+    def rewrite(self, program: Program) -> None:
+        """Replace the state by that program's result on it."""
+        (self.state,) = self._machine.run(program, self.state, into=[self.spare])
 
     def check(self, trial: Any = None) -> Checked:
         """Do one iteration from the state, or from a `trial` one. The caller takes up its state."""

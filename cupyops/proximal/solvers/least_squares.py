@@ -6,9 +6,8 @@ from math import ceil, sqrt
 from typing import Any
 
 from cupyops.compiler.graph.formulas import either, larger, ratio, spread, where
-from cupyops.compiler.graph.indexing import sliced
 from cupyops.compiler.graph.node import Argument, Node, Operand
-from cupyops.compiler.graph.sums import sums
+from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.graph.whole import Loop
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.solvers import bases
@@ -104,10 +103,8 @@ class ConjugateGradients:
         for v, step in self._steps.items():
             scaled = step * image[v]
             products += [p[v] * image[v], step * r[v] * r[v], scaled * r[v], scaled * image[v]]
-        each = sums(products)
-        bend, energy, mixed, change = (
-            sum(sliced(each, (), i) for i in range(k, each.size, 4)) for k in range(4)
-        )
+        totals = each_sum(products)
+        bend, energy, mixed, change = (sum(totals[k::4]) for k in range(4))
         length = ratio(energy, bend)
         left = larger(energy - length * (2 * mixed - length * change), 0)
         new: dict[Any, Node] = {"left": left, "first": either(old["first"], energy)}

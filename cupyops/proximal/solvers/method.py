@@ -51,7 +51,7 @@ class Method:
     """
 
     title: ClassVar[str]
-    options: ClassVar[tuple[str, ...]]  # the steps that can be given by hand
+    options: ClassVar[tuple[str, ...]] = ()  # the steps that can be given by hand
     conv_check: ClassVar[int]
     eps_rel: ClassVar[float] = 1e-4
     _term_numbers: ClassVar[tuple[str, ...]] = ("rho",)
@@ -75,9 +75,19 @@ class Method:
         keys += [(name, key) for name in ("distance", "first") for key in self._distances()]
         self.numbers = Numbers(machine, ["theta", "relaxation", *keys])
 
+    @classmethod
+    def obstacle(cls, model: Model, machine: Machine) -> str | None:
+        """Return what keeps it from solving a problem, as the end of a sentence on the solver."""
+        return None
+
     def _absorbed_terms(self) -> list[Term]:
         """Those that the variables' own step takes."""
         raise NotImplementedError
+
+    @property
+    def _satisfied(self) -> list[Term]:
+        """The constraints that each iterate meets."""
+        return self.absorbed
 
     def _state_shapes(self) -> dict[Any, Shape]:
         return {v: v.shape for v in self.model.variables} | {t: t.shape for t in self.split}
@@ -239,6 +249,15 @@ class Method:
         steps: dict[Hashable, Operand] = {("step", t): 1 / rho for t, rho in rhos.items()}
         return steps | {("rho", term): rho for term, rho in rhos.items()}
 
+    def _stable_steps(self, curvatures: Mapping[Term, Operand]) -> dict[Hashable, Operand]:
+        """Return each variable's "step", which is the inverse of those terms' curvature on it."""
+        steps: dict[Hashable, Operand] = {}
+        for v in self.model.variables:
+            gains = {t: self.bounds[t][v] for t in curvatures if v in self.bounds[t]}
+            parts = [gain**2 * curvatures[t] for t, gain in gains.items()]
+            steps["step", v] = 1 / sum(parts) if parts else 1.0
+        return steps
+
     # The pieces of an iteration's graph.
 
     def _unpacked(self, state: Mapping[Any, Node]) -> tuple[Unknowns, Mapping[Term, Node]]:
@@ -314,7 +333,7 @@ class Method:
         arrays |= {("x", v): node for v, node in iterate.x.items()}
         arrays |= {("move", key): node for key, node in moves.items()}
         summands = {key: square(node) for key, node in arrays.items()} | {**iterate.further}
-        result = objective.projected(self.model, iterate.x, self.absorbed)
+        result = objective.projected(self.model, iterate.x, self._satisfied)
         summands |= {("value", t): n for t, n in objective.values(self.model, result).items()}
         imbalances = {v: arrays["imbalance", v] for v in iterate.x}
         curvatures = {v: q for v in iterate.x if (q := self._quadratic(v).curvature)}

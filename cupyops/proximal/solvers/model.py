@@ -1,12 +1,11 @@
 """A problem's terms and variables, as every solver sees them."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
 from typing import cast
 
-from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph import linear
 from cupyops.compiler.graph.formulas import total
 from cupyops.compiler.graph.known import sources_of, versions_of
@@ -18,13 +17,12 @@ from cupyops.proximal.expression import Coefficient, Constant, Hidden, Variable,
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.functions.algebra import Affine
 from cupyops.proximal.functions.base import Builtin, ProxFn
+from cupyops.proximal.functions.coupled import patch_NLM
 from cupyops.proximal.functions.priors import denoiser
 from cupyops.runtime.gpu import Gpu
 
 # A node for each variable.
 Unknowns = Mapping[Variable, Node]
-
-_BUILTIN = {each for each in vars(builtin).values() if isinstance(each, type)}
 
 
 class Term:
@@ -38,11 +36,14 @@ class Term:
         self.data = [Coefficient("constant", each._node, each) for each in constants]
         self.coefficients = [*fn.lin_op._coefficients(), *fn._terms.coefficients]
         # Whether `form` describes it. A subclass may have changed anything.
-        self.is_builtin = type(fn) in _BUILTIN or not fn.alpha
+        self.is_builtin = (
+            isinstance(fn, Builtin) and fn._public_class() is type(fn)
+        ) or not fn.alpha
         self.is_constraint = (
             bool(fn.alpha) and self.is_builtin and isinstance(fn, builtin.Constraint)
         )
         self.quadratic = self.form.quadratic if self.is_builtin else None
+        self.is_smooth = bool(self.quadratic or (self.is_builtin and self.form.f.slope))
         self._affine = fn.lin_op._node
         self._bounds: dict[Gpu | None, dict[Variable, float]] = {}
 
@@ -95,9 +96,14 @@ class Term:
         return Affine(weights[root], self.offset)
 
     @cached_property
+    def nodes(self) -> list[Node]:
+        """Those of K."""
+        return linear.dependents(self._affine, [v._node for v in self.variables])
+
+    @property
     def has_callback(self) -> bool:
         """Whether K holds an operator of the user's."""
-        return any(isinstance(node, Callback) for node in in_order([self._affine]))
+        return any(isinstance(node, Callback) for node in self.nodes)
 
     def _kept(self, u: Operand) -> Operand:
         return u if self.form.has_outer_terms or not self.data else self.form.kept(u)
@@ -118,7 +124,9 @@ class Model:
         self.variables = sorted(found, key=attrgetter("_serial"))
         self.visible = [v for v in self.variables if not isinstance(v, Hidden)]
         self.names = names_of(self.variables)
-        self.has_denoiser = any(isinstance(fn, denoiser) and fn.alpha for fn in functions)
+        self.has_denoiser = any(
+            isinstance(fn, denoiser | patch_NLM) and fn.alpha for fn in functions
+        )
         if not self.visible:
             raise ValueError("The problem holds no variable, so there is nothing to solve for.")
         self.sources = sources_of(c.leaf for t in self.terms for c in (*t.data, *t.coefficients))
@@ -128,6 +136,18 @@ class Model:
     @property
     def is_stale(self) -> bool:
         return versions_of(self._coefficients) != self._versions
+
+    @cached_property
+    def projected(self) -> list[Term]:
+        """The terms onto whose domains a result is projected: those directly on a variable.
+
+        One interval after another reaches their intersection. Any other set needs to be alone.
+        """
+        direct = [t for t in self.terms if (t.is_constraint or not t.is_builtin) and t.direct]
+        sets = Counter(t.variables[0] for t in direct if t.is_constraint)
+        return [
+            t for t in direct if not (t.is_builtin and t.fn._groups and sets[t.variables[0]] > 1)
+        ]
 
     @cached_property
     def constant(self) -> float:

@@ -9,8 +9,8 @@ import numpy as np
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.linear import weight_of
-from cupyops.compiler.graph.matrices import MatrixProduct
-from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.matrices import MOST_DECOMPOSED, MatMul, MatrixProduct, SparseMatMul
+from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.compiler.graph.whole import Callback
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.solvers.machine import Machine
@@ -22,14 +22,15 @@ _MARGIN = 1.05  # since power iteration comes from below
 
 _ORDINARY = 10  # the ratio of gains that is not yet uneven
 _NO_GAIN = 1e-15  # of the largest, which is the rounding of a 0
-_MOST_DECOMPOSED = 2**18  # elements of a matrix
 _PROBES = 16
+_FRAME_ERROR = 1e-5  # which a transform stays within even if it works in float32
 
 
 def bounds_of(term: Term, machine: Machine) -> dict[Variable, float]:
     """On the norm of the term's operator from each variable that it depends on."""
     bounds = dict(term.bounds(machine.device))
-    if term.has_callback:  # whose bound may be missing, far too high, or even too low
+    # A matrix's bound may be far too high. A user's may also be missing, or even too low.
+    if any(isinstance(node, Callback | MatMul | SparseMatMul) for node in term.nodes):
         for v, bound in term.bounds(machine.device).items():
             norm = estimate([term], [v], machine)
             bounds[v] = bound if norm <= bound <= _MARGIN * norm else _MARGIN * norm
@@ -56,10 +57,12 @@ def _gains(node: Node, machine: Machine) -> tuple[float, float]:
     """The least and the largest gain of a node's parts, leaving out those that have none."""
     if isinstance(weight := weight_of(node), Known):
         parts = [abs(weight.array.astype("float64"))]
-    elif isinstance(node, MatrixProduct) and isinstance(node.inputs[1], Known):
+    elif isinstance(node, MatrixProduct | MatMul) and isinstance(node.inputs[1], Known):
         parts = _singular_values(node.inputs[1])
+    elif isinstance(node, SparseMatMul):
+        parts = [np.sqrt((node.matrix() ** 2).sum(axis)) for axis in (0, 1)]
     elif isinstance(node, Callback):
-        parts = [_row_norms(each, machine) for each in (node, node.pulled(node, 0))]
+        parts = [row_norms(each, machine) for each in (node, node.pulled(node, 0))]
     else:
         return 1.0, 1.0
     largest = max(float(part.max()) for part in parts)
@@ -69,19 +72,30 @@ def _gains(node: Node, machine: Machine) -> tuple[float, float]:
 
 def _singular_values(matrices: Known) -> list[Any]:
     """Where those would take long, the norms of the rows and columns stand in for them."""
-    array = matrices.array.astype("float64")
-    if array.size > _MOST_DECOMPOSED:
-        return [np.linalg.norm(array, axis=axis) for axis in (-1, -2)]
-    on_host = matrices.device.to_host(array) if matrices.device else array
-    return [np.linalg.svd(on_host, compute_uv=False)]
+    if matrices.size > MOST_DECOMPOSED:
+        return [np.linalg.norm(matrices.array.astype("float64"), axis=axis) for axis in (-1, -2)]
+    return [np.linalg.svd(matrices.host_array.astype("float64"), compute_uv=False)]
 
 
-def _row_norms(node: Node, machine: Machine) -> Any:
+def row_norms(node: Node, machine: Machine) -> Any:
     """Estimate them from the operator's images of noise."""
     assert isinstance(node, Callback)
     random, source = np.random.default_rng(0), node.inputs[0]
     probes = (machine.noise(source.size, random).reshape(source.shape) for _ in range(_PROBES))
     return np.sqrt(sum(node.call(p).astype("float64") ** 2 for p in probes) / _PROBES)
+
+
+def frame_bound(term: Term, machine: Machine) -> float:
+    """Return c if K Kᵀ = c I on one variable, as for an orthogonal transform, and otherwise 0."""
+    if term.variables[1:] or term.size > term.variables[0].size:
+        return 0.0
+    u = Leaf((), term.shape, "probe")
+    gram = machine.program("gram", [term.linear(term.adjoint(u))], u)
+    noise = machine.noise(term.size, np.random.default_rng(0))
+    image, noise = gram(machine.device, machine.dtype, [noise])[0], noise.astype("float64")
+    factor = float((image * noise).sum() / (noise * noise).sum())
+    error = float(abs(image - factor * noise).max())
+    return factor if error <= _FRAME_ERROR * factor else 0.0
 
 
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:

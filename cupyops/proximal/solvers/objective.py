@@ -20,13 +20,12 @@ _PROJECTING_RHO = 1e20  # at which a proximal step only moves a point into the f
 
 
 def projected(model: Model, x: Unknowns, satisfied: Container[Term] = ()) -> dict[Variable, Node]:
-    """Project onto the constraints that are directly on a variable. The built-in ones are
-    intervals, so one after another they reach their intersection."""
+    """Project onto the constraints that are directly on a variable."""
     result = dict(x)
-    for term in model.terms:
-        if term.direct and term not in satisfied and (projection := _projection(term)):
+    for term in model.projected:
+        if term.direct and term not in satisfied:
             (v,) = term.variables
-            result[v] = term.direct.before(projection)(1, result[v])
+            result[v] = term.direct.before(_projection(term))(1, result[v])
     return result
 
 
@@ -70,10 +69,10 @@ def largest(sizes: Collection[float]) -> float:
     return nan if any(map(isnan, sizes)) else max([0.0, *sizes])
 
 
-def _projection(term: Term) -> Prox | None:
+def _projection(term: Term) -> Prox:
     if not term.is_builtin:
         return lambda _, u: Host((u,), u.shape, partial(_nearest, term.fn))
-    return term.form.inner_prox if term.is_constraint else None
+    return term.form.inner_prox
 
 
 def _nearest(fn: ProxFn, u: Any) -> Any:

@@ -4,7 +4,12 @@ from collections.abc import Mapping
 from numbers import Integral
 from typing import Any
 
+from cupyops.proximal.solvers.cg import LeastSquares
+from cupyops.proximal.solvers.fista import Fista
+from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.mlem import Mlem
+from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.penalty import Admm, HalfQuadraticSplitting
 from cupyops.proximal.solvers.primal_dual import LinearizedAdmm, PockChambolle
 from cupyops.runtime import checks
@@ -17,6 +22,10 @@ SOLVERS: dict[str, type[Method]] = {
     "linearized_admm": LinearizedAdmm,
     "hqs": HalfQuadraticSplitting,
     "half_quadratic_splitting": HalfQuadraticSplitting,
+    "cg": LeastSquares,
+    "fista": Fista,
+    "mlem": Mlem,
+    "richardson_lucy": Mlem,
 }
 
 # These only pick ProxImaL's implementation. The last two do more unless they are None.
@@ -33,6 +42,8 @@ IGNORED = (
     "omega_fns",
     "lin_solver",
     "lin_solver_options",
+    "test_norm",
+    "show_graph",
     "metric",
     "convlog",
 )
@@ -41,6 +52,19 @@ IGNORED = (
 def method_named(solver: Any) -> type[Method]:
     checks.choice("solver", solver, tuple(SOLVERS))
     return SOLVERS[solver]
+
+
+def best_for(model: Model, machine: Machine) -> str:
+    """Return the most special method that takes a problem, or else the most robust one."""
+    names = "cg", "fista", "mlem", "admm"
+    return next(name for name in names if not SOLVERS[name].obstacle(model, machine))
+
+
+def check_fits(solver: str, model: Model, machine: Machine) -> None:
+    if obstacle := SOLVERS[solver].obstacle(model, machine):
+        best = best_for(model, machine)
+        others = f'"{best}" or ' if best != "admm" else ""
+        raise ValueError(f'The solver {solver!r} {obstacle}. Use {others}"pc", which takes any.')
 
 
 def unignored(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -60,7 +84,8 @@ def steps_by_hand(solver: str, options: Mapping[str, Any]) -> dict[str, float]:
             owner = next((key for key, each in SOLVERS.items() if name in each.options), None)
             raise TypeError(
                 f"{name} is not an option of the solver {solver!r}, whose steps are "
-                f"{', '.join(allowed)}.{f' It belongs to {owner!r}.' if owner else ''}"
+                f"{', '.join(allowed) or 'all chosen for you'}."
+                f"{f' It belongs to {owner!r}.' if owner else ''}"
             )
         if value is not None:
             steps[name] = _step(name, value)

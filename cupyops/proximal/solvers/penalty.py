@@ -54,14 +54,8 @@ class _WithLeastSquares(Method):
         )
 
     def _with_rhos(self, rhos: Mapping[Term, Operand]) -> dict[Hashable, Operand]:
-        steps = super()._with_rhos(rhos)
         curvatures = {term: self._scales.curvature(term) for term in self.absorbed} | dict(rhos)
-        for v in self.model.variables:
-            parts = [
-                self.bounds[t][v] ** 2 * c for t, c in curvatures.items() if v in self.bounds[t]
-            ]
-            steps["step", v] = 1 / sum(parts) if parts else 1.0
-        return steps
+        return super()._with_rhos(rhos) | self._stable_steps(curvatures)
 
     def review(self, checked: Checked, hints: Hints) -> None:
         self.engine.inner_count = least_squares.reviewed(self.engine.inner_count, checked.totals)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.balance import Hints
 from cupyops.proximal.solvers.gap import Gap
 from cupyops.proximal.solvers.method import Check, Method
@@ -108,9 +109,11 @@ class Progress:
         missed = (
             f" A constraint is missed by {result.infeasibility:.3g}, so check that all can be met."
         )
+        best = options.best_for(method.model, method.machine)
+        other = "pc" if options.SOLVERS[best] is type(method) else best
         return (
             f"reached {limit} {after}, short of its tolerance. Raise {limit}, or try another "
-            f"solver.{missed if result.infeasibility else ''}"
+            f'solver, such as "{other}".{missed if result.infeasibility else ""}'
         )
 
     def _has_stalled(self, error: float) -> bool:

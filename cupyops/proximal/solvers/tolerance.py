@@ -69,7 +69,7 @@ class Tolerance:
     def _slack(self, term: Term, gap: Gap) -> float:
         """By how much one element may lie outside a function's domain."""
         method, operands = self._method, gap.operands(term)
-        if term.direct and term.is_constraint:
+        if term.is_constraint and term in method.model.projected:
             # The result is projected onto it, so more than rounding shows an empty intersection.
             slack = _PROJECTION_ROUNDINGS * method.machine.epsilon * operands
         else:

@@ -1,0 +1,109 @@
+"""The singular values of the matrices on two axes: their sum, and their shrinking."""
+
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from cupyops.compiler.emit import ir
+from cupyops.compiler.emit.builder import Builder, Point, broadcast, replaced
+from cupyops.compiler.emit.indices import Index, flatten
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.node import Node, Operand, as_node
+from cupyops.compiler.graph.sums import short_axes
+from cupyops.compiler.graph.whole import Host
+
+# The sides of the largest matrix that one thread decomposes.
+_MOST_ROWS, _MOST_COLUMNS = 3, 32
+
+_ROTATIONS = 6  # for each row, in a usual decomposition
+
+
+@dataclass(eq=False, repr=False)
+class Singular(Node):
+    """Each matrix with its singular values lowered by the second input, but not below 0. With no
+    such input, the sum of those values. Rows lie along the first of `axes`, which is the shorter.
+    """
+
+    axes: Shape
+
+    name = "singular"
+
+    @property
+    def is_elementwise(self) -> bool:  # type: ignore[override]
+        return set(self.axes) <= set(short_axes(self.inputs[0].shape))
+
+    @property
+    def _sides(self) -> list[int]:
+        return [int(self.inputs[0].shape[axis]) for axis in self.axes]
+
+    def cpu(self, dtype: str, *inputs: Any) -> Any:
+        return _by_library(self.axes, *inputs)
+
+    def element(self, at: Builder, index: Point) -> ir.Value:
+        (z, *step), (rows, columns) = self.inputs, self._sides
+        corner = replaced(index, self.axes, [Index(), Index()])
+
+        def call() -> ir.Value:
+            places = product(*[map(Index.of, range(n)) for n in (rows, columns)])
+            operands = [at.read(each, broadcast(corner, each.shape)) for each in step]
+            operands += [at.read(z, replaced(index, self.axes, place)) for place in places]
+            function = "singular_shrunk" if step else "singular_sum"
+            return ir.Call("singular.cuh", f"{function}<{rows}, {columns}>", (*operands,))
+
+        result = at.once(self, corner, call)
+        offset = flatten([index[axis] for axis in self.axes], (rows, columns))
+        return ir.Entry(result, offset) if step else result
+
+    @property
+    def calls(self) -> int:
+        return self._sides[0] * self._sides[1]
+
+    @property
+    def work(self) -> float:
+        return _ROTATIONS * self._sides[0] * 10
+
+    def reads(self, source: Node) -> float:
+        return source.size / self.size
+
+
+@dataclass(eq=False, repr=False)
+class _Decomposed(Host):
+    title = "a singular value decomposition"
+
+
+def singular_sums(z: Node, axes: Shape) -> Node:
+    """Return each matrix's sum of singular values. Its axes keep a length of 1."""
+    shape = tuple(1 if axis in axes else n for axis, n in enumerate(z.shape))
+    if small := _if_small(z, axes):
+        return Singular((z,), shape, small)
+    return _Decomposed((z,), shape, partial(_by_library, axes))
+
+
+def singular_shrunk(step: Operand, z: Node, axes: Shape) -> Node:
+    """Return the matrices with `step` taken off each singular value, as far as that goes."""
+    if small := _if_small(z, axes):
+        return Singular((z, as_node(step)), z.shape, small)
+    return step * _Decomposed((z / step,), z.shape, partial(_by_library, axes, step=1))  # type: ignore[no-any-return]
+
+
+def _if_small(z: Node, axes: Shape) -> Shape:
+    """Return the axes with the shorter first, or none if the matrices are too large to fuse."""
+    short, long = sorted(axes, key=z.shape.__getitem__)
+    return (short, long) if z.shape[short] <= _MOST_ROWS and z.shape[long] <= _MOST_COLUMNS else ()
+
+
+def _by_library(axes: Shape, z: Any, step: Any = None) -> Any:
+    """Compute `Singular` on a NumPy or CuPy array. A matrix that is not finite gives NaN."""
+    is_finite = np.isfinite(z).all(axes, keepdims=True)
+    matrices = np.moveaxis(np.where(is_finite, z, 0), axes, (-2, -1))
+    if step is None:
+        result = np.linalg.svd(matrices, compute_uv=False).sum(-1)[..., None, None]
+    else:
+        left, values, right = np.linalg.svd(matrices, full_matrices=False)
+        if np.ndim(step):
+            step = np.moveaxis(np.broadcast_to(step, z.shape), axes, (-2, -1))[..., 0, :1]
+        result = (left * np.maximum(values - step, 0)[..., None, :]) @ right
+    return np.where(is_finite, np.moveaxis(result, (-2, -1), axes), np.nan)

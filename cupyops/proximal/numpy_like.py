@@ -1,0 +1,192 @@
+"""The operators that mean what they do in NumPy: indexing, padding, sums and matrix products."""
+
+import operator
+from collections.abc import Callable, Sequence
+from math import prod
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cupyops.compiler.graph import borders
+from cupyops.compiler.graph.indexing import Broadcast, Flip, Subsample, sliced
+from cupyops.compiler.graph.matrices import MatMul, SparseMatMul
+from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.sums import summed
+from cupyops.proximal.arrays import real_array
+from cupyops.proximal.calls import call
+from cupyops.proximal.expression import ATOM, PRODUCT, LinOp, Words, as_expression, coefficients
+from cupyops.proximal.shapes import broadcasts, distinct_axes, whole_numbers
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime import checks
+
+
+def pad(x: Any, width: Any, mode: str = "constant") -> LinOp:
+    """`numpy.pad`, with the `mode` "constant" (zeros), "edge", "wrap", "reflect" or "symmetric".
+
+    `width` is a number, a pair (before, after), or a pair for each axis. The adjoint adds each
+    element of the margins to the one that it repeats.
+
+    >>> pad([1, 2, 3], (1, 2), "reflect").value
+    array([2., 1., 2., 3., 2., 1.])
+    """
+    checks.choice("mode", mode, borders.MODES)
+    x, given = as_expression(x), interchange.as_array("width", width)
+    if not broadcasts(given.shape, (len(x.shape), 2)):
+        raise ValueError(
+            f"width={width!r} must be a number, a pair (before, after), or a pair for each axis of "
+            f"shape {x.shape}."
+        )
+    flat = np.reshape(whole_numbers("width", given.ravel().tolist(), 0), given.shape)
+    widths = tuple(map(tuple, np.broadcast_to(flat, (len(x.shape), 2)).tolist()))
+    return call("pad", borders.padded(x._node, widths, mode), x, widths, mode)
+
+
+def broadcast_to(x: Any, shape: int | Sequence[int]) -> LinOp:
+    """`numpy.broadcast_to`. The adjoint sums over the repeats."""
+    x, target = as_expression(x), whole_numbers("shape", shape, 1)
+    if not broadcasts(x.shape, target):
+        raise ValueError(f"An expression of shape {x.shape} cannot be broadcast to {target}.")
+    return call("broadcast_to", Broadcast((x._node,), target), x, target)
+
+
+def indexed(x: LinOp, key: Any) -> LinOp:
+    """Return ``x[key]``, for whole numbers, slices, None and an ellipsis."""
+    parts = tuple(map(_basic, key if isinstance(key, tuple) else (key,)))
+    taken = [part for part in parts if part is not None and part is not ...]
+    if len(taken) > len(x.shape) or parts.count(...) > 1:
+        raise IndexError(f"The index [{_text_of(parts)}] has too many parts for shape {x.shape}.")
+    gap = parts.index(...) if ... in parts else len(parts)
+    whole = (*parts[:gap], *[slice(None)] * (len(x.shape) - len(taken)), *parts[gap + 1 :])
+
+    runs: list[range] = []
+    shape = []
+    for part in whole:
+        if part is not None:
+            runs.append(_run(part, x.shape[len(runs)]))
+        if not isinstance(part, int):
+            shape.append(1 if part is None else len(runs[-1]))
+    if not prod(shape):
+        raise ValueError(f"The index [{_text_of(parts)}] takes no element of shape {x.shape}.")
+    node = sliced(_along_runs(x._node, runs), (*shape,))
+    return LinOp(node, ("indexed", x, parts), [(x, ATOM), f"[{_text_of(parts)}]"])
+
+
+def sum_along(x: LinOp, axis: Any, keepdims: Any) -> LinOp:
+    """Return ``x.sum(axis, keepdims=keepdims)``."""
+    axes = distinct_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)
+    node, keeps = summed(x._node, axes), checks.flag("keepdims", keepdims)
+    if not keeps:
+        node = sliced(node, tuple(n for a, n in enumerate(x.shape) if a not in axes))
+    text = f".sum({axes}{', keepdims=True' if keeps else ''})"
+    return LinOp(node, ("sum_along", x, axes, keeps), [(x, ATOM), text])
+
+
+def matmul(left: Any, right: Any) -> LinOp:
+    """Return ``left @ right``, of which one is a matrix or a vector that holds no variable."""
+    if isinstance(left, LinOp) and (left.variables() or _is_sparse(right)):
+        return _matrix_times(_as_matrix(right).T, left.T).T
+    return _matrix_times(_as_matrix(left), as_expression(right))
+
+
+def sparse_product(entries: Any, columns: Any, starts: Any, x: LinOp) -> LinOp:
+    """Return ``A @ x`` for the three arrays of a matrix in the CSR format."""
+    from scipy.sparse import csr_array
+
+    given, shape = coefficients("A", entries), (len(starts) - 1, x.shape[0])
+    matrix = csr_array((given.leaf.host_array.astype("float64"), columns, starts), shape)
+    node = _by_columns(x, shape[0], lambda each: SparseMatMul.of(each, matrix, given.leaf))
+    words: Words = [f"sparse[{shape[0]}×{shape[1]}] @ ", (x, ATOM)]
+    return LinOp(node, ("sparse_product", given, columns, starts, x), words, PRODUCT)
+
+
+def _is_sparse(matrix: Any) -> bool:
+    return hasattr(matrix, "tocsr")
+
+
+def _as_matrix(value: Any) -> Any:
+    return value if _is_sparse(value) or isinstance(value, LinOp) else real_array("A", value)
+
+
+def _matrix_times(matrix: Any, x: LinOp) -> LinOp:
+    given = None if _is_sparse(matrix) else coefficients("A", matrix)
+    if not (0 < len(matrix.shape) < 3 and 0 < len(x.shape) < 3 and matrix.shape[-1] == x.shape[0]):
+        raise ValueError(
+            f"A matrix of shape {matrix.shape} cannot multiply shape {x.shape}. An expression "
+            "needs one axis or two, the first as long as a row. Write x.ravel() for an image, or "
+            "pxwise_matrixmult for a matrix at each pixel."
+        )
+    if len(matrix.shape) == 1:
+        return _matrix_times(matrix.reshape(1, -1), x)[0]
+    if not given:
+        return sparse_product(*_csr_arrays(matrix), x)
+    rows, leaf = matrix.shape[0], given.leaf
+    node = _by_columns(x, rows, lambda each: MatMul((each, leaf), (rows, each.shape[1])))
+    return LinOp(node, ("matmul", given, x), [given, " @ ", (x, ATOM)], PRODUCT)
+
+
+def _by_columns(x: LinOp, rows: int, product: Callable[[Node], Node]) -> Node:
+    """Return a matrix's product with x, of which a vector is one column."""
+    return sliced(product(sliced(x._node, (*x.shape, 1)[:2])), (rows, *x.shape[1:]))
+
+
+def _csr_arrays(matrix: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Return copies of a SciPy or CuPy matrix's entries, which stay where they are, of their
+    columns, and of the rows' starts."""
+    from scipy.sparse import csr_array
+
+    if not matrix.shape[0]:
+        raise ValueError(f"A has shape {matrix.shape}, so it is empty.")
+    device = interchange.device_of(real_array("A", (matrix := matrix.tocsr()).data))
+    on_host = csr_array(matrix.get() if device else matrix, dtype="float64", copy=True)
+    on_host.sum_duplicates()
+    if not on_host.nnz:  # No array of a kernel's may be empty.
+        on_host = csr_array(([0.0], ([0], [0])), matrix.shape)
+    on_host.check_format()  # since a kernel trusts the indices
+    entries = device.put(on_host.data, "float64") if device else on_host.data
+    return entries, on_host.indices, on_host.indptr
+
+
+def _basic(part: Any) -> Any:
+    """Return a part of an index with plain integers."""
+    if part is None or part is ...:
+        return part
+    if isinstance(part, slice):
+        ends = part.start, part.stop, part.step
+        return slice(*[None if each is None else operator.index(each) for each in ends])
+    if isinstance(part, Integral) and not isinstance(part, bool):
+        return int(part)
+    raise TypeError(
+        f"An expression takes whole numbers, slices, None and ... as an index, not "
+        f"{type(part).__name__}. To pick elements by an array of indices, write "
+        "uneven_subsample(x, indices). For a mask, write mask * x, or "
+        "uneven_subsample(x, mask.nonzero())."
+    )
+
+
+def _run(part: int | slice, n: int) -> range:
+    """Return the indices that one part takes of an axis."""
+    if isinstance(part, slice):
+        return range(n)[part]
+    if not -n <= part < n:
+        raise IndexError(f"The index {part} lies outside an axis of length {n}.")
+    return range(part % n, part % n + 1)
+
+
+def _along_runs(x: Node, runs: Sequence[range]) -> Node:
+    spans = [abs(run[-1] - run[0]) + 1 for run in runs]
+    x = borders.cropped(x, [min(run[0], run[-1]) for run in runs], spans)
+    if backwards := tuple(axis for axis, run in enumerate(runs) if run[-1] < run[0]):
+        x = Flip((x,), x.shape, backwards)
+    steps = tuple(abs(run.step) if len(run) > 1 else 1 for run in runs)
+    return Subsample((x,), tuple(map(len, runs)), steps) if prod(steps) > 1 else x
+
+
+def _text_of(parts: Sequence[Any]) -> str:
+    def text(part: Any) -> str:
+        if not isinstance(part, slice):
+            return "..." if part is ... else str(part)
+        ends = (part.start, part.stop, part.step)[: 2 if part.step is None else 3]
+        return ":".join("" if each is None else str(each) for each in ends)
+
+    return ", ".join(map(text, parts)) or "()"
