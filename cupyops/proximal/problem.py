@@ -155,9 +155,9 @@ class Problem:
                 with _bar(solver, max_iters) if verbose else nullcontext() as bar:
                     watch = partial(self._is_stopped, callback, bar, method, place)
                     objective = self._run(method, progress, place, max_iters, conv_check, watch)
-            assert self._result
-            if trouble := progress.trouble(self._result):
-                checks.warn(f"The solver {solver!r} {trouble}")
+                assert self._result
+                if trouble := progress.trouble(self._result):
+                    checks.warn(f"The solver {solver!r} {trouble}")
         return objective
 
     def explain(self) -> str:

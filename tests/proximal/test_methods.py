@@ -1,6 +1,8 @@
 """The methods for special problems: "cg", "fista" and "mlem"."""
 
+import gc
 import re
+import weakref
 
 import numpy as np
 import pytest
@@ -156,7 +158,7 @@ def test_mlem_is_richardson_and_lucys_iteration(backend, taps, mode):
     for _ in range(7):
         expected *= matrix.T @ (counts.ravel() / (matrix @ expected + 0.5)) / matrix.sum(0)
     fit = px.poisson_norm(px.conv(kernel, x, mode=mode) + 0.5, backend.put(counts))
-    problem = px.Problem(px.nonneg(x) + 3 * fit)
+    problem = px.Problem(px.nonneg(x) + 3 * fit + 0 * px.tv(x))
     objective = problem.solve(
         "richardson_lucy", max_iters=7, conv_check=4, eps_rel=0, dtype="float64"
     )
@@ -248,6 +250,27 @@ def test_a_part_of_the_study(place, seed):
 def test_a_method_that_does_not_fit_names_the_term(solver, build, message):
     with pytest.raises(ValueError, match=message):
         px.Problem(build(px.Variable(5))).solve(solver)
+
+
+@pytest.mark.parametrize(
+    ("solver", "build"),
+    [
+        ("cg", lambda x, b: ss(sparse.eye(6) @ px.pad(x, 1)[1:-1, 1:-1] - b)),
+        ("fista", lambda x, b: ss(x - b) + px.ball(x, 1, b=b)),
+        ("mlem", lambda x, b: px.poisson_norm(px.conv([1, 2], x), b) + px.nonneg(x)),
+        ("pc", lambda x, b: px.simplex(x, 0, b=b) + px.nuclear_norm(x - b) + px.patch_NLM(x, b=b)),
+    ],
+)
+def test_no_cycle_keeps_the_data(solver, build):
+    gc.disable()
+    try:
+        b = px.Constant(uniform(0, 6, 7))
+        px.Problem(build(px.Variable(b.shape), b)).solve(solver, max_iters=2, eps_rel=0)
+        data = weakref.ref(b._node)
+        del b
+        assert data() is None
+    finally:
+        gc.enable()
 
 
 def test_they_take_no_steps():

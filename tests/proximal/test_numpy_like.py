@@ -9,6 +9,8 @@ from scipy import ndimage, signal, sparse
 
 import cupyops as co
 from cupyops import proximal as px
+from cupyops.compiler.graph.known import dense
+from cupyops.runtime import arrays as interchange
 from tests.proximal.graphs import assert_close, assert_matches_cpu, matrix_of
 
 pytestmark = pytest.mark.usefixtures("eager_patches")
@@ -107,12 +109,12 @@ def test_a_vector_times_an_expression(backend):
 def test_a_sparse_matrix_as_users_hold_it(backend):
     """With repeated places, integers, rows that are empty, or no entry at all."""
     matrix = sparse.csr_array(([1, 2, 3], [2, 0, 2], [0, 0, 3]), (2, 3))
-    expression, dense = matrix @ px.Variable(3), matrix.toarray()
-    check(backend, lambda x: matrix @ x, lambda a: dense @ a, (3,))
+    expression, full = matrix @ px.Variable(3), matrix.toarray()
+    check(backend, lambda x: matrix @ x, lambda a: full @ a, (3,))
     check(backend, lambda x: sparse.dok_array((2, 3)) @ x, lambda a: np.zeros(2), (3,))
     assert matrix.indices.tolist() == [2, 0, 2]
     matrix.data[:] = 0
-    assert (matrix_of(px.CompGraph(expression)) == dense).all()
+    assert (matrix_of(px.CompGraph(expression)) == full).all()
 
 
 @pytest.mark.gpu
@@ -139,6 +141,18 @@ def test_a_replaced_matrix_and_kernel_are_followed(backend):
     fresh = px.CompGraph(noise(20, 20) @ px.conv(noise(5, 5).T, x, mode="mirror"))
     assert_matches_cpu(backend, graph, "float64", fresh)
     assert graph.norm_bound == pytest.approx(fresh.norm_bound)
+
+
+def test_a_batch_shares_the_launches(backend):
+    x = px.Variable((40, 45))
+    parts = [noise(9, 40) @ x, sparse.eye(40, k=1) @ x, noise(50, 40) @ x[:, 1], x.sum()]
+    parts += [px.conv(noise(3, 3), x[::-1], mode="mirror"), px.resize(x, 20, axes=1)]
+    graph = px.CompGraph(px.vstack(parts))
+    for program, apply in ((graph._forward, graph.forward), (graph._adjoint, graph.adjoint)):
+        rows = noise(3, program.sizes[0])
+        device = interchange.device_of(backend.put(rows))
+        (result,) = program(device, "float64", [dense(rows, device, "float64")], batch=3)
+        assert_close(backend.get(result), np.stack([*map(apply, rows)]), 1e-13)
 
 
 def by_scipy(kernel, array, mode):

@@ -212,6 +212,30 @@ def test_local_problems_run_several_iterations_at_once(on_h100, terms, shape):
     assert "runs up to 1," not in plan
 
 
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda x: px.conv(np.tri(3, 2), x, mode="constant"),
+        lambda x: px.conv(blur(5), x, mode="nearest"),
+        lambda x: px.pad(x[1:, :-2], ((0, 1), (2, 0))),
+        lambda x: px.pad(x, 20)[:-40, 20:-20],
+        lambda x: px.grad(x, axes=(1, 0), spacing=(1, 2), periodic=True),
+        lambda x: px.conv(np.tri(3), x, mode="mirror"),
+        lambda x: px.pad(x, 2, "wrap")[:-4, 4:],
+        lambda x: x - px.broadcast_to(x.sum() / x.size, x.shape) + x[::-1],
+    ],
+)
+def test_shifts_and_borders_are_right_whether_tiled_or_not(kernels, monkeypatch, operator):
+    pick_tiles_at_random(monkeypatch, 0, 1500)
+    x = px.Variable((37, 41))
+    seen = operator(x)
+    data = np.random.default_rng(0).random(seen.shape)
+    terms = px.sum_squares(seen - data) + 0.1 * px.tv(x)
+    options = {"max_iters": 9, "conv_check": 7, "dtype": "float64"}
+    assert_agrees(solved([x], terms, device="cuda", **options), solved([x], terms, **options))
+
+
 def own_operator(x):
     def double(source, target):
         target[...] = 2 * source

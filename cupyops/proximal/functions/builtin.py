@@ -4,11 +4,13 @@ Each is a few formulas on operands; see algebra.py. All take `ProxFn`'s six keyw
 """
 
 from collections.abc import Sequence
+from functools import partial
 from math import inf
 from typing import Any
 
 import numpy as np
 
+from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import (
     clipped,
     either,
@@ -147,12 +149,13 @@ class poisson_norm(Builtin):
 class Constraint(Builtin):
     """0 on a convex set and infinite outside, so its step is the projection."""
 
-    def _projected(self, z: Operand, *own: Operand) -> Operand:
+    @staticmethod
+    def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
         raise NotImplementedError
 
     @property
     def _formula(self) -> Formulas:  # type: ignore[override]
-        project = self._projected
+        project = partial(self._projected, self._groups)
         return Formulas(
             lambda step, z, *own: project(z, *own), None, lambda z, *own: abs(z - project(z, *own))
         )
@@ -161,7 +164,8 @@ class Constraint(Builtin):
 class nonneg(Constraint):
     """The constraint ``z ≥ 0``."""
 
-    def _projected(self, z: Operand, *own: Operand) -> Operand:
+    @staticmethod
+    def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
         return larger(z, 0)
 
 
@@ -172,7 +176,8 @@ class masked_nonneg(Constraint):
         super().__init__(lin_op, **terms)
         self._take(mask=mask)
 
-    def _projected(self, z: Operand, *own: Operand) -> Operand:
+    @staticmethod
+    def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
         return clipped(z, 0, where(own[0], inf, 0))
 
 
@@ -183,7 +188,8 @@ class box(Constraint):
         super().__init__(lin_op, **terms)
         self._take(lower=lower, upper=upper)
 
-    def _projected(self, z: Operand, *own: Operand) -> Operand:
+    @staticmethod
+    def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
         return clipped(z, *own)
 
     def _check_arrays(self) -> None:

@@ -5,6 +5,7 @@ from functools import partial
 from numbers import Integral
 from typing import Any
 
+from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.borders import padded
 from cupyops.compiler.graph.formulas import either, exp, log, root, square, where
 from cupyops.compiler.graph.indexing import sliced
@@ -37,8 +38,9 @@ class ball(Constraint):
         self._groups = tuple(range(len(self.lin_op.shape)))
         self._take(radius=radius)
 
-    def _projected(self, z: Operand, *own: Operand) -> Operand:
-        (radius,), norm = own, root(summed(square(z), self._groups))
+    @staticmethod
+    def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
+        (radius,), norm = own, root(summed(square(z), groups))
         return where(norm <= radius, 1, radius / norm) * z
 
     def _check_arrays(self) -> None:
@@ -62,8 +64,9 @@ class simplex(Constraint):
         if len(self._groups) != 1:
             raise ValueError(f"axis={axis!r} must be one axis. For several, reshape them into one.")
 
-    def _projected(self, z: Operand, *own: Operand) -> Operand:
-        options = Options(self._groups[0] - len(z.shape))
+    @staticmethod
+    def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
+        options = Options(groups[0] - len(z.shape))
         return _on_nodes(lambda node: Applied((node,), node.shape, SIMPLEX, options), z)
 
 

@@ -11,7 +11,7 @@ from cupyops.proximal.functions import parameters
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.runtime.gpu import Gpu
 
-_MAY_BE_LARGE = ("lower", "upper", "delta", "d")
+_MAY_BE_LARGE = ("lower", "upper", "delta", "radius", "d")
 
 
 def check(model: Model, device: Gpu | None, dtype: str) -> None:

@@ -50,7 +50,7 @@ class Mlem(Method):
     def _absorbed_terms(self) -> list[Term]:
         self._fit, self._sign = sorted(_counted(self.model), key=_is_sign)
         (self._x,) = self.model.variables
-        return [term for term in self.bounds if term is self._fit]
+        return [term for term in self.bounds if term is not self._sign]
 
     @property
     def _satisfied(self) -> list[Term]:
