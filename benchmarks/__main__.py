@@ -19,7 +19,6 @@ NAMES = (
     "mode_seeking",
     "proximal",
     "iterations",
-    "restoration",
     "adapters",
 )
 

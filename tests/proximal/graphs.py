@@ -76,9 +76,13 @@ class RandomGraph:
         steps = [name for name in dir(self) if name.startswith("_try_")]
         while True:
             result = getattr(self, self._pick(steps))(x, depth - 1)
-            if result is not None and result.size <= 4 * self._most and len(result.shape) <= 5:
+            if result is not None and self._is_small(result):
                 self._parts.append((result, depth))
                 return result
+
+    def _is_small(self, x):
+        has_few_long_axes = not self._most_axes or sum(n > 8 for n in x.shape) <= self._most_axes
+        return x.size <= 4 * self._most and len(x.shape) <= 5 and has_few_long_axes
 
     def _kernel(self, shape):
         taps = [self._pick([1, 2, 3, 3, 4, 5, 9, 17]) for _ in shape[: self._pick([1, 2, 2, 3])]]

@@ -87,6 +87,14 @@ def test_cg_stays_at_the_optimum_of_a_singular_problem(place, dtype):
     assert abs(x.value).max() < 100
 
 
+@pytest.mark.parametrize("solver", ["cg", "fista"])
+@pytest.mark.parametrize("seen", [lambda x: 0 * x, lambda x: x[1:], px.grad])
+def test_a_problem_with_no_minimum_never_converges(solver, seen):
+    x = px.Variable(6)
+    with pytest.warns(UserWarning, match="The solver"):
+        px.Problem(ss(seen(x)) + px.sum_entries(x)).solve(solver, max_iters=500)
+
+
 def cosines(x, out):
     out[...] = np.asarray(fft.dctn(np.asarray(x.tolist()), norm="ortho"), like=x)
 

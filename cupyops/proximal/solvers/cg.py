@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.formulas import ratio, square, total
+from cupyops.compiler.graph.formulas import either, ratio, square, total, where
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.program import Program
@@ -63,7 +63,8 @@ class LeastSquares(Method):
 
         images = {term: term.linear(p) for term in self._curvatures}
         bend = sum(each_sum([q * square(images[t]) for t, q in self._curvatures.items()]))
-        alpha = ratio(energy + beta * leftover, bend)
+        # With no curvature there is no minimum. It moves on, so that no check takes it for one.
+        alpha = where(bend, ratio(energy + beta * leftover, bend), 1)
         new_x = {v: x[v] - alpha * p[v] for v in x}
         following: dict[Any, Node] = {**new_x, "energy": energy}
         following |= {("direction", v): node for v, node in p.items()}
@@ -73,7 +74,7 @@ class LeastSquares(Method):
 
     def _inverse_diagonal(self) -> Unknowns:
         parts = [diagonal(term, q, self.machine) for term, q in self._curvatures.items()]
-        return {v: ratio(1, sum(p[v] for p in parts if v in p)) for v in self.model.variables}
+        return {v: 1 / either(sum(p[v] for p in parts if v in p), 1) for v in self.model.variables}
 
     def start(self, first: Mapping[Any, Any]) -> None:
         super().start(first)
