@@ -101,6 +101,12 @@ def test_a_matrix_on_either_side(backend, kind, rows, shape):
     check(backend, lambda x: x @ kind(matrix.T), lambda a: a @ matrix.T, shape[::-1])
 
 
+def test_a_square_matrix_gives_each_thread_a_small_patch(backend):
+    check(backend, lambda x: noise(20, 20) @ x, lambda a: noise(20, 20) @ a, (20, 24))
+    for (launch,) in steps_of(noise(200, 200) @ px.Variable((200, 400))):
+        assert launch.blocks * launch.threads >= 200 * 400 / 16
+
+
 def test_a_vector_times_an_expression(backend):
     check(backend, lambda x: noise(30) @ x, lambda a: noise(30) @ a, (30, 2))
     check(backend, lambda x: x @ noise(30), lambda a: a @ noise(30), (30,))

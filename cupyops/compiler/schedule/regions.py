@@ -169,7 +169,7 @@ def _owned_axes(node: Node, in_memory: Container[Node]) -> Shape:
     for each in at_pixel:
         if isinstance(each, Singular) and each not in in_memory and each.shape == node.shape:
             return each.axes
-        is_inlined_sum = isinstance(each, Reduce) and each not in in_memory
+        is_inlined_sum = type(each) is Reduce and each not in in_memory
         if is_inlined_sum and not each.is_elementwise and each.inputs[0].shape == node.shape:
             return each.axes  # type: ignore[attr-defined,no-any-return]
     return short_axes(node.shape)
