@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.formulas import spread
-from cupyops.compiler.graph.known import dense, first_gpu
+from cupyops.compiler.graph.known import dense, first_gpu, sources_of
 from cupyops.compiler.graph.linear import constant_part, linear_part
 from cupyops.compiler.graph.node import Literal
 from cupyops.compiler.program import Program
@@ -121,10 +122,8 @@ def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = Tr
     tol = checks.number("tol", tol, 0, inf)
     if try_fast_norm and isfinite(K.norm_bound):
         return K.norm_bound
-    x, norm = (
-        dense(np.random.default_rng(0).standard_normal(K.input_size), K._device, "float64"),
-        0.0,
-    )
+    noise, norm = np.random.default_rng(0).standard_normal(K.input_size), 0.0
+    x = dense(noise, K._device, "float64")
     with working_on(K._device):
         for _ in range(_MOST_POWER_ITERATIONS):
             x = K.adjoint(K.forward(x / np.linalg.norm(x)))
@@ -138,9 +137,8 @@ def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = Tr
 def offset_of(x: LinOp) -> Any:
     """Return the value at 0, in float64 and where the expression's arrays are."""
     offset = spread(constant_part(x._node, [v._node for v in x.variables()]), x.shape)
-    program = Program("offset", [offset])
-    device = first_gpu(source.home for source in Program("", [x._node]).sources)
-    return program(device, "float64", ())[0].reshape(x.shape)
+    device = first_gpu(source.home for source in sources_of(in_order([x._node])))
+    return Program("offset", [offset])(device, "float64", ())[0].reshape(x.shape)
 
 
 def linear_part_of(x: LinOp) -> LinOp:

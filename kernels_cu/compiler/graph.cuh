@@ -5,8 +5,8 @@
 #ifndef CUPYOPS_GRAPH_CUH
 #define CUPYOPS_GRAPH_CUH
 
+#include "common/block_total.cuh"
 #include "common/divisor.cuh"
-#include "common/reduce.cuh"
 
 // An index in two parts: what follows from the thread's place and from rolled loops, and the rest,
 // which is a constant once the other loops are unrolled. Kept apart, they give addresses that
@@ -189,20 +189,6 @@ __device__ __forceinline__ void store_runs(Real& start, const Real* run) {
     settled(runs.starts[i / LENGTH])[i % LENGTH] = runs.values[i];
   }
   __syncwarp();
-}
-
-struct BlockTotal {
-  double warp_sums[WARP];
-  double total;
-};
-
-// The sum over the block, in every thread. Every thread must call it, and only once.
-__device__ __forceinline__ Real block_total(Real v) {
-  BlockTotal& shared = shared_memory<BlockTotal>();
-  const double total = block_sum(v, shared.warp_sums);
-  if (threadIdx.x == 0) shared.total = total;
-  __syncthreads();
-  return shared.total;
 }
 
 // Stores the block's total of each sum, `stride` elements apart. It takes over the block's shared

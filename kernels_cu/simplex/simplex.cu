@@ -5,7 +5,7 @@
 // the cache. A thread owns a line, or with SHARED a block does. Bound by those reads.
 //
 // Compile-time: Real, SHARED.
-#include "common/reduce.cuh"
+#include "common/block_total.cuh"
 
 struct Lines {
   int64 count;
@@ -13,19 +13,9 @@ struct Lines {
   int64 stride;  // between the elements of one
 };
 
-struct Totals {
-  double warp_sums[WARP];
-  double total;
-};
-
 // The sum over the owners of a line, in each of them.
 __device__ __forceinline__ double line_total(double v) {
-  if (!SHARED) return v;
-  Totals& shared = shared_memory<Totals>();
-  const double total = block_sum(v, shared.warp_sums);
-  if (threadIdx.x == 0) shared.total = total;
-  __syncthreads();
-  return shared.total;
+  return SHARED ? block_total(v) : v;
 }
 
 extern "C" __global__ void simplex(const Lines p, const Real* __restrict__ in,

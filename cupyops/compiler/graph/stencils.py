@@ -222,10 +222,8 @@ class GradientTranspose(Node):
     def cpu(self, dtype: str, *inputs: Any) -> Any:
         result = np.zeros(self.shape, dtype)
         for component, axis in enumerate(self.axes):
-            part, used = (
-                inputs[0][..., component],
-                _along(axis, None, None if self.periodic else -1),
-            )
+            part = inputs[0][..., component]
+            used = _along(axis, None, None if self.periodic else -1)
             result[_along(axis, 1, None)] += part[_along(axis, None, -1)]
             result[used] -= part[used]
             if self.periodic:
