@@ -25,6 +25,7 @@ def resize(
     mode: str = "bilinear",
     antialias: bool = True,
     align_corners: bool = False,
+    border: str = "drop",
     first_pass: str | None = None,
     layout: str | None = None,
 ) -> Tensor:
@@ -39,9 +40,8 @@ def resize(
     torch.Size([2, 3, 64, 48])
     """
     sizes = _each(size, x, layout), _each(scale_factor, x, layout)
-    return _resize(
-        (x,), Options(*sizes, resize_mode(mode), antialias, align_corners, first_pass, layout)
-    )
+    how = resize_mode(mode), antialias, align_corners, first_pass
+    return _resize((x,), Options(*sizes, *how, layout, None, border))
 
 
 class Resize(OptionsModule):

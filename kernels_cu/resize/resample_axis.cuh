@@ -4,7 +4,7 @@
 // tap on the edge of a window could move, and bytes would not be Pillow's.
 //
 // Compile-time: Real (the weights' type; int32 for Pillow's fixed point), MODE, ANTIALIAS,
-// TRANSPOSED.
+// MIRRORS, TRANSPOSED.
 #ifndef CUPYOPS_RESAMPLE_AXIS_CUH
 #define CUPYOPS_RESAMPLE_AXIS_CUH
 
@@ -15,9 +15,10 @@ enum Mode { BOX, BILINEAR, HAMMING, BICUBIC, LANCZOS, AREA, NEAREST, FLOOR, FLOO
 constexpr bool FIXED_POINT = Real(0.5) == 0;
 constexpr int FRACTION_BITS = 22;
 
-// Whether a tap outside the image reads its edge. If not, it is dropped, and the rest add up to 1.
-[[maybe_unused]] constexpr bool CLAMPS = MODE < AREA && !ANTIALIAS;
-[[maybe_unused]] constexpr bool NORMALISES = MODE <= AREA && !CLAMPS;
+// In plain interpolation a tap outside the image reads its edge. Otherwise it is dropped, and the
+// rest add up to 1. With MIRRORS it reads the mirror image in either case.
+[[maybe_unused]] constexpr bool PLAIN = MODE < AREA && !ANTIALIAS;
+[[maybe_unused]] constexpr bool NORMALISES = MODE <= AREA && !PLAIN;
 [[maybe_unused]] constexpr int PLAIN_TAPS = MODE == BICUBIC ? 4 : MODE == BILINEAR ? 2 : 1;
 
 // A sum of weighted pixels before its first, and after its last. Fixed point rounds it to a byte.
@@ -91,7 +92,7 @@ struct Range {
 // The old samples under a new one.
 struct Window : Range {
   double centre;
-  int32 unclamped;  // `first`, before it was moved into the image
+  Range taps;  // before they were moved into the image
 };
 
 struct Axis {
@@ -105,8 +106,23 @@ struct Axis {
   int32 first_output;  // of a tile, among the whole axis's
   int32 first_input;
 
+  __device__ __forceinline__ double centre_of(int i) const {
+    return corners ? __dmul_rn(i, step) + 0.5 : __dmul_rn(i + 0.5, step);
+  }
+
+  __device__ __forceinline__ Range taps_around(double centre) const {
+    const int first = __double2int_rd(centre - support + 0.5);
+    return {first, PLAIN ? first + PLAIN_TAPS : __double2int_rd(centre + support + 0.5)};
+  }
+
+  // No window starts after this. The last one may reach back through the mirror.
+  __device__ __forceinline__ int last_start() const {
+    if constexpr (!MIRRORS) return length - 1;
+    return min(max(2 * length - taps_around(centre_of(resized - 1)).end, 0), length - 1);
+  }
+
   __device__ __forceinline__ Window window(int i) const {
-    const double centre = corners ? __dmul_rn(i, step) + 0.5 : __dmul_rn(i + 0.5, step);
+    const double centre = centre_of(i);
     if constexpr (MODE == AREA) {
       const int64 end = (int64(i + 1) * length + resized - 1) / resized;
       return {{int(int64(i) * length / resized), int(end)}};
@@ -115,21 +131,37 @@ struct Axis {
       const int j = MODE != NEAREST ? torchs : corners ? int(centre) : after_steps(i, step);
       return {{min(j, length - 1), min(j, length - 1) + 1}};
     } else {
-      const int first = __double2int_rd(centre - support + 0.5);
-      const int end = CLAMPS ? first + PLAIN_TAPS : __double2int_rd(centre + support + 0.5);
-      return {{min(max(first, 0), length - 1), max(min(end, length), 1)}, centre, first};
+      const Range taps = taps_around(centre);
+      return {{min(max(taps.first, 0), last_start()), max(min(taps.end, length), 1)}, centre, taps};
     }
   }
 
   // The weight of an old sample j in a window that holds it. It is yet to be normalised.
   __device__ __forceinline__ double weight(const Window& w, int j) const {
     if constexpr (MODE >= AREA) return 1;
-    if constexpr (!CLAMPS) return filter(__dmul_rn(j - w.centre + 0.5, shrink));
-    const int last = j == length - 1 ? w.unclamped + PLAIN_TAPS - 1 : j;
+    if constexpr (MIRRORS) return mirrored_weight(w, j);
+    if constexpr (!PLAIN) return filter(__dmul_rn(j - w.centre + 0.5, shrink));
+    const int end = j == length - 1 ? w.taps.end : j + 1;
     double sum = 0;
 #pragma unroll 1
-    for (int tap = j == 0 ? w.unclamped : j; tap <= last; ++tap) {
+    for (int tap = j == 0 ? w.taps.first : max(j, w.taps.first); tap < end; ++tap) {
       sum += filter(tap - w.centre + 0.5);
+    }
+    return sum;
+  }
+
+  // The taps that read j lie on both sides of each multiple of twice the length.
+  __device__ __forceinline__ double mirrored_weight(const Window& w, int j) const {
+    const int period = 2 * length;
+    double sum = 0;
+#pragma unroll 1
+    for (int64 mirror = w.taps.first / period * period - period; mirror - j <= w.taps.end;
+         mirror += period) {
+      for (int side = 0; side < 2; ++side) {
+        const int64 tap = side ? mirror + j : mirror - 1 - j;
+        if (w.taps.first <= tap && tap < w.taps.end)
+          sum += filter(__dmul_rn(tap - w.centre + 0.5, shrink));
+      }
     }
     return sum;
   }
@@ -139,7 +171,7 @@ struct Axis {
   // from there.
   template <bool AFTER>
   __device__ __forceinline__ int first_reaching(int j) const {
-    if (j == (AFTER ? length - 1 : 0)) return AFTER ? resized : 0;
+    if (AFTER ? j >= last_start() : j == 0) return AFTER ? resized : 0;
     const double centre = j + (AFTER ? 0.5 + support : 0.5 - support);
     const double lead = MODE == AREA ? !AFTER : MODE == FLOOR ? 0 : 0.5;
     const double exact = corners ? (centre - 0.5) * pace : centre * pace - lead;

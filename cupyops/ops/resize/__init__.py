@@ -71,6 +71,7 @@ def resize(
     mode: str = "bilinear",
     antialias: bool = True,
     align_corners: bool = False,
+    border: str = "drop",
     first_pass: str | None = None,
     layout: str | None = None,
 ) -> Any:
@@ -88,8 +89,7 @@ def resize(
     size
         The new lengths of the spatial axes in the layout's order, such as (H, W), or one for all.
     scale_factor
-        In place of `size`: each length becomes ``floor(length * scale_factor)``, and s is the
-        factor's inverse.
+        Sets s to its inverse. Without `size`, each length becomes ``floor(length * scale_factor)``.
     mode
         "box", "bilinear", "hamming", "bicubic", "lanczos" or "nearest", or one of torchvision's
         or Pillow's constants. "nearest" takes any type of up to 8 bytes, so labels stay exact.
@@ -97,6 +97,8 @@ def resize(
         With False, t is 1, which is torch's plain "bilinear" or "bicubic" interpolation.
     align_corners
         Whether the first and last samples keep their places.
+    border
+        Taps outside the image "drop" out, or read its "symmetric" mirror image, as MATLAB's do.
     first_pass
         "horizontal" or "vertical": the order of the passes in uint8, which is rounded between them.
         The default is Pillow 13's choice. Earlier Pillows always go "horizontal".
@@ -117,9 +119,8 @@ def resize(
     >>> co.resize(np.zeros((480, 640, 3), np.uint8), (224, 224), mode="lanczos", layout="HWC").shape
     (224, 224, 3)
     """
-    options = Options(
-        frozen(size), frozen(scale_factor), mode, antialias, align_corners, first_pass, layout
-    )
+    sizes = frozen(size), frozen(scale_factor)
+    options = Options(*sizes, mode, antialias, align_corners, first_pass, layout, None, border)
     if is_picture(x):
         return pictures.resized(x, options, lambda image, how: call(RESIZE, (image,), how))
     return call(RESIZE, (x,), options)

@@ -17,7 +17,12 @@ def weights_type(problem: Problem) -> str:
 def filter_settings(axis: Axis) -> dict[str, str | int]:
     """Return the settings of kernels_cu/resize/resample_axis.cuh, other than the type."""
     mode = axis.mode.upper().replace("-", "_")
-    return {"MODE": mode, "ANTIALIAS": not axis.is_plain, "TRANSPOSED": axis.transposed}
+    return {
+        "MODE": mode,
+        "ANTIALIAS": not axis.is_plain,
+        "MIRRORS": axis.mirrors,
+        "TRANSPOSED": axis.transposed,
+    }
 
 
 def axis_struct(axis: Axis) -> Struct:

@@ -23,6 +23,8 @@ def suits(problem: Problem) -> bool:
     axis = problem.axes[0]
     if problem.moves_pixels or not axis.is_plain:
         return problem.moves_pixels
+    if axis.mirrors and any(each.overshoot for each in problem.axes):
+        return False  # Its last windows are wider than their taps.
     taps = _taps(problem)
     if axis.transposed:
         return taps == 1 or (
@@ -37,7 +39,7 @@ def _taps(problem: Problem) -> int:
     if problem.moves_pixels:
         return 1
     if not problem.axes[0].transposed:
-        return int(problem.axes[0].window)
+        return int(2 * problem.axes[0].support)
     counts = [axis.most_windows for axis in problem.axes if not axis.is_identity]
     return next((n for n in (1, 2, 4, 8) if all(count <= n for count in counts)), 16)
 

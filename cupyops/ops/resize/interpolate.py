@@ -55,6 +55,8 @@ def check(image: Spec, options: Options) -> Problem:
         )
     if mode == "lanczos" and (corners or not antialias):
         raise ValueError('mode="lanczos" needs antialias=True, and no align_corners.')
+    if options.size is not None and options.scale_factor is not None:
+        raise ValueError("Pass one of size and scale_factor. Both were given.")
     if options.recompute_scale_factor and options.size is not None:
         raise ValueError("recompute_scale_factor=True needs a scale_factor, not a size.")
 

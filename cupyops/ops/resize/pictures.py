@@ -33,8 +33,8 @@ def resized(image: Any, options: Options, resize: Callable[[Any, Options], Any])
         return np.array(Image.frombytes(mode, size, weighted.tobytes()).convert(image.mode))
     if image.mode == "LAB":
         return resize(array ^ _LAB_SIGNS, options) ^ _LAB_SIGNS
-    has_pillows_filter = (
-        options.size is not None and options.antialias and not options.align_corners
+    has_pillows_filter = options.antialias and not (
+        options.scale_factor is not None or options.align_corners or axes[0].mirrors
     )
     if array.itemsize > 1 and has_pillows_filter:
         # Pillow rounds these between its passes, which the operator does only in uint8.

@@ -34,6 +34,7 @@ class Options(NamedTuple):
     layout: str | None = None
     # If set, the operator is the transpose of resizing an image of this shape.
     original: tuple[int, ...] | None = None
+    border: str = "drop"
 
 
 class TileOptions(NamedTuple):
@@ -116,27 +117,59 @@ class Problem:
 
 
 def check(image: Spec, options: Options) -> Problem:
-    mode = resize_mode(options.mode)
-    checks.choice("mode", mode, (*FILTERS, "nearest"))
+    mode, antialias = check_filter(options.mode, options.antialias, options.first_pass)
     check_type("x", image, mode, options.original is not None)
     shape = (*image.shape[: image.stacked], *options.original) if options.original else image.shape
     layout = resolve_layout(options.layout, "x", shape, image.stacked)
-    antialias = checks.flag("antialias", options.antialias)
     corners = checks.flag("align_corners", options.align_corners)
-    if options.first_pass is not None:
-        checks.choice("first_pass", options.first_pass, ("horizontal", "vertical"))
+    checks.choice("border", options.border, ("drop", "symmetric"))
+    lengths = [shape[axis] for axis in layout.spatial]
+    transposed = options.original is not None
+    mirrors = options.border == "symmetric" and mode != "nearest"
+    axes = tuple(
+        Axis(*sizes, mode, antialias, corners, transposed, mirrors=mirrors)
+        for sizes in check_sizes(lengths, options.size, options.scale_factor, corners)
+    )
+    if options.size is not None and options.scale_factor is not None:
+        axes = tuple(_with_overshoot(axis, options) for axis in axes)
+    doubts = () if options.original else layout_doubts(options.layout, shape)
+    return Problem(image, layout, axes, options.first_pass, tuple(doubts))
+
+
+def check_filter(mode: Any, antialias: Any, first_pass: Any) -> tuple[str, bool]:
+    """Return the name of the mode, and whether to antialias."""
+    mode = resize_mode(mode)
+    checks.choice("mode", mode, (*FILTERS, "nearest"))
+    antialias = checks.flag("antialias", antialias)
+    if first_pass is not None:
+        checks.choice("first_pass", first_pass, ("horizontal", "vertical"))
     if not antialias and mode in ("box", "hamming", "lanczos"):
         raise ValueError(
             f"mode={mode!r} needs antialias=True. "
             'Without it, the modes are "bilinear", "bicubic" and "nearest".'
         )
-    lengths = [shape[axis] for axis in layout.spatial]
-    axes = tuple(
-        Axis(*sizes, mode, antialias, corners, options.original is not None)
-        for sizes in check_sizes(lengths, options.size, options.scale_factor, corners)
-    )
-    doubts = () if options.original else layout_doubts(options.layout, shape)
-    return Problem(image, layout, axes, options.first_pass, tuple(doubts))
+    return mode, antialias
+
+
+def _with_overshoot(axis: Axis, options: Options) -> Axis:
+    """Check an axis whose size and step are both given, so that it may reach past the image."""
+    beyond = (axis.resized - 0.5) * axis.step - axis.length
+    if beyond < 0:
+        return axis
+    if axis.is_nearest:
+        has_value = options.border == "drop"  # It reads the edge.
+    elif axis.mirrors or axis.is_plain:
+        has_value = beyond <= MAX_SIDE
+    else:
+        # Further out, the weights that are left in the image can add up to 0.
+        has_value = beyond < (axis.stretch - 1 if axis.mode == "box" else axis.step) / 2
+    if not has_value:
+        raise ValueError(
+            f"size={options.size} at scale_factor={options.scale_factor} puts an output "
+            f"{beyond:.3g} samples beyond the edge of x, which mode={axis.mode!r} cannot give with "
+            f'border={options.border!r}. Pass a smaller size, or a filter with border="symmetric".'
+        )
+    return axis._replace(overshoot=beyond + 1)
 
 
 def mode_name(mode: Any) -> Any:
@@ -172,19 +205,21 @@ def check_sizes(
     lengths: Sequence[int], size: Any, scale_factor: Any, corners: bool
 ) -> list[tuple[int, int, float]]:
     """Each axis's length, its new length, and the step between its new samples."""
-    if (size is None) == (scale_factor is None):
-        given = "Neither was" if size is None else f"Both {size} and {scale_factor} were"
-        raise ValueError(f"Pass one of size and scale_factor. {given} given.")
+    if size is None and scale_factor is None:
+        raise ValueError("Pass one of size and scale_factor. Neither was given.")
+    if corners and size is not None and scale_factor is not None:
+        raise ValueError("align_corners=True sets the step, so pass size or scale_factor alone.")
     if not all(0 < n <= MAX_SIDE for n in lengths):
         raise ValueError(f"x has sides {tuple(lengths)}, but each must be from 1 to {MAX_SIDE}.")
     if size is not None:
         resized = [_check_size(n, size) for n in _for_each_axis("size", size, len(lengths))]
         steps = [n / m for n, m in zip(lengths, resized, strict=True)]
-    else:
+    if scale_factor is not None:
         each = _for_each_axis("scale_factor", scale_factor, len(lengths))
         factors = [checks.number("scale_factor", f, 1 / MAX_SIDE, MAX_SIDE) for f in each]
-        resized = [floor(n * f) for n, f in zip(lengths, factors, strict=True)]
         steps = [1 / f for f in factors]
+    if size is None:
+        resized = [floor(n * f) for n, f in zip(lengths, factors, strict=True)]
         if not all(0 < m <= MAX_SIDE for m in resized):
             raise ValueError(
                 f"scale_factor={scale_factor} turns sides of {tuple(lengths)} into "

@@ -1,7 +1,7 @@
 """The banded matrix that resizes one axis, as kernels_cu/resize/resample_axis.cuh computes it."""
 
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import ceil, floor, frexp
 from typing import NamedTuple
 
@@ -69,6 +69,7 @@ class Axis(NamedTuple):
 
     `mode` is a filter; "nearest", which is Pillow's; or torch's "floor", "floor-centre" or "area".
     A `tile` is a block of the matrix: some outputs, and the inputs that they need.
+    If it `mirrors`, a tap outside the image reads the mirror image that repeats the edge.
     """
 
     length: int
@@ -79,6 +80,8 @@ class Axis(NamedTuple):
     corners: bool  # whether the first output sample lies on the first input sample
     transposed: bool = False
     tile: tuple[Ends, Ends] | None = None
+    mirrors: bool = False
+    overshoot: float = 0  # a bound on how far the last output lies beyond the image, or 0
 
     @property
     def inputs(self) -> int:
@@ -134,8 +137,8 @@ class Axis(NamedTuple):
 
     @property
     def window(self) -> float:
-        """About the old samples under a new one."""
-        return self.step + 2 if self.mode == "area" else 2 * self.support
+        """About the old samples under a new one, or the distance in which they overlap."""
+        return self.step + 2 if self.mode == "area" else 2 * (self.support + self.overshoot)
 
     @property
     def pace(self) -> float:
@@ -180,26 +183,39 @@ class Axis(NamedTuple):
         # The order of these operations is Pillow's. Another would move taps that lie on an edge.
         function, centres, support = FILTERS[self.mode][1], self._centres(), self.support
         first = np.floor(centres - support + 0.5).astype(np.int64)
-        if not self.antialias:
-            return self._clamped(first, centres)
-        end = np.minimum(np.floor(centres + support + 0.5).astype(np.int64), self.length)
-        first = np.maximum(first, 0)
+        if self.antialias:
+            end = np.floor(centres + support + 0.5).astype(np.int64)
+        else:
+            end = first + int(2 * support)
+            function = partial(_cubic, a=-0.75) if self.mode == "bicubic" else function
+        drops = self.antialias and not self.mirrors
+        if drops:
+            first, end = np.maximum(first, 0), np.minimum(end, self.length)
         taps = first[:, None] + np.arange((end - first).max())
         weights = function((taps - centres[:, None] + 0.5) * (1 / self.stretch))
         weights *= taps < end[:, None]
-        totals = weights.cumsum(axis=1)[:, -1:]
-        return Band(first, end, weights / np.where(totals == 0, 1, totals))
+        band = Band(first, end, weights)
+        if not drops:
+            band = self._folded(band)
+        if not self.antialias:
+            return band
+        totals = band.weights.cumsum(axis=1)[:, -1:]
+        return band._replace(weights=band.weights / np.where(totals == 0, 1, totals))
 
-    def _clamped(self, unclamped: np.ndarray, centres: np.ndarray) -> Band:
-        """Plain interpolation, in which a tap outside the image reads its edge."""
-        radius, function = FILTERS[self.mode]
-        taps = unclamped[:, None] + np.arange(int(2 * radius))
-        distances = taps - centres[:, None] + 0.5
-        values = _cubic(distances, -0.75) if self.mode == "bicubic" else function(distances)
-        taps = taps.clip(0, self.length - 1)
-        weights = np.zeros(taps.shape)
-        np.add.at(weights, (np.arange(self.resized)[:, None], taps - taps[:, :1]), values)
-        return Band(taps[:, 0], taps[:, -1] + 1, weights)
+    def _folded(self, band: Band) -> Band:
+        """Move each tap outside the image to its mirror image, or else to the edge."""
+        rows, taps, values = band.entries()
+        last = self.length - 1
+        if self.mirrors:
+            taps %= 2 * self.length
+            taps = np.minimum(taps, 2 * last + 1 - taps)
+            last = min(last, max(2 * self.length - band.end[-1], 0))  # so that `first` never falls
+        else:
+            taps = taps.clip(0, last)
+        first, end = band.first.clip(0, last), band.end.clip(1, self.length)
+        weights = np.zeros((self.resized, (end - first).max()))
+        np.add.at(weights, (rows, taps - first[rows]), values)
+        return Band(first, end, weights)
 
     def _unweighted(self) -> Band:
         index = np.arange(self.resized)
