@@ -1,6 +1,7 @@
 """Fused, differentiable image operators for NVIDIA GPUs, on CuPy, NumPy and DLPack arrays."""
 
 from cupyops.ops.bilateral import bilateral, joint_bilateral
+from cupyops.ops.crop_resize import crop_resize
 from cupyops.ops.mode_seeking import mode_seeking_loss
 from cupyops.ops.ms_ssim import ms_ssim
 from cupyops.ops.resize import resize
@@ -12,6 +13,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "bilateral",
+    "crop_resize",
     "joint_bilateral",
     "l1_ssim_loss",
     "mode_seeking_loss",

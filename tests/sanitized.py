@@ -34,6 +34,13 @@ def operators(put):
     co.resize(put(colours[1]), (50, 31), mode="nearest", layout="HWC")
     co.ssim(*[put(a).swapaxes(0, 1) for a in noise_pair((2, 3, 15, 17))], layout="NTHW")
     co.resize(put(colours[1]), (11, 31), layout="HWC")
+    photographs = [put(colours[1]), put(noise((300, 210, 3), "uint8"))]
+    boxes = [(1, 2, 30, 60), (0, 0, 300, 200)]
+    for mode in ("bicubic", "nearest"):
+        co.crop_resize(photographs, (9, 40), boxes=boxes, mode=mode, mean=0.5, layout="HWC")
+    train(
+        put, co.crop_resize, images[0], size=40, resized=35, boxes=put(np.array(boxes)), flip=True
+    )
     train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
     train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")
     train(put, co.mode_seeking_loss, *images, *noise_pair((2, 9)))

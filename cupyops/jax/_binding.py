@@ -11,12 +11,12 @@ from jax.custom_derivatives import SymbolicZero, zero_from_primal
 
 from cupyops.jax import _sharded as sharded
 from cupyops.jax._callback import varying_like
-from cupyops.jax._execute import run
+from cupyops.jax._execute import run, staging_of
 from cupyops.jax._reverse import tangent_of
 from cupyops.jax._stacks import mesh_of
 from cupyops.jax._transposable import apply_linear
-from cupyops.runtime import checks
-from cupyops.runtime.arrays import unmasked
+from cupyops.runtime import checks, lists
+from cupyops.runtime.arrays import as_integers, unmasked
 from cupyops.runtime.operator import OPERATORS, Batch, Describe, Mean, Operator, Wrt, adapted
 from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import dense
@@ -28,15 +28,17 @@ def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
 
 
 def call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
-    named = zip(operator.inputs, inputs[: operator.images], strict=False)
-    images = [_image(name, value, operator) for name, value in named]
-    values = inputs[operator.images :]
-    parameters = list(map(_parameter, operator.inputs[operator.images :], values))
+    names, count = operator.names(options), operator.listed(options) or operator.images
+    images = [_image(*each, operator) for each in zip(names, inputs[:count], strict=False)]
+    values = inputs[count:]
+    parameters = list(map(_integers if operator.stage else _parameter, names[count:], values))
+    if operator.stage:
+        _check_staged(operator, [*images, *parameters], options)
     if operator.settle:
         options = operator.settle(options, lambda i, wait: _read(values[i], wait))
     chosen, static, numbers = _with_numbers(operator, options)
     function, arrays = _compiled(chosen, static), [*images, *parameters, *numbers]
-    if mesh_of(images) is None:
+    if operator.listed(options) or mesh_of(images) is None:
         return function(*arrays)
     arrays = list(map(jnp.asarray, arrays))
     step = chosen.forward([dense(a.shape, a.dtype.name) for a in arrays], static, ())
@@ -46,6 +48,16 @@ def call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
         return sharded.by_image(function, step, arrays)
     terms = [_masked_mean(mean, images, step.batches[2]) for mean in operator.means(options)]
     return sum(terms[1:], terms[0])
+
+
+def _check_staged(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
+    """Check the values that are known before the call. The others are taken as a GPU's are."""
+    forms = [(each.shape, each.dtype.name) for each in inputs]
+    staging = staging_of(operator, forms, options, 0)
+    step = operator.forward([dense(f[0], f[2]) for f in staging.forms], staging.options, ())
+    if options.dtype == "float64" and jax.dtypes.canonicalize_dtype(float) != step.outputs[0].dtype:
+        raise TypeError("dtype=float64 needs JAX's option jax_enable_x64.")
+    staging.checked([np.asarray(a) if _is_on_host(a) else None for a in inputs[staging.count :]])
 
 
 def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> jax.Array:
@@ -84,7 +96,7 @@ def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
         if operator.transpose:
             transposed = operator.transpose(inputs[0].shape, options)
             return apply_linear(_linear(operator, options), _linear(operator, transposed), *inputs)
-        named = zip(operator.inputs, varying_like(inputs, inputs), strict=True)
+        named = zip(operator.names(options), varying_like(inputs, inputs), strict=True)
         kept = [jax.lax.stop_gradient(each) if name == "mask" else each for name, each in named]
         return _nonlinear(operator, options)(*kept)
 
@@ -93,13 +105,13 @@ def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
 
 
 def _linear(operator: Operator, options: Any) -> Callable[[jax.Array], jax.Array]:
-    return lambda x: run(operator.forward, [x], options, ())[0]
+    return lambda x: run(operator, operator.forward, [x], options, ())[0]
 
 
 def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
     def once(describe: Describe, arrays: Sequence[jax.Array], wrt: Wrt) -> Any:
         """A pass of a first derivative."""
-        function = jax.custom_jvp(lambda *arrays: run(describe, arrays, options, wrt))
+        function = jax.custom_jvp(lambda *arrays: run(operator, describe, arrays, options, wrt))
         function.defjvp(_no_second_derivative)
         return function(*arrays)
 
@@ -110,19 +122,27 @@ def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
                 "ssim_weight and data_range have no gradient. Pass them through "
                 "jax.lax.stop_gradient."
             )
-        result, *saved = once(operator.forward, inputs, wrt)
+        listed = operator.listed(options)
+        wanted = (0,) if listed and wrt else wrt
+        result, *saved = once(operator.forward, inputs, wanted)
         if not wrt or not jnp.issubdtype(result.dtype, jnp.floating):
             return result, zero_from_primal(result, symbolic_zeros=True)
 
         def pullback(kept: Sequence[jax.Array], upstream: jax.Array) -> Any:
             assert operator.backward
-            count = len(operator.inputs)
-            return once(operator.backward, [*kept[:count], upstream, *kept[count:]], wrt)
+            count = operator.count(options)
+            gradients = once(operator.backward, [*kept[:count], upstream, *kept[count:]], wanted)
+            if not listed:
+                return gradients
+            each = lists.split(gradients[0], kept[:listed])
+            return [each[i] for i in wrt]
 
         kept = [*inputs, *[result] * operator.keeps_result, *saved]
         return result, tangent_of(result, kept, [tangents[i] for i in wrt], pullback)
 
-    function = jax.custom_jvp(lambda *inputs: run(operator.forward, inputs, options, ())[0])
+    function = jax.custom_jvp(
+        lambda *inputs: run(operator, operator.forward, inputs, options, ())[0]
+    )
     function.defjvp(with_tangent, symbolic_zeros=True)
     return function  # type: ignore[no-any-return]
 
@@ -153,6 +173,12 @@ def _parameter(name: str, value: Any) -> Any:
     return value if isinstance(value, jax.Array) else _kept_from_zero(unmasked(name, value))
 
 
+def _integers(name: str, value: Any) -> Any:
+    if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
+        return jnp.asarray(value)
+    return as_integers(name, value)
+
+
 def _kept_from_zero(numbers: Any) -> Any:
     """Raise host numbers that would round to 0 in JAX's float type to its least one."""
     if np.result_type(numbers).kind != "f" or np.result_type(numbers).itemsize < 4:
@@ -163,13 +189,12 @@ def _kept_from_zero(numbers: Any) -> Any:
 
 def _read(value: Any, wait: bool) -> list[float] | None:
     parts = jax.tree.leaves(value)
-    for part in parts:
-        if isinstance(part, jax.core.Tracer):
-            return None
-        if (
-            isinstance(part, jax.Array)
-            and not wait
-            and {d.platform for d in part.devices()} != {"cpu"}
-        ):
-            return None
+    if any(isinstance(p, jax.core.Tracer) or not (wait or _is_on_host(p)) for p in parts):
+        return None
     return [float(number) for part in parts for number in np.asarray(part).ravel()]
+
+
+def _is_on_host(value: Any) -> bool:
+    if isinstance(value, jax.core.Tracer):
+        return False
+    return not isinstance(value, jax.Array) or {d.platform for d in value.devices()} == {"cpu"}

@@ -11,28 +11,46 @@ from cupyops.jax._callback import in_place
 from cupyops.jax._stacks import stackable
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.operator import Describe, Wrt
+from cupyops.runtime.lists import Staging
+from cupyops.runtime.operator import Describe, Operator, Wrt
 from cupyops.runtime.plans import cached_plans, with_warnings
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
 from cupyops.runtime.steps import Launcher
 
 
-def run(describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt) -> list[jax.Array]:
+def run(
+    operator: Operator, describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt
+) -> list[jax.Array]:
     """The outputs of one pass. It is checked now, while JAX traces."""
 
     def on_stacks(stacks: Sequence[jax.Array], stacked: int) -> list[jax.Array]:
         forms = tuple((stack.shape, stack.dtype.name) for stack in stacks)
-        return _plan(describe, forms, options, wrt, stacked)(*stacks)
+        return _plan(operator, describe, forms, options, wrt, stacked)(*stacks)
 
     return stackable(on_stacks)(*arrays)
 
 
+def staging_of(operator: Operator, forms: Sequence[Any], options: Any, stacked: int) -> Staging:
+    """Return the staging of a call, given the shape and the type's name of each input."""
+    with_strides = [(shape, dense(shape, dtype).strides, dtype) for shape, dtype in forms]
+    return Staging(operator, with_strides, options, stacked, item_size(forms[0][1]))
+
+
 @cached_plans
 def _plan(
-    describe: Describe, forms: Sequence[Any], options: Any, wrt: Wrt, stacked: int
+    operator: Operator,
+    describe: Describe,
+    forms: Sequence[Any],
+    options: Any,
+    wrt: Wrt,
+    stacked: int,
 ) -> Callable[..., list[jax.Array]]:
+    staging = staging_of(operator, forms, options, stacked) if operator.stage else None
+    if staging:
+        forms, options = [(form[0], form[2]) for form in staging.forms], staging.options
     inputs = [dense(*form)._replace(stacked=stacked) for form in forms]
     step = describe_folded(describe, inputs, options, wrt)
+    staged = staging.checked([None] * (len(forms) - 1)) if staging else []
     # JAX's buffers are in C order, and so is each output of inputs that are.
     assert all(spec.memory_order() == list(range(len(spec.shape))) for spec in step.outputs)
 
@@ -42,7 +60,9 @@ def _plan(
 
     def fill(inputs: list[Any], outputs: list[Any], device: Gpu | None, stream: int) -> None:
         if device:
-            launcher(device)(list(map(device.address, inputs + outputs)), stream, ())
+            numbers = staging.numbers(staged, inputs, device.address) if staging else ()
+            inputs = [inputs[0], *inputs[staging.count :]] if staging else inputs
+            launcher(device)(list(map(device.address, inputs + outputs)), stream, numbers)
         else:
             for output, value in zip(outputs, step.cpu(*inputs), strict=False):
                 output[...] = np.asarray(value)

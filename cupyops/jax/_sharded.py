@@ -19,7 +19,7 @@ def is_split_by_image(step: Pass) -> bool:
 
 def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[Any]) -> jax.Array:
     """Return `function(*inputs)`, which `step` describes, and which has no mask if it is a mean."""
-    axes = [0 if _has_images(*each) else None for each in zip(inputs, step.batches, strict=True)]
+    axes = [0 if _has_images(batch) else None for batch in step.batches]
 
     def of_one(*parts: jax.Array) -> jax.Array:
         pairs = zip(parts, axes, strict=True)
@@ -41,9 +41,9 @@ def _split_alike(inputs: Sequence[Any], axes: Sequence[int | None]) -> Sequence[
     ]
 
 
-def _has_images(array: Any, batch: Batch) -> bool:
-    """A sigma has none, and neither has a mask that all images share."""
-    return batch.axes > 0 and array.ndim == len(batch.array.shape) and len(array) > 1
+def _has_images(batch: Batch) -> bool:
+    """A sigma has none, and neither has a mask or a size that all images share."""
+    return batch.axes > 0 and batch.array.shape[0] > 1 and batch.array.strides[0] != 0
 
 
 def masked_mean(

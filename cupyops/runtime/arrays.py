@@ -50,6 +50,26 @@ def as_array(name: str, value: Any) -> Any:
     return _of_numbers(name, value, unmasked(name, value))
 
 
+def as_integers(name: str, value: Any) -> Any:
+    """Return an array that ought to hold integers. On the host it is a copy, in which floats that
+    are all whole have become integers."""
+    if isinstance(value, list | tuple):
+        leaf = value
+        while isinstance(leaf, list | tuple) and leaf:
+            leaf = leaf[0]
+        if isinstance(leaf, Number | np.generic | list | tuple):
+            # NumPy reads a long list of numbers much faster than `as_array` does.
+            try:
+                value = np.array(value)
+            except ValueError as error:
+                raise ValueError(f"{name} has rows of different lengths.") from error
+    array = as_array(name, value)
+    if device_of(array):
+        return array
+    is_whole = array.dtype.kind == "f" and (np.isfinite(array) & (array == array.round())).all()
+    return array.astype(np.int64 if is_whole else array.dtype.name)
+
+
 def unmasked(name: str, value: Any) -> np.ndarray:
     """A host array as a plain NumPy one, unless that would lose a mask."""
     array = np.asanyarray(value)

@@ -27,12 +27,17 @@ def describe_folded(describe: Describe, specs: Sequence[Spec], options: Any, wrt
     if not (depth := specs[0].stacked):
         return _with_copies(describe, specs, options, wrt)
     one = describe([spec.single for spec in specs], options, wrt)  # its errors are the user's
-    lengths = zip(*[spec.shape[:depth] for spec in specs], strict=True)
-    stack = tuple(next((n for n in axis if n != 1), 1) for axis in lengths)
+    stack = stack_of([spec.shape for spec in specs], depth)
     step = _with_copies(describe, [spec.broadcast(stack) for spec in specs], options, wrt)
     if 0 in stack:
         step = step._replace(scratch=tuple, cuda=lambda limits: [])
     return step._replace(cpu=partial(_one_by_one, one, stack), doubts=one.doubts)
+
+
+def stack_of(shapes: Sequence[Sequence[int]], depth: int) -> tuple[int, ...]:
+    """Return the lengths of a stack's axes, from the shapes of its arrays."""
+    lengths = zip(*[shape[:depth] for shape in shapes], strict=True)
+    return tuple(next((n for n in axis if n != 1), 1) for axis in lengths)
 
 
 def _one_by_one(one: Pass, stack: tuple[int, ...], *arrays: np.ndarray) -> list[np.ndarray]:

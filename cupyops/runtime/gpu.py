@@ -1,6 +1,7 @@
 """The one seam between plans and a device: load, launch and allocate."""
 
 import weakref
+from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
@@ -20,6 +21,7 @@ from cupyops.runtime.steps import Launcher, Step
 from cupyops.runtime.streams import using
 
 _MOST_TRANSFORMS = 64
+_MOST_COPIED = 2**16  # bytes: a longer copy from ordinary memory may wait for its stream
 
 
 class Gpu:
@@ -72,10 +74,10 @@ class Gpu:
         stream = current if current.ptr == handle else self._borrowed(handle)
         return partial(_wait_for, stream)
 
-    def capturing(self) -> bool:
-        """Whether CuPy's current stream is being captured in a CUDA graph."""
-        stream = self.xp.cuda.get_current_stream(self.index)
-        return bool(stream.ptr and stream.is_capturing())
+    def capturing(self, handle: int | None = None) -> bool:
+        """Whether a stream, by default CuPy's current one, is being captured in a CUDA graph."""
+        handle = self.stream() if handle is None else handle
+        return bool(handle and self.xp.cuda.runtime.streamIsCapturing(handle))
 
     def copy(self, array: Any) -> Any:
         with self.current():
@@ -113,6 +115,14 @@ class Gpu:
             array.set(source)
         else:  # An assignment would launch a kernel, which takes the host three times as long.
             array.data.copy_from_device_async(source.data, source.nbytes)
+
+    def upload(self, address: int, numbers: "array[float]", stream: int) -> None:
+        """Queue a copy of the host's numbers, which the driver has read when this returns."""
+        runtime, (source, count) = self.xp.cuda.runtime, numbers.buffer_info()
+        with self.current():
+            for start in range(0, 8 * count, _MOST_COPIED):
+                size, kind = min(8 * count - start, _MOST_COPIED), runtime.memcpyHostToDevice
+                runtime.memcpyAsync(address + start, source + start, size, kind, stream)
 
     def address(self, array: Any) -> int:
         return array.data.ptr  # type: ignore[no-any-return]

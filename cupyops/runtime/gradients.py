@@ -1,13 +1,15 @@
 """Gradients in the array API."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime.dispatch import Place, gather, run
+from cupyops.runtime import lists
+from cupyops.runtime.dispatch import Place, gather, run, runner
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 from cupyops.runtime.operator import OPERATORS, Operator, Wrt, split_arguments
 
@@ -33,7 +35,8 @@ def vjp(
     pullback
         ``pullback(g)`` gives the gradients of ``sum(g * result)``, in the order of `wrt`.
         `g` is a number, or an array of the result's shape on its device. It may be called many
-        times. It may read the inputs again, so leave them unchanged until then.
+        times. It may read the inputs again, so leave them unchanged until then. A list of images
+        gets a list of gradients.
 
     Examples
     --------
@@ -57,7 +60,7 @@ def vjp(
             )
 
     rising = tuple(sorted(set(wanted)))
-    result, *saved = run(operator.forward, arrays, options, rising, place)
+    result, *saved = runner(operator)(operator.forward, arrays, options, rising, place)
     shape, dtype, device = result.shape, result.dtype, place[0]
     if dtype.kind in "iu":
         raise TypeError(
@@ -68,9 +71,12 @@ def vjp(
         # Nothing here would notice if the caller changed the result in place.
         saved.insert(0, device.copy(result) if device else result.copy())
     gradients_for = _backward(operator, arrays, saved, options, rising, place)
+    listed = arrays[: operator.listed(options)]
 
     def pullback(g: Any) -> tuple[Any, ...]:
         gradients = gradients_for(_upstream(g, shape, dtype, device))
+        if listed:
+            gradients = [lists.split(gradients[0], listed)]
         return tuple([gradients[rising.index(i)] for i in wanted])
 
     return result, pullback
@@ -119,7 +125,8 @@ def _backward(
 ) -> Callable[[Any], list[Any]]:
     """The gradients as a function of the upstream one, which holds no more arrays than it needs."""
     if backward := operator.backward:
-        return lambda upstream: run(backward, [*inputs, upstream, *saved], options, wrt, place)
+        launch = partial(runner(operator), backward)
+        return lambda upstream: launch([*inputs, upstream, *saved], options, wrt, place)
     assert operator.transpose
     transposed = operator.transpose(inputs[0].shape, options)
     return lambda upstream: run(operator.forward, [upstream], transposed, (), place)

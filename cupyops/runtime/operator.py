@@ -63,6 +63,14 @@ Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]
 # and `wait` is false, or if they cannot be had, as in a compiler or during a graph's capture.
 Read = Callable[[int, bool], Sequence[float] | None]
 
+# `stage(shapes, stack, values, apart, options)` checks what no plan can, and gives arrays of
+# numbers for an `Upload`. `shapes` has a row for the batch or for each array of a list, without the
+# `stack`. `values` are the later inputs, or None where the host cannot see one. `apart` has the
+# indices of the inputs that are on the host while the pass runs on a GPU.
+Stage = Callable[
+    [np.ndarray, tuple[int, ...], Sequence[np.ndarray | None], Sequence[int], Any], list[np.ndarray]
+]
+
 
 class Masked(NamedTuple):
     """The operator that takes a mask as one more input, which has no gradient. `shape` gives the
@@ -117,6 +125,10 @@ class Operator:
     The launches of one that `needs_dense` read only inputs in C order, aligned to 16 bytes. `owner`
     gives an object that the options stand for, and that must live as long as a backward pass may
     follow. Its arrays may change between calls.
+
+    One with a `stage` may take a list for its first input (see lists.py), and then arrays of
+    integers that may be absent or on the host. `split` sorts its public function's arguments into
+    those inputs and its options, where `listed` is the list's length and `given` names the arrays.
     """
 
     name: str
@@ -135,6 +147,25 @@ class Operator:
     numbered: Numbered | None = None
     needs_dense: bool = False
     owner: Callable[[Any], object] | None = None
+    split: Callable[..., tuple[Sequence[Any], Any]] | None = None
+    stage: Stage | None = None
+
+    def listed(self, options: Any) -> int:
+        """Return the length of the list that is a call's first input, or 0 if that is an array."""
+        return options.listed if self.stage else 0
+
+    def names(self, options: Any) -> Sequence[str]:
+        """Return the name of each of a call's inputs."""
+        if not self.stage:
+            return self.inputs
+        each = [f"{self.inputs[0]}[{i}]" for i in range(options.listed)]
+        return [*(each or self.inputs), *options.given.split()]
+
+    def count(self, options: Any) -> int:
+        """Return the number of a call's inputs."""
+        if not self.stage:
+            return len(self.inputs)
+        return max(self.listed(options), 1) + len(options.given.split())
 
     def on(self, inputs: Sequence[Any], mask: Any) -> tuple["Operator", Sequence[Any]]:
         """The operator and the inputs for a call whose mask may be None."""
@@ -197,6 +228,8 @@ def split_arguments(
 ) -> tuple[Operator, Sequence[Any], Any]:
     """Return the operator to run, its inputs and its options, for a call of a public function."""
     operator = OPERATORS[function]
+    if operator.split:
+        return operator, *operator.split(*args, **kwargs)
     defaults, places, sequences = _places(function, len(args), *kwargs)
     given = [*args, *kwargs.values(), *defaults]
     for place in sequences:

@@ -3,6 +3,7 @@
 As in a launch, a step's `arrays` number some of the pass's arrays. The step sees only those.
 """
 
+from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache, partial
 from itertools import groupby
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from cupyops.runtime.fourier import Transform
 from cupyops.runtime.kernel import Kernel, Launch, ceil_div
 from cupyops.runtime.spec import Spec
+from cupyops.runtime.structs import of_type, struct
 
 # Runs steps, given the addresses of their arrays, a CUDA stream's handle, and the call's numbers.
 Launcher = Callable[[list[int], int, Sequence[float]], None]
@@ -18,6 +20,10 @@ Launcher = Callable[[list[int], int, Sequence[float]], None]
 Device = Any  # a `Gpu`, whose module imports this one
 
 _MOST_RECORDINGS = 64
+
+_PACKET = 500  # the numbers that fit among a kernel's arguments
+_PACKET_STRUCT = struct(**of_type("float64", numbers=(0,) * (1 + _PACKET)))
+UPLOAD = Launch(Kernel.of("upload", PACKET=_PACKET), 1, 512, 0, _PACKET_STRUCT, (0,))
 
 
 class Fft(NamedTuple):
@@ -28,6 +34,28 @@ class Fft(NamedTuple):
 
     def load(self, device: Device) -> Launcher:
         return device.fourier(self.transform).launch  # type: ignore[no-any-return]
+
+
+class Upload(NamedTuple):
+    """A copy of the call's numbers, an `array.array`, to its one array. The host does not wait.
+
+    A few go as a kernel's arguments. So do all during a capture, a packet at a time, since a graph
+    would read the source of a copy again at each replay.
+    """
+
+    arrays: tuple[int, ...]
+
+    def load(self, device: Device) -> Launcher:
+        send = device.bind([UPLOAD])
+
+        def upload(addresses: list[int], stream: int, numbers: Any) -> None:
+            if len(numbers) > _PACKET and not device.capturing(stream):
+                return device.upload(addresses[0], numbers, stream)  # type: ignore[no-any-return]
+            for start in range(0, len(numbers), _PACKET):
+                packet = numbers[start : start + _PACKET]
+                send([addresses[0] + 8 * start], stream, array("d", [len(packet)]) + packet)
+
+        return upload
 
 
 class Host(NamedTuple):
@@ -95,7 +123,7 @@ class Linked(NamedTuple):
     arrays: tuple[int, ...]
 
 
-Step = Launch | Fft | Host | Nested | Repeat | Linked
+Step = Launch | Fft | Upload | Host | Nested | Repeat | Linked
 
 
 def load(device: Device, steps: Sequence[Step]) -> Launcher:

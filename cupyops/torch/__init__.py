@@ -17,6 +17,7 @@ from cupyops.torch._bilateral import (
     bilateral,
     joint_bilateral,
 )
+from cupyops.torch._crop_resize import CropResize, crop_resize
 from cupyops.torch._graphs import linear_operator
 from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
 from cupyops.torch._resize import Resize, interpolate, resize
@@ -36,6 +37,7 @@ __all__ = [
     "SSIM",
     "BilateralFilter2d",
     "BilateralFilter3d",
+    "CropResize",
     "JointBilateralFilter2d",
     "JointBilateralFilter3d",
     "JointBilateralFilterFunction3dCPU",
@@ -44,6 +46,7 @@ __all__ = [
     "ModeSeekingLoss",
     "Resize",
     "bilateral",
+    "crop_resize",
     "fused_ssim",
     "fused_ssim3d",
     "interpolate",

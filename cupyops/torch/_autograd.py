@@ -15,7 +15,7 @@ from torch import Tensor
 from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
-from cupyops.runtime import checks
+from cupyops.runtime import checks, lists
 from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
 from cupyops.torch._execute import Task, plan_for, run
@@ -60,12 +60,10 @@ class Binding:
         compiling = torch.compiler.is_compiling()
         plain = not compiling and _plain(inputs)
         if not plain:
-            _check_tensors(self.operator, inputs)
+            _check_tensors(self.operator, inputs, options)
         wrt: Wrt = ()
         if torch.is_grad_enabled():
-            for i, tensor in enumerate(inputs):
-                if tensor.requires_grad:
-                    wrt += (i,)
+            wrt = _wanted(self.operator, [tensor.requires_grad for tensor in inputs])
         result: Tensor
         if plain and wrt:
             result = _apply_plain(_Call(self, options, wrt, stacked), *inputs)
@@ -192,8 +190,15 @@ def _transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _check_tensors(operator: Operator, inputs: Sequence[Any]) -> None:
-    for name, value in zip(operator.inputs, inputs, strict=True):
+def _wanted(operator: Operator, needed: Sequence[bool]) -> Wrt:
+    """Return `wrt`, given whether each tensor needs a gradient. A list counts as one input."""
+    if operator.stage:
+        return (0,) if any(needed) else ()
+    return tuple([i for i, wanted in enumerate(needed) if wanted])
+
+
+def _check_tensors(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
+    for name, value in zip(operator.names(options), inputs, strict=True):
         if not isinstance(value, Tensor):
             raise checks.not_of_front_end(name, value, "a torch.Tensor", operator.name)
 
@@ -245,7 +250,7 @@ def _needed_gradients(
     if upstream is None:
         return [None] * len(needed)
     call, kept = ctx.call, ctx.saved_tensors
-    wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
+    wrt = _wanted(call.binding.operator, needed)
     if wrt != call.wrt and call.binding.operator.backward:
         # Inside a transform, a tensor does not show what an outer one wants, so that was not saved.
         call, inputs = _Call(call.binding, call.options, wrt, call.stacked), kept[: len(needed)]
@@ -264,16 +269,20 @@ def _gradients(call: _Call, kept: Sequence[Tensor], upstream: Tensor) -> list[Te
         return through_old_vmap(partial(_gradients, call, kept), upstream)
     if operator.backward is None:
         return [call.binding.apply((upstream,), call.options, call.stacked)]
-    count = len(operator.inputs)
+    count = operator.count(call.options)
     tensors = (*kept[:count], upstream, *kept[count:])
     if torch.is_grad_enabled() or compiling or not _plain(tensors):
-        return _for_each_input(call, _Backward.apply(call, *tensors))
-    task = Task(operator, operator.backward, call.wrt, call.stacked)
-    return _for_each_input(call, run(task, tensors, call.options))
+        wanted = _Backward.apply(call, *tensors)
+    else:
+        task = Task(operator, operator.backward, call.wrt, call.stacked)
+        wanted = run(task, tensors, call.options)
+    if listed := operator.listed(call.options):
+        return [*lists.split(wanted[0], kept[:listed], call.stacked), *[None] * (count - listed)]
+    return _for_each_input(call, wanted)
 
 
 def _for_each_input(call: _Call, wanted: Sequence[Tensor]) -> list[Tensor | None]:
-    gradients: list[Tensor | None] = [None] * len(call.binding.operator.inputs)
+    gradients: list[Tensor | None] = [None] * call.binding.operator.count(call.options)
     for place, i in enumerate(call.wrt):
         gradients[i] = wanted[place]
     return gradients

@@ -11,6 +11,7 @@ from torch import Tensor
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, gpu
+from cupyops.runtime.lists import Staging
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
 from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
 from cupyops.runtime.spec import NOT_IN_NUMPY, Spec, dense
@@ -33,7 +34,7 @@ class Task(NamedTuple):
 class Plan(NamedTuple):
     """A checked pass. One that saves its gradients on a GPU can also `finish` them."""
 
-    run: Callable[[Sequence[Tensor]], list[Tensor]]
+    run: Callable[..., list[Tensor]]  # on the tensors, and on a GPU perhaps the call's numbers
     finish: Finish | None = None
 
 
@@ -44,7 +45,24 @@ def run(task: Task, tensors: Sequence[Tensor], options: Any) -> list[Tensor]:
 
 def plan_for(task: Task, tensors: Sequence[Tensor], options: Any) -> Plan:
     forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
+    if task.operator.stage:
+        return Plan(partial(_run_staged, task, forms, options))
     return _plan(forms, options, task)
+
+
+def _run_staged(
+    task: Task, forms: Sequence[Form], options: Any, tensors: Sequence[Tensor]
+) -> list[Tensor]:
+    if any(form[4] for form in forms):
+        return run(task, [t.resolve_neg() for t in tensors], options)
+    first, device = tensors[0], forms[0][3]
+    staging = Staging(task.operator, forms, options, task.stacked, first.element_size())
+    plan, later = _plan(staging.forms, staging.options, task), tensors[staging.count :]
+    values = [t.numpy() if t.is_cpu and not t.is_floating_point() else None for t in later]
+    staged = staging.checked(values, [i for i, t in enumerate(later, 1) if t.device != device])
+    if not gpu_of(device):
+        return plan.run(tensors)
+    return plan.run([first, *later], staging.numbers(staged, tensors, Tensor.data_ptr))
 
 
 def describe_tensors(task: Task, forms: Sequence[Form], options: Any) -> Pass:
@@ -115,9 +133,11 @@ def _run_on_gpu(
     on_host: Sequence[int],
     to_host: Sequence[int],
     tensors: Sequence[Tensor],
+    numbers: Sequence[float] = (),
 ) -> list[Tensor]:
     made = [allocate() for allocate in allocators]
-    numbers = [number for i in on_host for number in flat(tensors[i])] if on_host else ()
+    if on_host and not numbers:
+        numbers = [number for i in on_host for number in flat(tensors[i])]
     launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index), numbers)
     for i in to_host:
         made[i] = made[i].cpu()

@@ -6,6 +6,7 @@ from typing import Any, get_type_hints
 import torch
 from torch import Tensor
 
+from cupyops.runtime.lists import summarised
 from cupyops.runtime.operator import Describe, Operator, Wrt
 from cupyops.torch import _execute
 from cupyops.torch._execute import Task
@@ -57,7 +58,9 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
 
     def fake(tensors: Sequence[Tensor], bits: int, stacked: int, *rest: Any) -> list[Tensor]:
         options, wrt = decode(operator, bits, rest)
-        forms = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
+        forms: Sequence[Any] = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
+        if operator.listed(options):
+            forms, options = summarised(forms, options, stacked)
         step = _execute.describe_tensors(Task(operator, describe, wrt, stacked), forms, options)
         host, device = torch.device("cpu"), tensors[0].device
         return [_execute.allocator(spec, host if spec.host else device)() for spec in step.outputs]

@@ -39,9 +39,9 @@ def resize(
     >>> x.grad.shape
     torch.Size([2, 3, 64, 48])
     """
-    sizes = _each(size, x, layout), _each(scale_factor, x, layout)
+    lengths, factors = _each(size, x, layout), _each(scale_factor, x, layout)
     how = resize_mode(mode), antialias, align_corners, first_pass
-    return _resize((x,), Options(*sizes, *how, layout, None, border))
+    return _resize((x,), Options(lengths, factors, *how, layout, None, border))
 
 
 class Resize(OptionsModule):

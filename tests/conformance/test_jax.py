@@ -80,7 +80,8 @@ def test_one_jitted_function_is_differentiated_by_each_input_in_turn(case):
     def as_a_batch(f):
         return lambda a: jax.vmap(f)(a[None])[0]
 
-    ways = [(0,), (1,), (0, as_a_batch), (1, as_a_batch), (0, jax.checkpoint)]
+    other = min(1, len(inputs) - 1)
+    ways = [(0,), (other,), (0, as_a_batch), (other, as_a_batch), (0, jax.checkpoint)]
     actual = [np.asarray(each(upstream)[0]) for each in [pullback(*way) for way in ways]]
     assert_same(actual, [expected[way[0]] for way in ways])
 

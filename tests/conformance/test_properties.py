@@ -7,11 +7,13 @@ import cupyops as co
 from cupyops.runtime.operator import OPERATORS
 from tests import backends
 from tests.images import noise
+from tests.ops.crop_resize.oracle import random_boxes
 
 FLOATS = ["float32", "float32", "float64", "float16", "bfloat16"]
 TOPS = {"uint8": 255, "uint16": 65535, "int16": 4095}
 # Relative to the norm. An image of a few pixels cannot average float32's cancellation away.
 TOLERANCE = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
+RESIZING = co.resize, co.crop_resize
 LONGEST = {1: 600, 2: 60, 3: 14}
 
 
@@ -24,6 +26,8 @@ class Calls:
         if function is co.ms_ssim and self._spatial == "W":
             self._spatial = "HW"
         order = self._pick(["{}", "C{}", "{}C", "N{}", "NC{}", "N{}C"])
+        if function is co.crop_resize:
+            self._spatial, order = "HW", "N" + order.lstrip("N")
         self._layout = order.format(self._spatial)
         self._types = [self._pick(FLOATS if seed % 4 else list(TOPS))] * 2
         if seed % 4 == 1:
@@ -58,7 +62,7 @@ class Calls:
             latents = [noise((shape[0], 7), "float32", self._seed()) for _ in range(2)]
             images = [noise(shape, dtype, self._seed()) for dtype in self._types]
             return [*images, *latents], [], {"form": self._pick(["sample", "batch"])}
-        if self.function is co.resize:
+        if self.function in RESIZING:
             options |= self._resize_options()
         elif self.function in (co.bilateral, co.joint_bilateral):
             guide = self._types[self.function is co.joint_bilateral]
@@ -79,6 +83,10 @@ class Calls:
         x, other = (noise(shape, dtype, self._seed()) for dtype in self._types)
         if "padding" in options and self._is_masked:
             options["mask"] = noise([self._pick([1, n]) for n in shape], seed=self._seed()) > 0.2
+        if self.function is co.crop_resize:
+            sides = [[shape[self._layout.index(axis)] for axis in "HW"]] * shape[0]
+            options["boxes"] = random_boxes(self._random, sides)
+            options["flip"] = self._random.random(shape[0]) < 0.5
         related = ((2 * x.astype("f8") + other.astype("f8")) / 3).astype(other.dtype)
         return [x, related][: OPERATORS[self.function].images], numbers, options
 
@@ -127,7 +135,7 @@ def assert_matches(backend, calls):
     there = [calls.scattered(backend, a) for a in images]
     mask = {"mask": backend.put(options["mask"])} if "mask" in options else {}
     # Resized integers are defined by their own rounding, and uint8 is Pillow's.
-    is_own = calls.function is co.resize and not wrt
+    is_own = calls.function in RESIZING and not wrt
     exact = [a if is_own else a.astype("f8") for a in images]
     result = backend.get(calls.function(*there, *numbers, **options | mask))
     assert_near(result, calls.function(*exact, *numbers, **options), 0.1)
@@ -137,7 +145,7 @@ def assert_matches(backend, calls):
     _, exact_pullback = co.vjp(calls.function, *exact, *numbers, wrt=wrt, **options)
     # So large that a mean's gradients are about 1, and clear of float16's smallest numbers.
     gain = images[0].size / result.size if result.size < images[0].size / 4 else 1
-    gain = 1 if calls.function is co.resize or result.dtype.itemsize == 2 else gain
+    gain = 1 if calls.function in RESIZING or result.dtype.itemsize == 2 else gain
     upstream = np.asarray((0.5 + noise(result.shape, seed=2)) * gain).astype(result.dtype)
     gradients = pullback(backend.put(upstream))
     for i, actual, right in zip(wrt, gradients, exact_pullback(upstream.astype("f8")), strict=True):

@@ -204,6 +204,7 @@ MODULES = {
     "L1SSIMLoss": ((), 2, 4),
     "MSSSIM": ((), 2, 4),
     "Resize": (((5, 6),), 1, 4),
+    "CropResize": (((5, 6),), 1, 4),
     "ModeSeekingLoss": ((1e-3,), 4, 4),
     "BilateralFilter2d": ((1, 0.8, 0.5), 1, 4),
     "BilateralFilter3d": ((1, 0.8, 0.6, 0.5), 1, 5),

@@ -55,8 +55,8 @@ class Emulator:
     def waiter(self, handle):
         return self.wait
 
-    def capturing(self):
-        return False
+    def capturing(self, handle=None):
+        return handle is not None and self._recorded is not None
 
     def to_host(self, array):
         return np.array(array)
@@ -80,6 +80,9 @@ class Emulator:
 
     def write(self, array, host):
         array[...] = host
+
+    def upload(self, address, numbers, stream):
+        self.view(address, dense((len(numbers),), "float64"))[...] = numbers
 
     def stream(self):
         return 0

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from cupyops.ops import bilateral, mode_seeking, nlm, simplex, warp
+from cupyops.ops import bilateral, crop_resize, mode_seeking, nlm, simplex, warp
 from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
@@ -14,6 +14,7 @@ from cupyops.ops.ssim.problem import MAX_WINDOW, LossOptions, Options
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.kernel import SOURCES
 from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.steps import UPLOAD, Upload
 from tests import backends
 from tests.emulator.device import Emulator
 from tests.images import noise_pair
@@ -59,7 +60,21 @@ RESIZE_CALLS = {
         ResizeOptions(3, antialias=False, original=(3, 90, 70)),
     ),
 }
+# The first image's shape and type, and the options.
+CropOptions = crop_resize.Options
+CROP_CALLS = {
+    "photographs": (
+        (3, 500, 400),
+        "uint8",
+        CropOptions((224,), mean=(0.5,), listed=9, totals=(9 * 600_000, 9 * 903, 200_000)),
+    ),
+    "crops": ((9, 3, 90, 70), "float32", CropOptions((32,), mode="bicubic")),
+    "wide crops": ((9, 7, 90, 70), "float64", CropOptions((32,), mode="lanczos")),
+    "crops of labels": ((9, 1, 90, 70), "int64", CropOptions((32,), mode="nearest")),
+    "crops of halves": ((9, 2, 90, 70), "bfloat16", CropOptions((32,), mode="nearest")),
+}
 EVERY_CALL = [
+    *CROP_CALLS,
     *RESIZE_CALLS,
     "copy",
     "warp",
@@ -113,6 +128,11 @@ def launches_of(call, limits):
     if call in RESIZE_CALLS:
         shape, dtype, options = RESIZE_CALLS[call]
         return RESIZE.forward([dense(shape, dtype)], options, ()).cuda(limits)
+    if call in CROP_CALLS:
+        shape, dtype, options = CROP_CALLS[call]
+        inputs, wrt = [dense(shape, dtype)], (0,) * ("float" in dtype)
+        steps = training_launches(crop_resize.CROP_RESIZE, inputs, options, wrt, limits)
+        return [UPLOAD if isinstance(step, Upload) else step for step in steps]
     if call == "warp":
         inputs = [dense((9, 9, 3), "float32"), dense((2, 3, 3), "float64")]
         options = [warp.Options((9, 9), (9, 9), each) for each in (False, True)]
@@ -158,7 +178,7 @@ def test_compiles_and_fits(compiler, call, target):
         assert used.static_shared_bytes == 0  # the runtime offers it all as dynamic memory
         assert launch.shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads <= 64 * 1024
-        if call in ("value", "training", "float32", "volume") and target == 90:
+        if call in ("value", "training", "float32", "volume", "photographs") and target == 90:
             # A few words may spill. An array that has left its registers would be hundreds.
             assert used.spilled_bytes <= 64
 

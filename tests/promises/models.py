@@ -176,6 +176,11 @@ def modules():
     }
 
 
+def later_modules():
+    """What format 1 did not have yet."""
+    return {"CropResize": ct.CropResize((5, 7), resized=9, mode="bicubic", mean=0.5, std=(0.2,))}
+
+
 def output_of(name, module):
     shape = (1, 1, 5, 6, 7) if "3d" in name else (1, 1, 24, 24)
     count = 4 if "Mode" in name else 2 if "SSIM" in name or "Joint" in name else 1
@@ -198,6 +203,7 @@ def write(folder):
     (folder / "inverse_problems.pickle").write_bytes(pickle.dumps(models))
     (folder / "language.pickle").write_bytes(pickle.dumps(language()))
     (folder / "modules.pt").write_bytes(saved(layers))
+    (folder / "later_modules.pt").write_bytes(saved(later_modules()))
     (folder / "state_dicts.pt").write_bytes(saved({k: v.state_dict() for k, v in layers.items()}))
 
 

@@ -85,6 +85,13 @@ def test_stored_modules_and_state_dicts(folder):
             np.testing.assert_allclose(models.output_of(name, module), facts[name], rtol=1e-9)
 
 
+def test_the_stored_later_modules():
+    opened = torch.load(DATA / "format2/later_modules.pt", weights_only=False)
+    for name, fresh in models.later_modules().items():
+        assert repr(opened[name]) == repr(fresh)
+        assert models.output_of(name, opened[name]) == models.output_of(name, fresh)
+
+
 def test_the_stored_models_hold_every_public_class_and_operator():
     source = Path(models.__file__).read_text("utf-8")
     classes = [n for n in cupyops.torch.__all__ if "Function" not in n and n[0].isupper()]
@@ -103,7 +110,7 @@ def test_a_copy_is_whole(copied):
 def test_a_pickle_names_nothing_private():
     made = models.inverse_problems()
     made["problems"]["tgv"].solve()
-    stored = pickle.dumps((made, models.language(), models.modules()))
+    stored = pickle.dumps((made, models.language(), models.modules(), models.later_modules()))
     words = {each for _, each, _ in pickletools.genops(stored) if isinstance(each, str)}
     ours = {word for word in words if word.startswith("cupyops.")}
     assert ours == {"cupyops.proximal", "cupyops.torch"}

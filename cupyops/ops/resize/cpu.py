@@ -1,5 +1,7 @@
 """The definition of a resize: a sparse matrix along each axis, in float64 or fixed point."""
 
+from typing import Any
+
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -15,18 +17,21 @@ def forward(problem: Problem, image: np.ndarray) -> list[np.ndarray]:
             image = image.take(problem.axis(index).band().first, index)
         return [image]
     for index in problem.order():
-        matrix = resize_matrix(problem.axis(index), problem.fixed_point)
-        lines = np.moveaxis(image, index, 0)
-        sums = matrix @ lines.astype(matrix.dtype, order="C").reshape(len(lines), -1)
+        image = along(resize_matrix(problem.axis(index), problem.fixed_point), image, index)
         if problem.fixed_point:
-            sums = (
-                ((sums + 2 ** (FRACTION_BITS - 1)) >> FRACTION_BITS).clip(0, 255).astype(np.uint8)
-            )
-        image = np.moveaxis(sums.reshape(-1, *lines.shape[1:]), 0, index)
+            rounded = (image + 2 ** (FRACTION_BITS - 1)) >> FRACTION_BITS
+            image = rounded.clip(0, 255).astype(np.uint8)
     if problem.image.dtype in ("uint16", "int16"):
         limits = np.iinfo(problem.image.dtype)
         image = np.rint(image).clip(limits.min, limits.max)
     return [image]
+
+
+def along(matrix: Any, image: np.ndarray, axis: int) -> np.ndarray:
+    """Apply a sparse matrix to each line of an image along an axis, in the matrix's type."""
+    lines = np.moveaxis(image, axis, 0)
+    sums: np.ndarray = matrix @ lines.astype(matrix.dtype, order="C").reshape(len(lines), -1)
+    return np.moveaxis(sums.reshape(len(sums), *lines.shape[1:]), 0, axis)
 
 
 def resize_matrix(axis: Axis, fixed_point: bool) -> csr_array:
