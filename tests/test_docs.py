@@ -97,6 +97,14 @@ def test_the_aliasing_example(tmp_path, monkeypatch):
     assert np.std(filtered) < 0.02 < 0.2 < np.std(plain)
 
 
+def test_the_sheet_of_augmented_photographs(tmp_path, monkeypatch):
+    picture, device = tmp_path / "sheet.png", "cuda" if has_gpu() else "cpu"
+    monkeypatch.setattr(sys, "argv", ["augment.py", "--out", str(picture), "--device", device])
+    runpy.run_path(str(ROOT / "examples/augment.py"), run_name="__main__")
+    crops = np.array(Image.open(picture)).reshape(4, 192, 7, 192, 3).swapaxes(1, 2)
+    assert len({crop.tobytes() for row in crops for crop in row}) == 28
+
+
 def test_the_inverse_problems_example(tmp_path, monkeypatch, capsys):
     size = ["--device", "cuda"] if has_gpu() else ["--side", "64"]
     monkeypatch.setattr(sys, "argv", ["inverse_problems.py", "--out", str(tmp_path), *size])

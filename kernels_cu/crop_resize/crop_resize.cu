@@ -64,20 +64,22 @@ struct alignas(WORDS % 2 ? sizeof(Real) : 2 * sizeof(Real)) Cell {
 // A block's channels of an image, with its axes in the order of the filters.
 template <typename T>
 struct Planes {
-  char* corner;
-  Index per_channel, per_first, per_second;
-  int last;  // lane that has a channel; the others take the same
+  char* corners[LANES];
+  Index per_first, per_second;
 
+  // The lanes after `last` have no channel of their own, and take its.
   __device__ __forceinline__ Planes(const View& view, bool vertical_first, int channel, int last)
-      : corner(view.corner + channel * view.channel),
-        per_channel(view.channel),
-        per_first(vertical_first ? view.row : view.column),
-        per_second(vertical_first ? view.column : view.row),
-        last(last) {}
+      : per_first(vertical_first ? view.row : view.column),
+        per_second(vertical_first ? view.column : view.row) {
+#pragma unroll
+    for (int c = 0; c < LANES; ++c) {
+      corners[c] = view.corner + (channel + min(c, last)) * view.channel;
+    }
+  }
 
   __device__ __forceinline__ T& at(int first, int second, int lane) const {
-    char* pixel = corner + multiply_wide(second, per_second) + multiply_wide(first, per_first);
-    return *settled((T*)(pixel + multiply_wide(min(lane, last), per_channel)));
+    char* line = settled(corners[lane] + multiply_wide(first, per_first));
+    return *(T*)(line + multiply_wide(second, per_second));
   }
 };
 
@@ -199,16 +201,15 @@ __device__ __forceinline__ void filter_tile(const Job& job, const Tile& tile,
   }
 }
 
-// A resized value as the result holds it. `statistics` are its channel's mean and std, or null.
+// A resized value as the result holds it. True divisions give torchvision's bits.
 template <typename From, typename To, typename T>
-__device__ __forceinline__ To stored(T resized, const float64* statistics) {
+__device__ __forceinline__ To stored(T resized, Wide mean, Wide deviation) {
   if constexpr (!IS_FLOAT) {
     return rounded<To>(resized);
   } else {
     Wide v = Wide(resized);
     if constexpr (HIGHEST<From> > 0) v = Wide(rounded<From>(resized)) / HIGHEST<From>;
-    if (statistics) v = (TRANSPOSED ? v : v - Wide(statistics[0])) / Wide(statistics[1]);
-    return To(v);
+    return To((v - mean) / deviation);
   }
 }
 
@@ -231,21 +232,22 @@ extern "C" __global__ void __launch_bounds__(1 << THREADS_SHIFT, BLOCKS)
   const int lines = min(1 << job.first.shift, job.first.outputs - tile.first);
   if (second >= job.second.outputs) return;
 #pragma unroll
-  for (int k = 0; k < SHARE; ++k) {
-    if (late.line(k) >= lines) break;
-    const int first = tile.first + late.line(k);
+  for (int c = 0; c < LANES; ++c) {
+    if (c > last) break;
+    const Wide mean = p.normalises && !TRANSPOSED ? numbers[2 * (channel + c)] : 0;
+    const Wide deviation = p.normalises ? numbers[2 * (channel + c) + 1] : 1;
 #pragma unroll
-    for (int c = 0; c < LANES; ++c) {
-      if (c > last) break;
-      const float64* statistics = p.normalises ? numbers + 2 * (channel + c) : nullptr;
+    for (int k = 0; k < SHARE; ++k) {
+      if (late.line(k) >= lines) break;
+      const int first = tile.first + late.line(k);
       Out& out = target.at(first, second, c);
       if constexpr (MOVES) {
         const Range row = job.first.ranges[first], column = job.second.ranges[second];
         const bool inside = row.first < row.end && column.first < column.end;
-        const In v = inside ? source.at(row.first, column.first, c) : In();
-        out = stored<In, Out>(v, statistics);
+        out =
+            stored<In, Out>(inside ? source.at(row.first, column.first, c) : In(), mean, deviation);
       } else {
-        out = stored<In, Out>(finished(EMPTY_SUM + sums[k].v[c]), statistics);
+        out = stored<In, Out>(finished(EMPTY_SUM + sums[k].v[c]), mean, deviation);
       }
     }
   }

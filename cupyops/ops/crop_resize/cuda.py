@@ -80,8 +80,8 @@ def launches(call: CropCall, upstream: Spec | None, limits: Limits) -> list[Step
         widest[0] = call.gradient.size * item_size(call.image.dtype)
     types = [call.image.dtype, call.result.dtype]
     is_float = call.result.dtype in FLOAT_TYPES
-    if call.mode == "nearest" and not is_float:
-        types = [bits_type(dtype) for dtype in types]
+    if call.mode == "nearest" and not (backward or call.options.normalises or types[0] != types[1]):
+        types, is_float = [bits_type(types[0])] * 2, False
     source, target = reversed(types) if backward else types
     chunk_shift = 10 if real == "float64" else 11
     kernel = Kernel.of(

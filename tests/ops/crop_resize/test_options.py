@@ -97,6 +97,11 @@ def test_nearest_moves_labels(backend, dtype):
     np.testing.assert_array_equal(actual, np.stack(expected), strict=True)
 
 
+def test_nearest_keeps_the_bits_of_floats(backend):
+    floats = np.array([[[[1e-42, -0.0, np.inf, 0.1]]]], "float32")
+    assert run(backend, floats, (1, 8), mode="nearest").tobytes() == floats.repeat(2).tobytes()
+
+
 def test_a_list_of_views(backend):
     def views(array):
         return [view(array)[1, :2] for view in VIEWS.values()] + [array[0, :2]] * 2
