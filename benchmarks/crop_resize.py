@@ -93,4 +93,4 @@ def _in_float64(images: list[Tensor], boxes: list[list[int]], flips: list[bool])
         crop = interpolate(crop, SIZE, mode="bilinear", antialias=True)
         crops.append((crop.flip(-1) if flip else crop) / (1 if image.requires_grad else 255))
     mean, std = torch.tensor([MEAN, STD], device="cuda")[..., None, None]
-    return (torch.cat(crops) - mean) / std
+    return torch.cat(crops).sub(mean).div(std)
