@@ -42,7 +42,9 @@ def crop_resize(
     >>> batch.shape, images[0].grad.shape
     (torch.Size([2, 3, 16, 16]), torch.Size([3, 40, 60]))
     """
-    inputs, options = arguments.split(
+    if isinstance(images, Tensor) and images.is_nested:
+        images = images.unbind()
+    inputs, options = arguments.crop_resize(
         images,
         size,
         boxes=boxes,

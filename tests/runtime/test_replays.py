@@ -51,6 +51,8 @@ def random_call(function, pick, layout, stacked):
     def side():
         return pick.choice([pick.randint(12, 40), pick.randint(12, 3000)])
 
+    if function is co.crop_resize:
+        return random_crops(pick, side, layout.endswith("C"), "N" not in layout, stacked)
     lengths = {"N": pick.randint(1, 9), "T": pick.randint(1, 3), "C": pick.choice([1, 3, 3, 5])}
     shape = [pick.randint(1, 4)] * stacked + [lengths.get(c) or side() for c in layout]
 
@@ -78,6 +80,18 @@ def random_call(function, pick, layout, stacked):
     return [*[image() for _ in range(operator.images)], *sigmas], options, operator, stacked
 
 
+def random_crops(pick, side, channels_last, listed, stacked):
+    """The boxes are on the GPU. A list is planned as its first image."""
+    count, stack = pick.randint(1, 300), [pick.randint(1, 4)] * stacked
+    layout = ("" if listed else "N") + ("HWC" if channels_last else "CHW")
+    shape = [{"N": count, "C": 3}.get(letter) or side() for letter in layout]
+    forms = [dense((*stack, *shape), "float32")[:3], dense((*stack, count, 4), "int64")[:3]]
+    options = {"size": side(), "boxes": (), "mean": pick.random(), "layout": layout}
+    operator, _, options = split_arguments(co.crop_resize, [[0] * count if listed else 0], options)
+    totals = tuple(pick.randint(10**4, 10**8) for _ in range(3)) if listed else None
+    return forms, options._replace(totals=totals), operator, stacked
+
+
 @pytest.mark.sweep(14)
 @pytest.mark.parametrize("function", OPERATORS, ids=lambda function: function.__name__)
 @pytest.mark.parametrize(
@@ -100,10 +114,19 @@ def test_a_replay_is_the_plan_itself(function, layout, stacked, traces):
             co.l1_ssim_loss, x, y, ssim_weight=i / 50, data_range=1 + i
         ),
         lambda x, y, i: co.value_and_grad(co.ms_ssim, x, y, window=3, weights=(0.5, 0.1 + i / 50)),
+        lambda x, y, i: co.crop_resize([x, y[:, i:]], 9 + i, boxes=[(0, i, 9, 7)] * 2, mean=i / 50),
         lambda x, y, i: co.bilateral(x, 1 + i / 100, 0.1 + i / 100, radius=2),
         lambda x, y, i: co.value_and_grad(co.mode_seeking_loss, x, y, x, y, eps=i / 100),
     ],
-    ids=["size", "scale_factor", "l1_ssim_loss", "ms_ssim", "bilateral", "mode_seeking_loss"],
+    ids=[
+        "size",
+        "scale_factor",
+        "l1_ssim_loss",
+        "ms_ssim",
+        "list",
+        "bilateral",
+        "mode_seeking_loss",
+    ],
 )
 def test_new_sizes_and_numbers_are_not_planned(emulator, monkeypatch, traces, call):
     backend = backends.on_emulator(emulator, monkeypatch)

@@ -19,6 +19,7 @@ def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
         partial(cuda.scratch, checked, False),
         partial(cpu.forward, checked),
         partial(cuda.launches, checked, None),
+        doubts=checked.doubts,
         batches=checked.batches(),
     )
 
@@ -41,7 +42,7 @@ CROP_RESIZE = Operator(
     _forward,
     region=None,
     backward=_backward,
-    split=arguments.split,
+    split=arguments.crop_resize,
     stage=stage,
 )
 
@@ -112,4 +113,4 @@ def crop_resize(
     >>> batch.shape, batch.dtype.name
     ((2, 3, 224, 224), 'float32')
     """
-    return call(CROP_RESIZE, *arguments.split(**locals()))
+    return call(CROP_RESIZE, *arguments.crop_resize(**locals()))

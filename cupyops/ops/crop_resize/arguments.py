@@ -12,7 +12,7 @@ from cupyops.runtime.arrays import is_picture
 from cupyops.runtime.operator import frozen
 
 
-def split(
+def crop_resize(
     images: Any,
     size: Any,
     *,
@@ -28,7 +28,10 @@ def split(
     layout: str | None = None,
     out_layout: str | None = None,
 ) -> tuple[list[Any], Options]:
-    """Return the images and then the given arrays, as the user holds them, and the options."""
+    """Return the images and then the given arrays, as the user holds them, and the options.
+
+    It has the public function's name, which Python shows if an argument is unknown.
+    """
     is_list = isinstance(images, (list, tuple))
     if is_list and not images:
         raise ValueError("images is an empty list, so it has no type or channels for the result.")

@@ -91,6 +91,15 @@ class CropCall:
             )
         return self.layout.like(self.image)
 
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        if self.image.dtype in FLOAT_TYPES or not any(m > 1 for m in self.options.mean or ()):
+            return ()
+        return (
+            f"mean is over 1, but {self.image.dtype} images are scaled to at most 1 before it is "
+            "taken off. Divide mean and std by the type's largest value, such as 255.",
+        )
+
     def batches(self, *upstream: Spec) -> list[Batch]:
         others = [Batch(each, len(self.batch)) for each in (*self.arrays.values(), *upstream)]
         return [Batch(self.image, 0 if self.options.listed else len(self.batch)), *others]
@@ -147,7 +156,9 @@ def bad_sides(name: str, shape: Sequence[int]) -> ValueError:
 
 def _check_lengths(name: str, lengths: Any) -> Any:
     # A compiler's symbolic integer is no number, but can be an index.
-    if not isinstance(lengths, tuple) or not all(hasattr(n, "__index__") for n in lengths):
+    if not isinstance(lengths, tuple) or any(
+        isinstance(n, bool) or not hasattr(n, "__index__") for n in lengths
+    ):
         raise TypeError(f"{name}={lengths!r} must hold integers.")
     if len(lengths) not in (1, 2) or not all(0 < n <= MAX_SIDE for n in lengths):
         raise ValueError(

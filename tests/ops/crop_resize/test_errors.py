@@ -40,6 +40,7 @@ MISTAKES = {
     "dtype=uint8 must be one of": ([A], {"dtype": "uint8"}),
     "out_layout": ([A], {"out_layout": "CHW"}),
     r"size=\(4, 4, 4\)": ([A], {"size": (4, 4, 4)}),
+    r"size=\(True,\) must hold integers": ([A], {"size": True}),
     "mode": ([A], {"mode": "cubic"}),
     "holds labels": ([A.astype("int32")], {"mode": "nearest", "mean": 0}),
 }
@@ -57,6 +58,16 @@ def assert_refused(module, put, message):
 def test_a_mistake(backend, message):
     for module, put in FRONT_ENDS if backend.name == "cpu" else [(co, backend.put)]:
         assert_refused(module, put, message)
+
+
+def test_a_mean_in_the_units_of_bytes_gets_a_warning(backend):
+    with pytest.warns(UserWarning, match="mean is over 1, but uint8"):
+        co.crop_resize([backend.put(noise((3, 9, 9), "uint8"))], 4, mean=(123.7, 116.3, 103.5))
+
+
+def test_an_unknown_argument_of_vjp():
+    with pytest.raises(TypeError, match=r"crop_resize\(\) .* 'box'"):
+        co.vjp(co.crop_resize, [A], 4, box=BOX)
 
 
 def test_devices_that_differ(emulator, monkeypatch):

@@ -70,6 +70,18 @@ def test_only_some_images_need_gradients(device):
     assert_same([tensors[1].grad.cpu().numpy()], [expected(images, *rest)[2]])
 
 
+@pytest.mark.filterwarnings("ignore:The PyTorch API of nested tensors")
+def test_a_nested_tensor(device):
+    images, *rest = job()
+    actual = trained(
+        lambda leaves, *rest: in_torch(torch.nested.as_nested_tensor(leaves), *rest),
+        device,
+        images,
+        *rest,
+    )
+    assert_same(actual, expected(images, *rest))
+
+
 def test_the_module_takes_pil_images():
     arrays = [noise((n, 40, 3), "uint8") for n in (30, 55)]
     module = cupyops.torch.CropResize(16, resized=20, dtype=torch.float16, out_layout="NCHW")
