@@ -1,10 +1,10 @@
 """One image at a time through Pillow, or through `resize`, and random calls to compare."""
 
 import numpy as np
-from PIL import Image
 
 import cupyops as co
 from tests.images import noise
+from tests.ops.resize.test_pillow import FIRST_PASS, pillow
 
 
 def random_boxes(random, sides):
@@ -20,11 +20,10 @@ def random_images(random, count, largest, channels=3, dtype="uint8"):
 
 
 def by_pillow(crop, size, mode):
-    resample = Image.Resampling[mode.upper()]
-    planes = [
-        Image.fromarray(plane).resize(size[::-1], resample) for plane in crop.transpose(2, 0, 1)
-    ]
-    return np.stack(planes, -1)
+    planes = np.moveaxis(crop, -1, 0)
+    if FIRST_PASS:  # Pillow 12.2 and 12.3 would go down first on a very tall crop.
+        planes = [pillow(plane, (len(plane), size[1]), mode) for plane in planes]
+    return np.stack([pillow(plane, size, mode) for plane in planes], -1)
 
 
 def by_resize(crop, size, mode, **options):
