@@ -76,6 +76,13 @@ def test_a_random_graph_on_the_gpu(request, seed):
     )
 
 
+@pytest.mark.parametrize("mode", ["symmetric", "reflect"])
+def test_a_mirror_of_an_index_that_is_divided(kernels, mode):
+    x = px.Variable((12, 12))
+    padded = px.pad(px.hstack([x, -x]), ((1, 4), (20, 0)), mode)
+    assert_matches_cpu(kernels, px.CompGraph(padded), "float64")
+
+
 def test_proximals_graphs_are_one_kernel_each_way():
     random = np.random.default_rng(0)
     for expression in (graph_p(2000, random), graph_t(320, 240, random)):

@@ -156,7 +156,7 @@ class Printer:
         return " && ".join(tests)
 
     def _index(self, index: Index) -> str:
-        parts = [(k, self._term(atom, k if k > 0 else -k)) for atom, k in index.terms]
+        parts = [(k, self._term(atom, k)) for atom, k in index.terms]
         if (constant := index.constant) or not parts:
             parts.append((constant, self._size(-constant if constant < 0 else constant)))
         first = next((i for i, (k, _) in enumerate(parts) if k > 0), 0)
@@ -164,9 +164,12 @@ class Printer:
         text = "".join(f" {'-' if k < 0 else '+'} {part}" for k, part in parts)
         return f"-{text[3:]}" if parts[0][0] < 0 else text[3:]
 
-    def _term(self, atom: Atom, factor: int) -> str:
+    def _term(self, atom: Atom, coefficient: int) -> str:
+        """Return a term without its sign. A minus must not reach a dividend: `-n / d` divides -n,
+        which a `Divisor` cannot."""
+        factor = coefficient if coefficient > 0 else -coefficient
         if not isinstance(factor, Size) and factor == 1:
-            return self._atom(atom, False)
+            return self._atom(atom, coefficient < 0)
         return f"{self._signature.stride(factor)} * {self._atom(atom, True)}"
 
     def _atom(self, atom: Atom, is_factor: bool) -> str:
