@@ -15,9 +15,11 @@ NAMES = (
     "resize",
     "interpolate",
     "changing",
+    "crop_resize",
     "bilateral",
     "mode_seeking",
     "proximal",
+    "restoration",
     "iterations",
     "adapters",
 )

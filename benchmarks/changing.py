@@ -14,7 +14,7 @@ from torch.nn import functional
 
 import cupyops as co
 import cupyops.torch as ct
-from benchmarks import crop_resize, ssim
+from benchmarks import ssim
 from benchmarks.case import Case, Contender, import_peer, step
 from benchmarks.report import OURS
 from benchmarks.resize import TORCH_ERROR, pillow
@@ -34,7 +34,6 @@ def cases() -> Iterator[Case]:
     yield _new_targets()
     yield from _vmap()
     yield from _vjp()
-    yield from crop_resize.cases()
 
 
 def _sides(low: int, high: int) -> list[tuple[int, int]]:

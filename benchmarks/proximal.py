@@ -8,7 +8,7 @@ import cupy
 import numpy as np
 import torch
 
-from benchmarks import graphs, restoration
+from benchmarks import graphs
 from benchmarks.case import Case, Contender, fastest, import_peer
 from benchmarks.report import JAX, OURS
 from cupyops import proximal as px
@@ -48,7 +48,6 @@ def cases() -> Iterator[Case]:
         v = random.standard_normal(function.lin_op.shape, "float32")
         yield _case(name, partial(function.prox, 2.0), v, 2 * v.size)
     yield _layer()
-    yield from restoration.cases()
 
 
 def _layer() -> Case:
