@@ -101,7 +101,8 @@ def resize(
         Taps outside the image "drop" out, or read its "symmetric" mirror image, as MATLAB's do.
     first_pass
         "horizontal" or "vertical": the order of the passes in uint8, which is rounded between them.
-        The default is Pillow 13's choice. Earlier Pillows always go "horizontal".
+        The default is Pillow 13's choice. Earlier Pillows go "horizontal", but 12.2 and 12.3 not
+        on an image that gets shorter and is over 100 times as tall as wide.
     layout
         The axes' names, such as "HWC" or "DHW". By default W, HW, CHW, NCHW or NCDHW.
 
