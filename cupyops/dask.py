@@ -46,7 +46,7 @@ class _Tiles:
         if tiles[0].dtype != self.dtype and tiles[0].dtype.kind not in "iu":
             tiles = (tiles[0].astype(self.dtype), *tiles[1:])  # a map to be summed, from halves
         arrays, _, place = dispatch.gather(operator, [*tiles, *self.parameters], self.options)
-        result = dispatch.run(describe, arrays, options, (), place)[0]
+        result = dispatch.run(operator, describe, arrays, options, (), place)[0]
         crop = tuple(slice(r.start - i, r.stop - i) for r, i in zip(part, origin, strict=True))
         return result if result[crop].shape == result.shape else result[crop].copy()
 

@@ -96,7 +96,7 @@ def test_the_kernels_resize_a_tile_to_the_same_bytes(backend, mode, size):
     tile = image[np.ix_(*RESIZE.region(specs, options, part))]
     describe, tile_options, _ = RESIZE.on_tile(specs, options, part)
     arrays, _, place = dispatch.gather(RESIZE, [backend.put(tile)], options)
-    (actual,) = dispatch.run(describe, arrays, tile_options, (), place)
+    (actual,) = dispatch.run(RESIZE, describe, arrays, tile_options, (), place)
     expected = co.resize(image, size, mode=mode, layout="HWC")[np.ix_(*part)]
     assert np.array_equal(backend.get(actual), expected)
 

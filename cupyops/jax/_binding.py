@@ -17,6 +17,7 @@ from cupyops.jax._stacks import mesh_of
 from cupyops.jax._transposable import apply_linear
 from cupyops.runtime import checks, lists
 from cupyops.runtime.arrays import as_integers, unmasked
+from cupyops.runtime.lists import Staging
 from cupyops.runtime.operator import OPERATORS, Batch, Describe, Mean, Operator, Wrt, adapted
 from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import dense
@@ -52,12 +53,16 @@ def call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
 
 def _check_staged(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
     """Check the values that are known before the call. The others are taken as a GPU's are."""
-    forms = [(each.shape, each.dtype.name) for each in inputs]
-    staging = staging_of(operator, forms, options, 0)
-    step = operator.forward([dense(f[0], f[2]) for f in staging.forms], staging.options, ())
-    if options.dtype == "float64" and jax.dtypes.canonicalize_dtype(float) != step.outputs[0].dtype:
-        raise TypeError("dtype=float64 needs JAX's option jax_enable_x64.")
+    staging = _staging(operator, tuple([(each.shape, each.dtype.name) for each in inputs]), options)
     staging.checked([np.asarray(a) if _is_on_host(a) else None for a in inputs[staging.count :]])
+
+
+@cached_plans
+def _staging(operator: Operator, forms: Sequence[Any], options: Any) -> Staging:
+    """Check the shapes, on which the check of the values relies."""
+    staging = staging_of(operator, forms, options, 0)
+    operator.forward([dense(f[0], f[2]) for f in staging.forms], staging.options, ())
+    return staging
 
 
 def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> jax.Array:

@@ -71,4 +71,10 @@ def _plan(
     scratch = [dense((spec.size * item_size(spec.dtype),), "uint8") for spec in step.scratch()]
     specs = (*step.outputs, *scratch)
     call = in_place(fill, [jax.ShapeDtypeStruct(s.shape, numpy_dtype(s.dtype)) for s in specs])
-    return with_warnings(step, lambda *arrays: call(*arrays)[: len(step.outputs)])
+
+    def run_pass(*arrays: jax.Array) -> list[jax.Array]:
+        if jax.dtypes.canonicalize_dtype(dtype := numpy_dtype(specs[0].dtype)) != dtype:
+            raise TypeError(f"A result of type {dtype} needs JAX's option jax_enable_x64.")
+        return call(*arrays)[: len(step.outputs)]
+
+    return with_warnings(step, run_pass)

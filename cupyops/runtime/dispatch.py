@@ -1,6 +1,5 @@
 """The array API's front end: runs an operator's passes on NumPy or CuPy arrays."""
 
-import weakref
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -10,8 +9,8 @@ import numpy as np
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import parameters
 from cupyops.runtime.batches import describe_folded
-from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.lists import Staging
+from cupyops.runtime.gpu import Gpu, keep_for_replays
+from cupyops.runtime.lists import Staging, first_unlike
 from cupyops.runtime.operator import Describe, Operator, Wrt
 from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
 from cupyops.runtime.spec import Spec, allocator
@@ -25,47 +24,42 @@ _Plan = Callable[..., list[Any]]  # of the arrays, and on a GPU perhaps of the c
 def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
     """The operator's result alone."""
     arrays, options, place = gather(operator, values, options)
-    return runner(operator)(operator.forward, arrays, options, (), place)[0]
+    return run(operator, operator.forward, arrays, options, (), place)[0]
 
 
 def gather(operator: Operator, values: Sequence[Any], options: Any) -> tuple[list[Any], Any, Place]:
     """A user's inputs as arrays, the options with all that they imply, and where they are."""
-    if operator.stage:
-        return _gather_staged(operator, values, options)
-    images = operator.images
-    arrays = list(map(interchange.as_array, operator.inputs, values[:images]))
+    names, images = operator.names(options), operator.listed(options) or operator.images
+    arrays = list(map(interchange.as_array, names, values[:images]))
     devices = list(map(interchange.device_of, arrays))
-    if devices.count(devices[0]) != len(devices):
-        raise interchange.mixed_devices(operator.inputs[:images], devices)
-    implied = devices[0] is None and any(map(interchange.is_colour_picture, values))
+    device = devices[0]
+    if i := first_unlike(devices):
+        raise interchange.mixed_devices((names[0], names[i]), (device, devices[i]))
+    implied = device is None and any(map(interchange.is_colour_picture, values))
     if implied and getattr(options, "layout", "") is None:
         options = options._replace(layout="HWC")
-    if not operator.parameters:
-        return arrays, options, (devices[0], ())
-    rest, options, on_host = parameters.gather(operator, (*values[images:],), options, devices[0])
-    return arrays + rest, options, (devices[0], on_host)
+    if len(values) == images:
+        return arrays, options, (device, ())
+    if operator.stage:
+        rest, on_host = _integers(names[0], names[images:], values[images:], device)
+    else:
+        rest, options, on_host = parameters.gather(operator, (*values[images:],), options, device)
+    return arrays + rest, options, (device, on_host)
 
 
-def _gather_staged(
-    operator: Operator, values: Sequence[Any], options: Any
-) -> tuple[list[Any], Any, Place]:
-    names, count = operator.names(options), max(options.listed, 1)
-    arrays = list(map(interchange.as_array, names, values[:count]))
-    arrays += map(interchange.as_integers, names[count:], values[count:])
+def _integers(
+    first: str, names: Sequence[str], values: Sequence[Any], device: Gpu | None
+) -> tuple[list[Any], tuple[int, ...]]:
+    """Return the inputs that follow a batch or a list, and the indices of those apart from it."""
+    arrays = list(map(interchange.as_integers, names, values))
     devices = list(map(interchange.device_of, arrays))
-    for i, device in enumerate(devices):
-        if device is not devices[0] and (device or i < count):
-            raise interchange.mixed_devices((names[0], names[i]), (devices[0], device))
-    apart = [i for i, device in enumerate(devices[count:], 1) if device is not devices[0]]
-    return arrays, options, (devices[0], tuple(apart))
+    for name, other in zip(names, devices, strict=True):
+        if other and other is not device:
+            raise interchange.mixed_devices((first, name), (device, other))
+    return arrays, tuple([i for i, other in enumerate(devices, 1) if other is not device])
 
 
-def runner(operator: Operator) -> Callable[..., list[Any]]:
-    """Return what serves as `run` for an operator's passes."""
-    return partial(_run_staged, operator) if operator.stage else run
-
-
-def _run_staged(
+def run(
     operator: Operator,
     describe: Describe,
     arrays: Sequence[Any],
@@ -73,34 +67,27 @@ def _run_staged(
     wrt: Wrt,
     place: Place,
 ) -> list[Any]:
+    """The outputs of one of an operator's passes."""
+    forms = tuple([(array.shape, array.strides, array.dtype) for array in arrays])
+    if not operator.stage:
+        return _plan(forms, options, describe, wrt, place)(arrays)
+
     device, apart = place
-    forms = [(a.shape, a.strides, a.dtype if device else a.dtype.newbyteorder("=")) for a in arrays]
+    if not device:  # where the arrays of a list may differ in their byte order
+        forms = tuple([(*form[:2], form[2].newbyteorder("=")) for form in forms])
     staging = Staging(operator, forms, options)
     if device and options.listed:
-        _check_strides(staging, arrays)
+        for i in staging.misaligned(arrays[0].itemsize):
+            _gpu_spec(*forms[i])  # which refuses it
     plan = _plan(staging.forms, staging.options, describe, wrt, place)
-    inputs = [arrays[0], *arrays[staging.count :]]
-    values = [None if interchange.device_of(array) else array for array in inputs[1:]]
-    staged = staging.checked(values, apart)
+    later = arrays[staging.count :]
+    staged = staging.checked([None if interchange.device_of(a) else a for a in later], apart)
     if not device:
         return plan(arrays)
-    outputs = plan(inputs, staging.numbers(staged, arrays, device.address))
-    if device.capturing():  # A replay reads the whole list again; see `Gpu.runner`.
-        weakref.finalize(outputs[0], list.clear, [*arrays])
+    outputs = plan([arrays[0], *later], staging.numbers(staged, arrays, device.address))
+    if device.capturing():
+        keep_for_replays(outputs[0], arrays)
     return outputs
-
-
-def _check_strides(staging: Staging, arrays: Sequence[Any]) -> None:
-    for i in staging.misaligned(arrays[0].itemsize):
-        _gpu_spec(arrays[i].shape, arrays[i].strides, arrays[i].dtype)
-
-
-def run(
-    describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt, place: Place
-) -> list[Any]:
-    """The outputs of one pass."""
-    forms = tuple([(array.shape, array.strides, array.dtype) for array in arrays])
-    return _plan(forms, options, describe, wrt, place)(arrays)
 
 
 @cached_plans

@@ -195,9 +195,7 @@ class Gpu:
         stream = self.xp.cuda.get_current_stream(self.index)
         launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
         if stream.ptr and stream.is_capturing():
-            # A replay uses these addresses again, so the pool must not reuse them for as long as
-            # the result can be read.
-            weakref.finalize(made[0], list.clear, [*inputs, *made[1:]])
+            keep_for_replays(made[0], (*inputs, *made[1:]))
         return made[:outputs]
 
     def _fourier(self, transform: fourier.Transform) -> fourier.Plan:
@@ -229,6 +227,11 @@ class Gpu:
             # If another thread was quicker, keep its function: plans hold only the address.
             self._functions.setdefault(kernel, function)
         return self._functions[kernel]
+
+
+def keep_for_replays(result: Any, arrays: Iterable[Any]) -> None:
+    """Keep the pool from reusing arrays that a CUDA graph names, while its result can be read."""
+    weakref.finalize(result, list.clear, [*arrays])
 
 
 def _wait_for(stream: Any) -> None:

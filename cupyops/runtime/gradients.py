@@ -1,7 +1,6 @@
 """Gradients in the array API."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import lists
-from cupyops.runtime.dispatch import Place, gather, run, runner
+from cupyops.runtime.dispatch import Place, gather, run
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 from cupyops.runtime.operator import OPERATORS, Operator, Wrt, split_arguments
 
@@ -60,7 +59,7 @@ def vjp(
             )
 
     rising = tuple(sorted(set(wanted)))
-    result, *saved = runner(operator)(operator.forward, arrays, options, rising, place)
+    result, *saved = run(operator, operator.forward, arrays, options, rising, place)
     shape, dtype, device = result.shape, result.dtype, place[0]
     if dtype.kind in "iu":
         raise TypeError(
@@ -125,11 +124,10 @@ def _backward(
 ) -> Callable[[Any], list[Any]]:
     """The gradients as a function of the upstream one, which holds no more arrays than it needs."""
     if backward := operator.backward:
-        launch = partial(runner(operator), backward)
-        return lambda upstream: launch([*inputs, upstream, *saved], options, wrt, place)
+        return lambda g: run(operator, backward, [*inputs, g, *saved], options, wrt, place)
     assert operator.transpose
     transposed = operator.transpose(inputs[0].shape, options)
-    return lambda upstream: run(operator.forward, [upstream], transposed, (), place)
+    return lambda g: run(operator, operator.forward, [g], transposed, (), place)
 
 
 def _input_indices(operator: Operator, positional: int, wrt: Sequence[int]) -> list[int]:

@@ -70,7 +70,7 @@ class Staging:
         unit: int = 1,
     ) -> None:
         self._operator, self._stacked = operator, stacked
-        self.count = max(options.listed, 1)  # of the arrays that make up the first input
+        self.count = options.images
         self.forms, self.options = tuple(forms), options
         if not options.listed:
             self._shapes = np.array([forms[0][0][stacked:]])

@@ -128,7 +128,8 @@ class Operator:
 
     One with a `stage` may take a list for its first input (see lists.py), and then arrays of
     integers that may be absent or on the host. `split` sorts its public function's arguments into
-    those inputs and its options, where `listed` is the list's length and `given` names the arrays.
+    those inputs and its options, where `listed` is the list's length or 0, `images` is how many
+    arrays the first input has, and `given` names the later ones.
     """
 
     name: str
@@ -165,7 +166,7 @@ class Operator:
         """Return the number of a call's inputs."""
         if not self.stage:
             return len(self.inputs)
-        return max(self.listed(options), 1) + len(options.given.split())
+        return int(options.images) + len(options.given.split())
 
     def on(self, inputs: Sequence[Any], mask: Any) -> tuple["Operator", Sequence[Any]]:
         """The operator and the inputs for a call whose mask may be None."""

@@ -24,6 +24,7 @@ from cupyops.torch._versions import IS_RECENT, eager_if_old
 from cupyops.torch._vmap import is_in_old_vmap, stacks, through_old_vmap
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
+_WHOLE_LIST: Wrt = (0,)  # A list is one input, whichever of its tensors need gradients.
 
 
 class Binding:
@@ -63,7 +64,11 @@ class Binding:
             _check_tensors(self.operator, inputs, options)
         wrt: Wrt = ()
         if torch.is_grad_enabled():
-            wrt = _wanted(self.operator, [tensor.requires_grad for tensor in inputs])
+            for i, tensor in enumerate(inputs):
+                if tensor.requires_grad:
+                    wrt += (i,)
+            if wrt and self.operator.stage:
+                wrt = _WHOLE_LIST
         result: Tensor
         if plain and wrt:
             result = _apply_plain(_Call(self, options, wrt, stacked), *inputs)
@@ -190,13 +195,6 @@ def _transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _wanted(operator: Operator, needed: Sequence[bool]) -> Wrt:
-    """Return `wrt`, given whether each tensor needs a gradient. A list counts as one input."""
-    if operator.stage:
-        return (0,) if any(needed) else ()
-    return tuple([i for i, wanted in enumerate(needed) if wanted])
-
-
 def _check_tensors(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
     for name, value in zip(operator.names(options), inputs, strict=True):
         if not isinstance(value, Tensor):
@@ -250,7 +248,9 @@ def _needed_gradients(
     if upstream is None:
         return [None] * len(needed)
     call, kept = ctx.call, ctx.saved_tensors
-    wrt = _wanted(call.binding.operator, needed)
+    wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
+    if wrt and call.binding.operator.stage:
+        wrt = _WHOLE_LIST
     if wrt != call.wrt and call.binding.operator.backward:
         # Inside a transform, a tensor does not show what an outer one wants, so that was not saved.
         call, inputs = _Call(call.binding, call.options, wrt, call.stacked), kept[: len(needed)]

@@ -59,7 +59,7 @@ def crop_resize(
         layout=layout,
         out_layout=out_layout,
     )
-    count = max(options.listed, 1)
+    count = options.images
     tensors = inputs[:count]
     if options.listed and is_picture(images[0]):
         tensors = [torch.from_numpy(array) for array in tensors]

@@ -57,7 +57,7 @@ def crop_resize(
         " ".join(arrays),
         len(images) if is_list else 0,
     )
-    if is_list and any(map(pictures.is_picture_type, set(map(type, images)))):
+    if is_list and any(map(is_picture, {type(each): each for each in images}.values())):
         return pictures.as_arrays(images, arrays, options)
     return [*(images if is_list else [images]), *arrays.values()], options
 

@@ -43,6 +43,11 @@ class Options(NamedTuple):
     totals: tuple[int, ...] | None = None  # of that list; see runtime/lists.py
 
     @property
+    def images(self) -> int:
+        """The number of arrays that hold the images."""
+        return max(self.listed, 1)
+
+    @property
     def normalises(self) -> bool:
         return self.mean is not None or self.std is not None
 

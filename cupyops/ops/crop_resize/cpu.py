@@ -118,7 +118,7 @@ def _images(
     call: CropCall, arrays: Sequence[np.ndarray]
 ) -> tuple[list[np.ndarray], Sequence[np.ndarray]]:
     """Return each image as CHW, and the other arrays."""
-    count = max(call.options.listed, 1)
+    count = call.options.images
     return [one for each in arrays[:count] for one in _planar(each, call.layout)], arrays[count:]
 
 

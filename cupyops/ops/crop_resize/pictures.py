@@ -1,6 +1,5 @@
 """A list of PIL images as arrays. In some modes, Pillow's result is not that of the array."""
 
-import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,10 +15,6 @@ from cupyops.runtime.spec import dense
 
 # The modes in which Pillow resizes each channel of bytes by itself.
 _PLAIN_MODES = ("L", "RGB", "RGBX", "RGBa", "La", "CMYK", "YCbCr", "HSV")
-
-
-def is_picture_type(kind: type) -> bool:
-    return "PIL.Image" in sys.modules and issubclass(kind, sys.modules["PIL.Image"].Image)
 
 
 def as_arrays(
