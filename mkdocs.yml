@@ -4,7 +4,9 @@ theme: readthedocs
 nav:
   - index.md
   - install.md
-  - Operators: [arrays.md, ssim.md, resize.md, crop_resize.md, bilateral.md, mode_seeking.md]
+  - Guides: [splatting.md, restoration.md]
+  - Operators:
+      [arrays.md, ssim.md, resize.md, crop_resize.md, bilateral.md, bilateral_grid.md, mode_seeking.md]
   - Inverse problems: [solvers.md, proximal.md]
   - Frameworks: [torch.md, jax.md, dask.md]
   - Reference: [moving.md, storage.md, speed.md, api.md]

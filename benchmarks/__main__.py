@@ -12,6 +12,8 @@ from benchmarks.report import table
 NAMES = (
     "ssim",
     "ssim_losses",
+    "scores",
+    "splatting",
     "resize",
     "interpolate",
     "changing",

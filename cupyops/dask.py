@@ -9,8 +9,10 @@ except ImportError as error:
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial, reduce
 from itertools import accumulate, pairwise
+from math import prod
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -19,11 +21,19 @@ from dask.array.utils import meta_from_array
 import cupyops
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, dispatch, parameters
-from cupyops.runtime.layout import resolve_layout
+from cupyops.runtime.layout import Layout, resolve_layout
 from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region, adapted
 from cupyops.runtime.spec import Spec, dense, numpy_dtype
 
-__all__ = ["bilateral", "joint_bilateral", "l1_ssim_loss", "resize", "ssim"]
+__all__ = [
+    "bilateral",
+    "bilateral_grid",
+    "joint_bilateral",
+    "l1_ssim_loss",
+    "psnr",
+    "resize",
+    "ssim",
+]
 
 
 @dataclass(frozen=True)
@@ -36,16 +46,21 @@ class _Tiles:
     options: Any
     dtype: str
     parts: list[list[range]]  # for each axis, the result's chunks
+    batch_axes: int
 
     def __call__(self, *tiles: Any, block_id: tuple[int, ...]) -> Any:
         operator = OPERATORS[self.function]
-        if operator.masked and len(tiles) > operator.images:
-            operator = operator.masked.operator
+        if operator.optional and len(tiles) > operator.images:
+            operator = operator.optional.operator
         part = tuple(chunks[i] for chunks, i in zip(self.parts, block_id, strict=True))
         describe, options, origin = operator.on_tile(self.specs, self.options, part)
         if tiles[0].dtype != self.dtype and tiles[0].dtype.kind not in "iu":
             tiles = (tiles[0].astype(self.dtype), *tiles[1:])  # a map to be summed, from halves
-        arrays, _, place = dispatch.gather(operator, [*tiles, *self.parameters], self.options)
+        inputs = [*tiles, *self.parameters]
+        for i in operator.untiled:
+            batch, own = tiles[i].shape[: self.batch_axes], self.specs[i].shape[self.batch_axes :]
+            inputs[i] = tiles[i].reshape(batch + own)
+        arrays, _, place = dispatch.gather(operator, inputs, self.options)
         result = dispatch.run(operator, describe, arrays, options, (), place)[0]
         crop = tuple(slice(r.start - i, r.stop - i) for r, i in zip(part, origin, strict=True))
         return result if result[crop].shape == result.shape else result[crop].copy()
@@ -75,67 +90,89 @@ def _call(
     result = step.outputs[0]
     meta = meta_from_array(images[0], dtype=numpy_dtype(result.dtype))
     if result.size == 0:
-        return da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
+        empty = da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
+        return operator.returned([empty] * operator.results(options), options)
 
     # A tile's shape may suggest another layout than the image's.
     layout = resolve_layout(options.layout, operator.inputs[0], images[0].shape)
     options = options._replace(layout=layout.letters)
-    mask = None
-    if (masked := OPERATORS[function].masked) and operator is masked.operator:
-        mask = images.pop().reshape(masked.shape(specs, options))
-        mask = da.broadcast_to(
-            mask.rechunk(_chunks_like(mask, images[0])), images[0].shape, images[0].chunks
-        )
+    optional = None
+    if (extended := OPERATORS[function].optional) and operator is extended.operator:
+        optional = images.pop().reshape(extended.shape(specs, options))
 
+    @cache
     def tiled(function: Callable[..., Any], options: Any) -> Any:
-        return _tiled(function, images, mask, numbers, options, meta)
+        return _tiled(function, images, optional, numbers, options, meta, layout)
+
+    def mean_of(mean: Mean) -> Any:
+        scores = tiled(mean.function, mean.options)
+        return _mean(mean, scores, optional if mean.weighted else None, layout, len(result.shape))
 
     if not (means := operator.means(options)):
         return tiled(function, options)
-    terms = [_mean(each, tiled(*each[:2]), mask, len(result.shape)) for each in means]
-    return sum(terms[1:], terms[0]).astype(meta.dtype)
+    results = [reduce(add, map(mean_of, each)).astype(meta.dtype) for each in means]
+    return operator.returned(results, options)
 
 
 def _tiled(
     function: Callable[..., Any],
     images: Sequence[Any],
-    mask: Any,
+    optional: Any,
     numbers: list[np.ndarray],
     options: Any,
     meta: Any,
+    layout: Layout,
 ) -> Any:
     """A result that is a map, of `meta`'s kind and type."""
-    operator, images = OPERATORS[function].on(images, mask)
+    operator, images = OPERATORS[function].on(images, optional)
     specs = _specs([*images, *numbers])
     shape = operator.forward(specs, options, ()).outputs[0].shape
     assert operator.region
-    parts, regions = _cut(images[0], shape, partial(operator.region, specs, options))
+    parts, regions = _cut(images[0], shape, layout, partial(operator.region, specs, options))
+    sources = [
+        _flat_for_each_image(each, layout) if i in operator.untiled else each
+        for i, each in enumerate(images)
+    ]
     return da.map_blocks(
-        _Tiles(function, specs, numbers, options, meta.dtype.name, parts),
-        *[_with_halos(image, regions) for image in images],
+        _Tiles(function, specs, numbers, options, meta.dtype.name, parts, layout.batch_axes),
+        *[
+            _with_halos(each, regions[: layout.batch_axes] if i in operator.untiled else regions)
+            for i, each in enumerate(sources)
+        ],
         chunks=tuple(tuple(map(len, chunks)) for chunks in parts),
         meta=meta,
         token=operator.name,
     )
 
 
-def _mean(mean: Mean, scores: Any, mask: Any, kept_axes: int) -> Any:
-    axes = tuple(range(kept_axes, scores.ndim))
-    if mask is None:
-        return mean.factor * scores.mean(axes, dtype="float64") + mean.offset
-    margins = [(n - m) // 2 for n, m in zip(mask.shape, scores.shape, strict=True)]
-    weight = mask[tuple(slice(k, -k or None) for k in margins)].sum(axes, dtype="float64")
+def _flat_for_each_image(array: Any, layout: Layout) -> Any:
+    """Return an array with the layout's number of axes, and all of an image's part in one chunk."""
+    axes = layout.batch_axes
+    whole = array.rechunk(dict.fromkeys(range(axes, array.ndim), -1), method="tasks")
+    return whole.reshape(*array.shape[:axes], *[1] * (len(layout.letters) - axes - 1), -1)
+
+
+def _mean(mean: Mean, scores: Any, mask: Any, layout: Layout, kept_axes: int) -> Any:
+    axes = tuple(range(layout.batch_axes if mean.logarithmic else kept_axes, scores.ndim))
+    weight: Any = prod(scores.shape[axis] for axis in axes)
+    if mask is not None:
+        margins = [max(n - m, 0) // 2 for n, m in zip(mask.shape, scores.shape, strict=True)]
+        cropped = mask[tuple(slice(k, -k or None) for k in margins)]
+        weight = da.broadcast_to(cropped, scores.shape).sum(axes, dtype="float64")
     average = scores.sum(axes, dtype="float64") / (weight + (weight == 0))
-    return da.where(weight == 0, 0, mean.factor * average + mean.offset)
+    if mean.logarithmic:
+        average = average.map_blocks(_logarithm, meta=average)
+    means = da.where(weight == 0, 0, mean.factor * average + mean.offset)
+    return means.mean(tuple(range(kept_axes, means.ndim))) if means.ndim > kept_axes else means
+
+
+def _logarithm(chunk: Any) -> Any:
+    with np.errstate(divide="ignore"):
+        return np.log10(chunk)
 
 
 def _specs(arrays: Sequence[Any]) -> list[Spec]:
     return [dense(array.shape, array.dtype.name) for array in arrays]
-
-
-def _chunks_like(array: Any, image: Any) -> tuple[tuple[int, ...], ...]:
-    """The image's chunks, on the axes that the array does not broadcast."""
-    return tuple(each if n > 1 else (1,) for n, each in zip(array.shape, image.chunks, strict=True))
 
 
 def _lazy(name: str, value: Any) -> Any:
@@ -156,7 +193,7 @@ def _on_host(value: Any) -> Any:
 
 
 def _cut(
-    image: Any, shape: tuple[int, ...], region: Callable[[Region], Region]
+    image: Any, shape: tuple[int, ...], layout: Layout, region: Callable[[Region], Region]
 ) -> tuple[list[list[range]], list[list[range]]]:
     """For each axis: the result's chunks, and the range of the images that each one needs."""
     parts, regions = [], []
@@ -169,7 +206,8 @@ def _cut(
         ranges = [range(*ends) for ends in pairwise([0, *accumulate(filter(None, chunks))])]
         needed = [region((*corner[:axis], r, *corner[axis + 1 :]))[axis] for r in ranges]
         # Chunks that all need the same, as channels may, are computed once.
-        whole = len(set(needed)) == 1 and n <= sum(image.chunks[axis])
+        is_enlarged = axis in layout.spatial and n > image.shape[axis]
+        whole = len(set(needed)) == 1 and not is_enlarged
         parts.append([range(n)] if whole else ranges)
         regions.append(needed[:1] if whole else needed)
     return parts, regions
@@ -178,6 +216,8 @@ def _cut(
 def _with_halos(image: Any, regions: Sequence[Sequence[range]]) -> Any:
     """An array with a chunk for each region, which may overlap and may span many of the image's."""
     for axis, ranges in enumerate(regions):
+        if image.shape[axis] == 1 and any(r.stop > 1 for r in ranges):
+            continue  # All tiles share it.
         pieces = [image[(*[slice(None)] * axis, slice(r.start, r.stop))] for r in ranges]
         lengths = tuple(piece.shape[axis] for piece in pieces)
         image = da.concatenate(pieces, axis).rechunk({axis: lengths}, method="tasks")
@@ -189,7 +229,9 @@ def _adapt(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 bilateral = _adapt(cupyops.bilateral)
+bilateral_grid = _adapt(cupyops.bilateral_grid)
 joint_bilateral = _adapt(cupyops.joint_bilateral)
 l1_ssim_loss = _adapt(cupyops.l1_ssim_loss)
+psnr = _adapt(cupyops.psnr)
 resize = _adapt(cupyops.resize)
 ssim = _adapt(cupyops.ssim)

@@ -43,6 +43,14 @@ def operators(put):
     )
     train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
     train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")
+    holes = put(noise((37, 70)) > 0.3)
+    train(put, co.bilateral, colours[0], *sigmas, radius=2, mask=holes, layout="HWC")
+    options = {"mask": holes, "layout": "HWC"}
+    co.value_and_grad(co.l1_ssim_loss, *map(put, colours), masking="zero", terms=True, **options)
+    train(put, co.ssim, *colours, luma=True, window=(1, 5), **options)
+    train(put, co.psnr, *colours, luma=True, **options)
+    train(put, co.bilateral_grid, colours[0], noise((12, 11, 2, 2)), layout="HWC")
+    train(put, co.bilateral_grid, images[0], noise((1, 8, 3, 50, 4)), guide=put(images[1][:, 0]))
     train(put, co.mode_seeking_loss, *images, *noise_pair((2, 9)))
 
 

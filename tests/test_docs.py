@@ -79,9 +79,10 @@ def test_the_gaussians_example(tmp_path, monkeypatch, capsys):
     small = [] if has_gpu() else ["--side", "48", "--gaussians", "300", "--steps", "80"]
     monkeypatch.setattr(sys, "argv", ["fit_gaussians.py", "--out", str(picture), *small])
     runpy.run_path(str(ROOT / "examples/fit_gaussians.py"), run_name="__main__")
-    ours, plain = map(float, re.findall(r"ms a step, (\S+) dB", capsys.readouterr().out))
+    ours, plain, no_grids = map(float, re.findall(r"ms a step, (\S+) dB", capsys.readouterr().out))
     assert ours > 18
     assert ours == pytest.approx(plain, abs=0.5)
+    assert ours > no_grids + 2
     assert Image.open(picture).width > 1000
 
 

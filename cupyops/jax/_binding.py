@@ -1,7 +1,9 @@
 """Makes a differentiable JAX function of an operator's description."""
 
 from collections.abc import Callable, Sequence
+from functools import reduce
 from numbers import Real
+from operator import add
 from typing import Any, NoReturn
 
 import jax
@@ -28,7 +30,7 @@ def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
     return adapted(function, call, "cupyops.jax", "on JAX arrays, with gradients")
 
 
-def call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
+def call(operator: Operator, inputs: Sequence[Any], options: Any) -> Any:
     names, count = operator.names(options), operator.listed(options) or operator.images
     images = [_image(*each, operator) for each in zip(names, inputs[:count], strict=False)]
     values = inputs[count:]
@@ -45,10 +47,14 @@ def call(operator: Operator, inputs: Sequence[Any], options: Any) -> jax.Array:
     step = chosen.forward([dense(a.shape, a.dtype.name) for a in arrays], static, ())
     if not sharded.is_split_by_image(step):
         return function(*arrays)
-    if "mask" not in operator.inputs or step.outputs[0].shape:
+    means = operator.means(options) if "mask" in operator.inputs else []
+    if step.outputs[0].shape or all(mean.logarithmic for each in means for mean in each):
         return sharded.by_image(function, step, arrays)
-    terms = [_masked_mean(mean, images, step.batches[2]) for mean in operator.means(options)]
-    return sum(terms[1:], terms[0])
+    loss, *extras = [
+        reduce(add, [_masked_mean(mean, images, step.batches[2]) for mean in each])
+        for each in means
+    ]
+    return operator.returned([loss, *map(jax.lax.stop_gradient, extras)], options)
 
 
 def _check_staged(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
@@ -65,10 +71,12 @@ def _staging(operator: Operator, forms: Sequence[Any], options: Any) -> Staging:
     return staging
 
 
-def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> jax.Array:
+def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> Any:
     """Return one term of a sharded batch's result, in which each image counts by its mask."""
     operator, _ = OPERATORS[mean.function].on(images[:-1], images[-1])
     scores = call(operator, images, mean.options._replace(reduction="image"))
+    if not mean.weighted:
+        return mean.factor * scores.mean() + mean.offset
     shape = jax.eval_shape(lambda: call(operator, images, mean.options)).shape
     margins = [(n - m) // 2 for n, m in zip(images[0].shape, shape, strict=True)]
     return sharded.masked_mean(mean, scores, jnp.asarray(images[-1]), mask, margins[mask.axes :])
@@ -120,7 +128,7 @@ def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
         function.defjvp(_no_second_derivative)
         return function(*arrays)
 
-    def with_tangent(inputs: Sequence[jax.Array], tangents: Sequence[Any]) -> tuple[jax.Array, Any]:
+    def with_tangent(inputs: Sequence[jax.Array], tangents: Sequence[Any]) -> tuple[Any, Any]:
         wrt = tuple(i for i, each in enumerate(tangents) if not isinstance(each, SymbolicZero))
         if operator.inputs[-1] == "numbers" and len(inputs) - 1 in wrt:
             raise TypeError(
@@ -129,9 +137,8 @@ def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
             )
         listed = operator.listed(options)
         wanted = (0,) if listed and wrt else wrt
-        result, *saved = once(operator.forward, inputs, wanted)
-        if not wrt or not jnp.issubdtype(result.dtype, jnp.floating):
-            return result, zero_from_primal(result, symbolic_zeros=True)
+        outputs, results = once(operator.forward, inputs, wanted), operator.results(options)
+        result, saved = outputs[0], outputs[results:]
 
         def pullback(kept: Sequence[jax.Array], upstream: jax.Array) -> Any:
             assert operator.backward
@@ -142,12 +149,16 @@ def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
             each = lists.split(gradients[0], kept[:listed])
             return [each[i] for i in wrt]
 
-        kept = [*inputs, *[result] * operator.keeps_result, *saved]
-        return result, tangent_of(result, kept, [tangents[i] for i in wrt], pullback)
+        changes = [zero_from_primal(each, symbolic_zeros=True) for each in outputs[:results]]
+        if wrt and jnp.issubdtype(result.dtype, jnp.floating):
+            kept = [*inputs, result, *saved] if operator.keeps_result else [*inputs, *saved]
+            changes[0] = tangent_of(result, kept, [tangents[i] for i in wrt], pullback)
+        return operator.returned(outputs, options), operator.returned(changes, options)
 
-    function = jax.custom_jvp(
-        lambda *inputs: run(operator, operator.forward, inputs, options, ())[0]
-    )
+    def value(*inputs: jax.Array) -> Any:
+        return operator.returned(run(operator, operator.forward, inputs, options, ()), options)
+
+    function = jax.custom_jvp(value)
     function.defjvp(with_tangent, symbolic_zeros=True)
     return function  # type: ignore[no-any-return]
 

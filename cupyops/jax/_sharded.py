@@ -17,8 +17,8 @@ def is_split_by_image(step: Pass) -> bool:
     return axes > 0 and array.shape[0] > 1
 
 
-def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[Any]) -> jax.Array:
-    """Return `function(*inputs)`, which `step` describes, and which has no mask if it is a mean."""
+def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[Any]) -> Any:
+    """Return `function(*inputs)`, which `step` describes, and in which all images count alike."""
     axes = [0 if _has_images(batch) else None for batch in step.batches]
 
     def of_one(*parts: jax.Array) -> jax.Array:
@@ -26,7 +26,7 @@ def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[An
         return function(*[part if axis is None else part[None] for part, axis in pairs])
 
     results = jax.vmap(of_one, axes)(*_split_alike(inputs, axes))
-    return results[:, 0] if step.outputs[0].shape else results.mean()
+    return jax.tree.map(lambda each: each[:, 0] if step.outputs[0].shape else each.mean(), results)
 
 
 def _split_alike(inputs: Sequence[Any], axes: Sequence[int | None]) -> Sequence[Any]:
@@ -52,7 +52,8 @@ def masked_mean(
     """Return a `Mean` over a whole batch, from each image's. `batch` describes the mask."""
     own = batch.array.shape[batch.axes :]
     if mask.ndim < len(batch.array.shape):
-        mask = mask.reshape(*[1] * batch.axes, *own)
+        pairs = zip(batch.array.shape[: batch.axes], batch.array.strides, strict=False)
+        mask = mask.reshape(*[n if step else 1 for n, step in pairs], *own)
     crop = [slice(k, n - k) if n > 1 else slice(1) for k, n in zip(margins, own, strict=True)]
     weights = jax.lax.stop_gradient(mask)[(..., *crop)].astype(scores.dtype)
     weights = jnp.broadcast_to(weights.sum(range(batch.axes, mask.ndim)), scores.shape)

@@ -22,9 +22,9 @@ _Plan = Callable[..., list[Any]]  # of the arrays, and on a GPU perhaps of the c
 
 
 def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
-    """The operator's result alone."""
+    """Return what the operator's public function does, with no gradients."""
     arrays, options, place = gather(operator, values, options)
-    return run(operator, operator.forward, arrays, options, (), place)[0]
+    return operator.returned(run(operator, operator.forward, arrays, options, (), place), options)
 
 
 def gather(operator: Operator, values: Sequence[Any], options: Any) -> tuple[list[Any], Any, Place]:

@@ -25,7 +25,8 @@ def vjp(
     *args, **kwargs
         Its arguments.
     wrt
-        The positions, among `args`, of the arrays whose gradients are wanted.
+        The positions, among `args`, of the arrays whose gradients are wanted. The keyword `guide`
+        of `bilateral_grid` has the position 2.
 
     Returns
     -------
@@ -35,7 +36,7 @@ def vjp(
         ``pullback(g)`` gives the gradients of ``sum(g * result)``, in the order of `wrt`.
         `g` is a number, or an array of the result's shape on its device. It may be called many
         times. It may read the inputs again, so leave them unchanged until then. A list of images
-        gets a list of gradients.
+        gets a list of gradients. Of a loss with ``terms=True``, only the loss itself counts here.
 
     Examples
     --------
@@ -49,7 +50,7 @@ def vjp(
         names = ", ".join(f"cupyops.{operator.name}" for operator in OPERATORS.values())
         raise TypeError(f"function must be one of {names}, not {function!r}.")
     operator, values, options = split_arguments(function, args, kwargs)
-    wanted = _input_indices(operator, len(args), wrt)
+    wanted = _input_indices(operator, wrt)
     arrays, options, place = gather(operator, values, options)
     for i in wanted:
         if arrays[i].dtype.kind in "biuc":
@@ -59,7 +60,8 @@ def vjp(
             )
 
     rising = tuple(sorted(set(wanted)))
-    result, *saved = run(operator, operator.forward, arrays, options, rising, place)
+    outputs = run(operator, operator.forward, arrays, options, rising, place)
+    result, saved = outputs[0], outputs[operator.results(options) :]
     shape, dtype, device = result.shape, result.dtype, place[0]
     if dtype.kind in "iu":
         raise TypeError(
@@ -78,7 +80,7 @@ def vjp(
             gradients = [lists.split(gradients[0], listed)]
         return tuple([gradients[rising.index(i)] for i in wanted])
 
-    return result, pullback
+    return operator.returned(outputs, options), pullback
 
 
 def value_and_grad(
@@ -107,9 +109,9 @@ def value_and_grad(
     True
     """
     value, pullback = vjp(function, *args, wrt=wrt, **kwargs)
-    if value.ndim:
+    if shape := (value[0] if isinstance(value, tuple) else value).shape:
         raise ValueError(
-            f"value_and_grad needs a 0-d result, but this one has shape {value.shape}. Use vjp."
+            f"value_and_grad needs a 0-d result, but this one has shape {shape}. Use vjp."
         )
     return value, pullback(1)
 
@@ -130,15 +132,16 @@ def _backward(
     return lambda g: run(operator, operator.forward, [g], transposed, (), place)
 
 
-def _input_indices(operator: Operator, positional: int, wrt: Sequence[int]) -> list[int]:
-    """Check positions among the arguments, of which the first are the operator's inputs."""
-    allowed = range(min(positional, len(operator.inputs) - (operator.inputs[-1] == "mask")))
+def _input_indices(operator: Operator, wrt: Sequence[int]) -> list[int]:
+    """Return the index among the operator's inputs for each position among the arguments."""
+    indices = [i for i, name in enumerate(operator.inputs) if name != "mask"]
+    allowed = range(len(indices))
     if not isinstance(wrt, tuple | list) or not wrt or not all(map(allowed.__contains__, wrt)):
         raise ValueError(
             f"wrt={wrt!r} must be a tuple of one or more of {list(allowed)}, "
-            "the positions of the arrays among the positional arguments."
+            "the positions of the arrays among the arguments."
         )
-    return list(map(int, wrt))
+    return [indices[int(position)] for position in wrt]
 
 
 def _upstream(g: Any, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | None) -> Any:

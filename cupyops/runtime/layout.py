@@ -44,6 +44,10 @@ class Layout(NamedTuple):
         lengths = dict(zip(self.letters, shape, strict=True), N=prod(shape[: self.batch_axes]))
         return tuple(lengths.get(letter, 1) for letter in letters)
 
+    def with_channels(self, shape: Sequence[int], channels: int) -> tuple[int, ...]:
+        """Return the shape with so many channels, if it has the axis C."""
+        return tuple(channels if c == "C" else n for c, n in zip(self.letters, shape, strict=True))
+
     def strides(self, array: Spec, letters: str) -> tuple[int, ...]:
         """Return the strides of those axes, or 0. N's needs batch axes that merge."""
         steps = dict(zip(self.letters, array.strides, strict=True))

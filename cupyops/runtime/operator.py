@@ -72,12 +72,19 @@ Stage = Callable[
 ]
 
 
-class Masked(NamedTuple):
-    """The operator that takes a mask as one more input, which has no gradient. `shape` gives the
-    mask's shape with as many axes as the images have, from the inputs and the options."""
+class WithOptional(NamedTuple):
+    """The operator that takes one more input after the images, such as a mask or a guide.
+
+    `shape` gives that input's shape with as many axes as the images have, from the inputs and the
+    options. An input that is called "mask" has no gradient.
+    """
 
     operator: "Operator"
     shape: Callable[[Sequence[Spec], Any], tuple[int, ...]]
+
+    @property
+    def name(self) -> str:
+        return self.operator.inputs[self.operator.images - 1]
 
 
 class Numbered(NamedTuple):
@@ -94,24 +101,34 @@ class Numbered(NamedTuple):
 
 
 class Mean(NamedTuple):
-    """The mean of `factor * function(**options) + offset`, where that function gives a map. Under a
-    mask it is the weighted mean, or 0. The map lacks the same margin at both ends of an axis."""
+    """The mean of `factor * function(**options) + offset`, where that function gives a map.
+
+    The map lacks the same margin at both ends of an axis. If the mean is `weighted`, a mask weights
+    it, and an empty one makes it 0. A `logarithmic` one is taken over each image, and its base-10
+    logarithm then stands for that image's map.
+    """
 
     function: Callable[..., Any]
     options: Any
     factor: float = 1
     offset: float = 0
+    weighted: bool = True
+    logarithmic: bool = False
 
 
 @dataclass(frozen=True, eq=False)
 class Operator:
     """An operator.
 
-    `forward` checks the inputs and options. Its outputs are the result, then the arrays saved for
-    the gradients in `wrt`. `region` gives the part of the images that a part of the result needs,
-    and is None if the operator cannot be tiled. `tile` is for an operator that must know where that
-    part lies: it gives the pass and the options that compute the part from its region. A result
-    that is no map is the sum of its `means`.
+    `forward` checks the inputs and options. Its outputs are the result, then as many `extras` as
+    the options ask for, which are further results with no gradient, and then the arrays saved for
+    the gradients in `wrt`. `tidy` brings options from the forms that users write into a plan's.
+
+    `region` gives the part of the images that a part of the result needs, and is None if the
+    operator cannot be tiled. Of the inputs in `untiled`, which share only their batch axes with the
+    images, a part needs all that belongs to its images. `tile` is for an operator that must know
+    where the part lies: it gives the pass and the options that compute the part from its region.
+    Results that are no maps have a list of `means` each, and are their sum.
 
     An operator has one of `backward` and `transpose`. `backward` takes the inputs, the result's
     upstream gradient, the result if `keeps_result`, and the saved arrays. Its outputs are the
@@ -143,8 +160,11 @@ class Operator:
     parameters: int = 0
     settle: Callable[[Any, Read], Any] | None = None
     tile: Callable[[Sequence[Spec], Any, Region], tuple[Describe, Any]] | None = None
-    means: Callable[[Any], list[Mean]] = lambda options: []
-    masked: Masked | None = None
+    untiled: tuple[int, ...] = ()
+    means: Callable[[Any], list[list[Mean]]] = lambda options: []
+    extras: Callable[[Any], int] | None = None
+    tidy: Callable[[Any], Any] | None = None
+    optional: WithOptional | None = None
     numbered: Numbered | None = None
     needs_dense: bool = False
     owner: Callable[[Any], object] | None = None
@@ -168,13 +188,21 @@ class Operator:
             return len(self.inputs)
         return int(options.images) + len(options.given.split())
 
-    def on(self, inputs: Sequence[Any], mask: Any) -> tuple["Operator", Sequence[Any]]:
-        """The operator and the inputs for a call whose mask may be None."""
-        return (
-            (self.masked.operator, (*inputs, mask))
-            if self.masked and mask is not None
-            else (self, inputs)
-        )
+    def on(self, inputs: Sequence[Any], optional: Any) -> tuple["Operator", Sequence[Any]]:
+        """Return the operator and the inputs for a call whose optional input may be None."""
+        if optional is None or not self.optional:
+            return self, inputs
+        return self.optional.operator, (*inputs[: self.images], optional, *inputs[self.images :])
+
+    def results(self, options: Any) -> int:
+        """Return how many of a forward pass's outputs the user gets."""
+        return 1 + self.extras(options) if self.extras else 1
+
+    def returned(self, outputs: Sequence[Any], options: Any) -> Any:
+        """Return what the user gets: the result, or a tuple of it and the extras."""
+        if self.extras and (extras := self.extras(options)):
+            return tuple(outputs[: 1 + extras])
+        return outputs[0]
 
     @property
     def images(self) -> int:
@@ -235,28 +263,32 @@ def split_arguments(
     given = [*args, *kwargs.values(), *defaults]
     for place in sequences:
         given[place] = frozen(given[place])
-    mask, *ordered = places(given)
+    optional, *ordered = places(given)
     count = len(operator.inputs)
-    return *operator.on(ordered[:count], mask), operator.options(*ordered[count:])
+    options = operator.options(*ordered[count:])
+    if operator.tidy:
+        options = operator.tidy(options)
+    return *operator.on(ordered[:count], optional), options
 
 
 @lru_cache(maxsize=256)
 def _places(function: Callable[..., Any], positional: int, *keywords: str) -> tuple[Any, ...]:
     """Bind one form of call once, since that takes longer than a launch.
 
-    Return the defaults, which follow the given arguments in a list; what picks the mask, the inputs
-    and the options from that list; and the places there of the options that may be sequences.
+    Return the defaults, which follow the given arguments in a list; what picks the optional input,
+    the others and the options from that list; and the places there of the options that are tuples.
     """
     operator, signature = OPERATORS[function], inspect.signature(function)
     by_keyword = {name: place for place, name in enumerate(keywords, positional)}
     places = dict(signature.bind(*range(positional), **by_keyword).arguments)
-    defaults = {"mask": None} | operator.options._field_defaults
+    optional = operator.optional.name if operator.optional else ""
+    defaults = {optional: None} | operator.options._field_defaults
     missing = [name for name in defaults if name not in places]
     places |= {name: place for place, name in enumerate(missing, positional + len(keywords))}
     hints = get_type_hints(operator.options)
     return (
         [defaults[name] for name in missing],
-        itemgetter(*[places[name] for name in ("mask", *operator.inputs, *hints)]),
+        itemgetter(*[places[name] for name in (optional, *operator.inputs, *hints)]),
         [places[name] for name, hint in hints.items() if str(hint).startswith("tuple")],
     )
 

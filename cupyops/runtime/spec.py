@@ -13,6 +13,7 @@ from cupyops.runtime.symbols import most
 
 FLOAT_TYPES = ("float32", "float64", "float16", "bfloat16")
 INTEGER_TYPES = ("uint8", "uint16", "int16")
+INTEGER_RANGES = {"uint8": 255, "uint16": 65535}  # the value of white, where there is a usual one
 NOT_IN_NUMPY = ("bfloat16", "float8")  # how those types' names begin
 
 

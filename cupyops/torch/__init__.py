@@ -17,9 +17,11 @@ from cupyops.torch._bilateral import (
     bilateral,
     joint_bilateral,
 )
+from cupyops.torch._bilateral_grid import bilateral_grid
 from cupyops.torch._crop_resize import CropResize, crop_resize
 from cupyops.torch._graphs import linear_operator
 from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
+from cupyops.torch._psnr import psnr
 from cupyops.torch._resize import Resize, interpolate, resize
 from cupyops.torch._ssim import (
     MSSSIM,
@@ -46,6 +48,7 @@ __all__ = [
     "ModeSeekingLoss",
     "Resize",
     "bilateral",
+    "bilateral_grid",
     "crop_resize",
     "fused_ssim",
     "fused_ssim3d",
@@ -55,6 +58,7 @@ __all__ = [
     "linear_operator",
     "mode_seeking_loss",
     "ms_ssim",
+    "psnr",
     "resize",
     "ssim",
 ]

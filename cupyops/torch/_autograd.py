@@ -8,7 +8,7 @@ transforms reach it through a `Function` that has `setup_context`.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any, Generic, NoReturn, TypeVar
 
 import torch
 from torch import Tensor
@@ -19,23 +19,29 @@ from cupyops.runtime import checks, lists
 from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
 from cupyops.torch._execute import Task, plan_for, run
-from cupyops.torch._library import decode, register, to_bits
+from cupyops.torch._library import decode, options_as_lists, register, to_bits
 from cupyops.torch._versions import IS_RECENT, eager_if_old
 from cupyops.torch._vmap import is_in_old_vmap, stacks, through_old_vmap
+
+_Returned = TypeVar("_Returned")  # a tensor, or perhaps a tuple if the operator has extras
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 _WHOLE_LIST: Wrt = (0,)  # A list is one input, whichever of its tensors need gradients.
 
 
-class Binding:
-    """An operator in torch. Call it with the input tensors, the options and perhaps a mask."""
+class Binding(Generic[_Returned]):
+    """An operator in torch. Call it with the input tensors, the options and any optional input."""
 
     def __init__(self, operator: Operator, suffix: str = "") -> None:
         self.operator = operator
-        self.masked = Binding(operator.masked.operator, "_masked") if operator.masked else None
-        numbered = operator.numbered
-        self.numbered = Binding(numbered.operator, f"{suffix}_numbered") if numbered else None
+        self.optional: Binding[_Returned] | None = None
+        if optional := operator.optional:
+            self.optional = Binding(optional.operator, f"_with_{optional.name}")
+        self.numbered: Binding[_Returned] | None = None
+        if numbered := operator.numbered:
+            self.numbered = Binding(numbered.operator, f"{suffix}_numbered")
         name = operator.name + suffix
+        self.as_lists = options_as_lists(operator)
         self.forward = register(name, operator, operator.forward)
         torch.library.register_autograd(self.forward, self._backward, setup_context=self._save)
         if operator.backward:
@@ -43,11 +49,11 @@ class Binding:
             torch.library.register_autograd(self.backward, _no_second_derivative)
 
     @eager_if_old
-    def __call__(self, inputs: Sequence[Any], options: Any, mask: Any = None) -> Tensor:
-        if mask is not None and self.masked:
-            return self.masked(
-                (*inputs, mask.detach() if isinstance(mask, Tensor) else mask), options
-            )
+    def __call__(self, inputs: Sequence[Any], options: Any, optional: Any = None) -> _Returned:
+        if optional is not None and self.optional:
+            if isinstance(optional, Tensor) and "mask" in self.optional.operator.inputs:
+                optional = optional.detach()
+            return self.optional(self.operator.on(inputs, optional)[1], options)
         if self.operator.parameters:
             inputs, options = _parameters.gather(self.operator, inputs, options)
         if self.numbered and torch.compiler.is_compiling():
@@ -56,7 +62,7 @@ class Binding:
                 return self.numbered.apply((*inputs, numbers), stand_ins, 0)
         return self.apply(inputs, options, 0)
 
-    def apply(self, inputs: Sequence[Tensor], options: Any, stacked: int) -> Tensor:
+    def apply(self, inputs: Sequence[Tensor], options: Any, stacked: int) -> _Returned:
         """Run on tensors that open with `stacked` axes of vmap, with settled options."""
         compiling = torch.compiler.is_compiling()
         plain = not compiling and _plain(inputs)
@@ -66,20 +72,24 @@ class Binding:
         if torch.is_grad_enabled():
             for i, tensor in enumerate(inputs):
                 if tensor.requires_grad:
-                    wrt += (i,)
-            if wrt and self.operator.stage:
-                wrt = _WHOLE_LIST
-        result: Tensor
+                    wrt = _WHOLE_LIST if self.operator.stage else (*wrt, i)
         if plain and wrt:
-            result = _apply_plain(_Call(self, options, wrt, stacked), *inputs)
-        elif plain:
-            task = Task(self.operator, self.operator.forward, wrt, stacked)
-            result = run(task, inputs, options)[0]
+            return _apply_plain(_Call(self, options, wrt, stacked), *inputs)  # type: ignore[no-any-return]
+        if plain:
+            outputs = run(Task(self.operator, self.operator.forward, wrt, stacked), inputs, options)
         elif not compiling and _transformed():
-            result = _Transformed.apply(_Call(self, options, wrt, stacked), *inputs)[0]
+            outputs = _Transformed.apply(_Call(self, options, wrt, stacked), *inputs)
         else:
-            result = self.forward(list(inputs), to_bits(wrt), stacked, *options)[0]
-        return result
+            outputs = self.forward(list(inputs), *self.arguments(options, wrt, stacked))
+        return self.operator.returned(outputs, options)  # type: ignore[no-any-return]
+
+    def arguments(self, options: Any, wrt: Wrt, stacked: int) -> list[Any]:
+        """Return what a registered operator takes after its tensors."""
+        values = list(options)
+        for i in self.as_lists:
+            if values[i] is not None and not isinstance(values[i], tuple):
+                values[i] = (values[i],)
+        return [to_bits(wrt), stacked, *values]
 
     def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         tensors, bits, stacked, *rest = inputs
@@ -95,15 +105,14 @@ class _Call:
 
     __slots__ = ("binding", "options", "stacked", "wrt")
 
-    def __init__(self, binding: Binding, options: Any, wrt: Wrt, stacked: int) -> None:
+    def __init__(self, binding: Binding[Any], options: Any, wrt: Wrt, stacked: int) -> None:
         self.binding = binding
         self.options = options
         self.wrt = wrt
         self.stacked = stacked
 
-    def arguments(self) -> tuple[Any, ...]:
-        """Return what a registered operator takes after its tensors."""
-        return to_bits(self.wrt), self.stacked, *self.options
+    def arguments(self) -> list[Any]:
+        return self.binding.arguments(self.options, self.wrt, self.stacked)
 
     def deeper(self) -> "_Call":
         """Return the call on stacks of its tensors."""
@@ -112,17 +121,22 @@ class _Call:
 
 class _Plain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Tensor:
+    def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Any:
         operator = call.binding.operator
         task = Task(operator, operator.forward, call.wrt, call.stacked)
         run_forward, ctx.finish = plan_for(task, inputs, call.options)
         outputs = run_forward(inputs)
         _keep(ctx, call, inputs, outputs)
-        return outputs[0]
+        if isinstance(returned := operator.returned(outputs, call.options), tuple):
+            ctx.mark_non_differentiable(*returned[1:])
+            ctx.set_materialize_grads(False)  # which would cost a launch for each
+        return returned
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         call, kept = ctx.call, ctx.saved_tensors
+        if upstream[0] is None:
+            return (None,) * len(ctx.needs_input_grad)
         if not (ctx.finish and _may_finish(ctx, upstream[0])):
             return None, *_gradients(call, kept, upstream[0])
         saved = kept[len(call.binding.operator.inputs) :]
@@ -159,7 +173,8 @@ class _Transformed(torch.autograd.Function):
     def vmap(info: Any, axes: Any, call: _Call, *inputs: Tensor) -> Any:
         tensors = stacks(inputs, axes[1:])
         if not call.wrt:  # No transform inside this vmap needs the saved tensors.
-            return (call.binding.apply(tensors, call.options, call.stacked + 1),), 0
+            returned = call.binding.apply(tensors, call.options, call.stacked + 1)
+            return returned if isinstance(returned, tuple) else (returned,), 0
         return _Transformed.apply(call.deeper(), *tensors), 0
 
 
@@ -213,7 +228,8 @@ def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Ten
 
 
 def _needed_outputs(call: _Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
-    return outputs if call.binding.operator.keeps_result else outputs[1:]
+    operator = call.binding.operator
+    return outputs if operator.keeps_result else outputs[operator.results(call.options) :]
 
 
 def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:

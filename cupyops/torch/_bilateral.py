@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from cupyops.ops import bilateral as description
-from cupyops.ops.bilateral.problem import Options
+from cupyops.ops.bilateral.call import Options
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import PublicModule
 
-_joint_bilateral = Binding(description.JOINT_BILATERAL)
-_bilateral = Binding(description.BILATERAL)
+_joint_bilateral = Binding[Tensor](description.JOINT_BILATERAL)
+_bilateral = Binding[Tensor](description.BILATERAL)
 
 Sigma = float | Tensor
 Radius = int | Sequence[int] | None
@@ -25,6 +25,7 @@ def joint_bilateral(
     sigma_range: Sigma,
     *,
     radius: Radius = None,
+    mask: Tensor | None = None,
     layout: str | None = None,
 ) -> Tensor:
     """`cupyops.joint_bilateral` on tensors, with first derivatives for the images and the sigmas.
@@ -39,7 +40,7 @@ def joint_bilateral(
     torch.Size([2])
     """
     options: Any = radius, layout
-    return _joint_bilateral((x, guide, sigma_spatial, sigma_range), Options(*options))
+    return _joint_bilateral((x, guide, sigma_spatial, sigma_range), Options(*options), mask)
 
 
 def bilateral(
@@ -48,6 +49,7 @@ def bilateral(
     sigma_range: Sigma,
     *,
     radius: Radius = None,
+    mask: Tensor | None = None,
     layout: str | None = None,
 ) -> Tensor:
     """`cupyops.bilateral` on a tensor, with first derivatives for it and the sigmas.
@@ -59,7 +61,7 @@ def bilateral(
     torch.Size([2, 3, 32, 32])
     """
     options: Any = radius, layout
-    return _bilateral((x, sigma_spatial, sigma_range), Options(*options))
+    return _bilateral((x, sigma_spatial, sigma_range), Options(*options), mask)
 
 
 class JointBilateralFilterFunction3dGPU:
@@ -117,10 +119,14 @@ class _Filter2d(_Filter):
     ) -> None:
         super().__init__(use_gpu, radius, sigma_x=sigma_x, sigma_y=sigma_y, color_sigma=color_sigma)
 
-    def _filter(self, function: Callable[..., Tensor], *images: Tensor) -> Tensor:
+    def _filter(
+        self, function: Callable[..., Tensor], mask: Tensor | None, *images: Tensor
+    ) -> Tensor:
         _check_axes(images[0], "NCHW")
         spatial = self.sigma_x, self.sigma_y
-        return function(*images, spatial, self.color_sigma, radius=self.radius, layout="NCHW")
+        return function(
+            *images, spatial, self.color_sigma, radius=self.radius, mask=mask, layout="NCHW"
+        )
 
 
 class _Filter3d(_Filter):
@@ -137,14 +143,18 @@ class _Filter3d(_Filter):
         spatial = {"sigma_x": sigma_x, "sigma_y": sigma_y, "sigma_z": sigma_z}
         super().__init__(use_gpu, radius, **spatial, color_sigma=color_sigma)
 
-    def _filter(self, function: Callable[..., Tensor], *images: Tensor) -> Tensor:
+    def _filter(
+        self, function: Callable[..., Tensor], mask: Tensor | None, *images: Tensor
+    ) -> Tensor:
         _check_axes(images[0], "NCDHW")
         spatial = self.sigma_x, self.sigma_y, self.sigma_z
-        return function(*images, spatial, self.color_sigma, radius=self.radius, layout="NCDHW")
+        return function(
+            *images, spatial, self.color_sigma, radius=self.radius, mask=mask, layout="NCDHW"
+        )
 
 
 class JointBilateralFilter3d(_Filter3d):
-    """`joint_bilateral` with trainable sigmas, called as ``layer(x, guide)`` on NCDHW tensors.
+    """`joint_bilateral` with trainable sigmas, on NCDHW tensors: ``layer(x, guide, mask=None)``.
 
     Parameters
     ----------
@@ -166,26 +176,26 @@ class JointBilateralFilter3d(_Filter3d):
     ['sigma_x', 'sigma_y', 'sigma_z', 'color_sigma']
     """
 
-    def forward(self, x: Tensor, guide: Tensor) -> Tensor:
-        return self._filter(joint_bilateral, x, guide)
+    def forward(self, x: Tensor, guide: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._filter(joint_bilateral, mask, x, guide)
 
 
 class BilateralFilter3d(_Filter3d):
-    """`bilateral` with trainable sigmas, called as ``layer(x)``. See `JointBilateralFilter3d`."""
+    """`bilateral` with trainable sigmas: ``layer(x, mask=None)``. See `JointBilateralFilter3d`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._filter(bilateral, x)
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._filter(bilateral, mask, x)
 
 
 class JointBilateralFilter2d(_Filter2d):
     """`JointBilateralFilter3d` for NCHW tensors, without `sigma_z`."""
 
-    def forward(self, x: Tensor, guide: Tensor) -> Tensor:
-        return self._filter(joint_bilateral, x, guide)
+    def forward(self, x: Tensor, guide: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._filter(joint_bilateral, mask, x, guide)
 
 
 class BilateralFilter2d(_Filter2d):
     """`BilateralFilter3d` for NCHW tensors, without `sigma_z`."""
 
-    def forward(self, x: Tensor) -> Tensor:
-        return self._filter(bilateral, x)
+    def forward(self, x: Tensor, mask: Tensor | None = None) -> Tensor:
+        return self._filter(bilateral, mask, x)

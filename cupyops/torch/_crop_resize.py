@@ -12,7 +12,7 @@ from cupyops.runtime.arrays import as_integers, device_of, is_picture, mixed_dev
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 
-_crop_resize = Binding(CROP_RESIZE)
+_crop_resize = Binding[Tensor](CROP_RESIZE)
 
 
 def crop_resize(

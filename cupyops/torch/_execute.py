@@ -151,7 +151,8 @@ def _finisher(
 
     def load(strides: tuple[int, ...]) -> Launcher:
         assert task.operator.backward
-        specs = [*_specs(forms, 0), outputs[0]._replace(strides=strides), *outputs[1:]]
+        saved = outputs[task.operator.results(options) :]
+        specs = [*_specs(forms, 0), outputs[0]._replace(strides=strides), *saved]
         return target.load(task.operator.backward(specs, options, task.wrt).cuda(target.limits))
 
     whole = load(outputs[0].strides)

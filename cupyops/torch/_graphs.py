@@ -11,7 +11,7 @@ from cupyops.proximal.expression import LinOp
 from cupyops.proximal.layer import Layer
 from cupyops.torch._autograd import Binding
 
-_graph = Binding(GRAPH)
+_graph = Binding[Tensor](GRAPH)
 
 
 def linear_operator(expr: LinOp) -> Callable[..., Tensor]:

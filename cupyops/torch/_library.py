@@ -14,7 +14,10 @@ from cupyops.torch._parameters import settle
 from cupyops.torch._versions import IS_RECENT
 from cupyops.torch._vmap import stacks
 
+# An option that is one number or several. A registered operator always gets a list of it.
+_ONE_OR_SEVERAL = {int | tuple[int, ...]: "int[]", float | tuple[float, ...] | None: "float[]?"}
 _SCHEMA_TYPES = {
+    **_ONE_OR_SEVERAL,
     bool: "bool",
     int: "int",
     float: "float",
@@ -30,6 +33,12 @@ _SCHEMA_TYPES = {
 def to_bits(wrt: Wrt) -> int:
     """`wrt` as one number, because torch takes an empty list for a list of tensors."""
     return sum([1 << i for i in wrt])
+
+
+def options_as_lists(operator: Operator) -> list[int]:
+    """Return the indices of the options that may be one number or several."""
+    hints = get_type_hints(operator.options).values()
+    return [i for i, hint in enumerate(hints) if hint in _ONE_OR_SEVERAL]
 
 
 def decode(operator: Operator, bits: int, options: Sequence[Any]) -> tuple[Any, Wrt]:

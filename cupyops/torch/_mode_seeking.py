@@ -7,7 +7,7 @@ from cupyops.ops.mode_seeking.problem import Options
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 
-_loss = Binding(description.MODE_SEEKING_LOSS)
+_loss = Binding[Tensor](description.MODE_SEEKING_LOSS)
 
 
 def mode_seeking_loss(

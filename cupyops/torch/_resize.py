@@ -13,8 +13,8 @@ from cupyops.runtime.operator import frozen
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 
-_resize = Binding(description.RESIZE)
-_interpolate = Binding(description.INTERPOLATE)
+_resize = Binding[Tensor](description.RESIZE)
+_interpolate = Binding[Tensor](description.INTERPOLATE)
 
 
 def resize(

@@ -8,29 +8,31 @@ from torch import Tensor
 
 from cupyops.ops import ms_ssim as multiscale
 from cupyops.ops import ssim as description
-from cupyops.ops.ms_ssim.problem import Options as MultiscaleOptions
-from cupyops.ops.ssim.problem import LossOptions, Options
+from cupyops.ops.ms_ssim.call import Options as MultiscaleOptions
+from cupyops.ops.ssim.options import LossOptions, Options, tidied
 from cupyops.runtime.operator import frozen
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 
-_ssim = Binding(description.SSIM)
-_l1_ssim_loss = Binding(description.L1_SSIM_LOSS)
-_ms_ssim = Binding(multiscale.MS_SSIM)
+_ssim = Binding[Tensor](description.SSIM)
+_l1_ssim_loss = Binding[Any](description.L1_SSIM_LOSS)
+_ms_ssim = Binding[Tensor](multiscale.MS_SSIM)
 
 
 def ssim(
     x: Tensor,
     y: Tensor,
     *,
-    data_range: float | None = None,
-    window: int = 11,
-    sigma: float | None = 1.5,
+    data_range: float | Sequence[float] | None = None,
+    window: int | Sequence[int] = 11,
+    sigma: float | Sequence[float | None] | None = 1.5,
     padding: str = "same",
     k1: float = 0.01,
     k2: float = 0.03,
     sample_covariance: bool = False,
     mask: Tensor | None = None,
+    masking: str = "weight",
+    luma: bool = False,
     reduction: str = "mean",
     layout: str | None = None,
 ) -> Tensor:
@@ -44,10 +46,9 @@ def ssim(
     >>> x.grad.shape
     torch.Size([2, 3, 32, 32])
     """
-    options = Options(
-        data_range, window, sigma, padding, k1, k2, sample_covariance, reduction, layout
-    )
-    return _ssim((x, y), options, mask)
+    constants = window, sigma, padding, k1, k2, sample_covariance
+    options: Any = data_range, *constants, reduction, layout, masking, luma
+    return _ssim((x, y), tidied(Options(*options)), mask)
 
 
 def l1_ssim_loss(
@@ -55,18 +56,22 @@ def l1_ssim_loss(
     y: Tensor,
     *,
     ssim_weight: float = 0.2,
-    data_range: float | None = None,
-    window: int = 11,
-    sigma: float | None = 1.5,
+    data_range: float | Sequence[float] | None = None,
+    window: int | Sequence[int] = 11,
+    sigma: float | Sequence[float | None] | None = 1.5,
     padding: str = "same",
     k1: float = 0.01,
     k2: float = 0.03,
     sample_covariance: bool = False,
     mask: Tensor | None = None,
+    masking: str = "weight",
+    luma: bool = False,
+    terms: bool = False,
     reduction: str = "mean",
     layout: str | None = None,
-) -> Tensor:
-    """`cupyops.l1_ssim_loss` on tensors, with first derivatives for both.
+) -> Any:
+    """`cupyops.l1_ssim_loss` on tensors, with first derivatives for both. It returns a tensor, or
+    with `terms` a tuple of three.
 
     Examples
     --------
@@ -75,31 +80,22 @@ def l1_ssim_loss(
     >>> photo = torch.zeros(32, 32, 3, dtype=torch.uint8)
     >>> cupyops.torch.l1_ssim_loss(render, photo, layout="HWC").backward()
     """
-    options = LossOptions(
-        ssim_weight,
-        data_range,
-        window,
-        sigma,
-        padding,
-        k1,
-        k2,
-        sample_covariance,
-        reduction,
-        layout,
-    )
-    return _l1_ssim_loss((x, y), options, mask)
+    constants = window, sigma, padding, k1, k2, sample_covariance
+    options: Any = ssim_weight, data_range, *constants, reduction, layout, masking, luma, terms
+    return _l1_ssim_loss((x, y), tidied(LossOptions(*options)), mask)
 
 
 def ms_ssim(
     x: Tensor,
     y: Tensor,
     *,
-    data_range: float | None = None,
+    data_range: float | Sequence[float] | None = None,
     weights: Sequence[float] | None = None,
-    window: int = 11,
-    sigma: float | None = 1.5,
+    window: int | Sequence[int] = 11,
+    sigma: float | Sequence[float | None] | None = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
+    luma: bool = False,
     reduction: str = "mean",
     layout: str | None = None,
 ) -> Tensor:
@@ -112,9 +108,8 @@ def ms_ssim(
     >>> cupyops.torch.ms_ssim(x, x)
     tensor(1.)
     """
-    each = frozen(weights)
-    options = MultiscaleOptions(data_range, each, window, sigma, k1, k2, reduction, layout)
-    return _ms_ssim((x, y), options)
+    options: Any = data_range, frozen(weights), window, sigma, k1, k2, reduction, layout, luma
+    return _ms_ssim((x, y), tidied(MultiscaleOptions(*options)))
 
 
 class SSIM(OptionsModule):
@@ -141,7 +136,7 @@ class L1SSIMLoss(OptionsModule):
     def __init__(self, **options: Any) -> None:
         super().__init__(l1_ssim_loss, options)
 
-    def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Tensor:
+    def forward(self, x: Tensor, y: Tensor, mask: Tensor | None = None) -> Any:
         return l1_ssim_loss(x, y, **self._with_mask(mask))
 
 

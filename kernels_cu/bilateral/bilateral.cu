@@ -9,22 +9,24 @@
 
 struct Bilateral {
   Filter filter;
-  Strides x, guide, y, norm;
+  Strides x, guide, mask, y, norm;
 };
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     bilateral(const Bilateral p, const X* __restrict__ x_batch,
-              const Guide* __restrict__ guide_batch, const SpatialSigma* spatial,
-              const RangeSigma* range, X* __restrict__ y_batch, Real* __restrict__ exact_batch,
-              Real* __restrict__ norm_batch) {
+              const Guide* __restrict__ guide_batch, const bool* __restrict__ mask_batch,
+              const SpatialSigma* spatial, const RangeSigma* range, X* __restrict__ y_batch,
+              Real* __restrict__ exact_batch, Real* __restrict__ norm_batch) {
   const Place place(p.filter.grid);
   const Weights weights(p.filter, place.image, spatial, range);
   const Image x(x_batch, p.x, place.image);
   const Image guide(guide_batch, p.guide, place.image);
+  const Image mask(mask_batch, p.mask, place.image);
 
 #pragma unroll 1
   for (Group group(p.filter); group.first < group.end; group.first += GROUP) {
     const auto load = [&](Point at, bool inside) {
+      inside &= !is_hole(mask, at);
       Pixel pixel = {};
       weights.load_guide(pixel, guide, at, inside);
 #pragma unroll
@@ -64,6 +66,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     };
     store_runs<GROUP>(place, filtered, [&](Point at, int c, Real value) {
       if (!group.has(c)) return;
+      if (is_hole(mask, at)) value = Real(x(group.first + c, at));
       Image(y_batch, p.y, place.image)(group.first + c, at) = rounded<X>(value);
       if (exact_batch) Image(exact_batch, p.y, place.image)(group.first + c, at) = value;
     });
@@ -71,7 +74,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       const Image norm(norm_batch, p.norm, place.image);
       store_runs<1>(
           place, [&](int r, int) { return reciprocal(sums[r][GROUP]); },
-          [&](Point at, int, Real value) { norm(0, at) = value; });
+          [&](Point at, int, Real value) { norm(0, at) = is_hole(mask, at) ? 1 : value; });
     }
   }
 }

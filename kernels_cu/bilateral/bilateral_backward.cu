@@ -28,7 +28,7 @@ constexpr int NEAR = RADIUS_X <= UNROLL ? RADIUS_X : 0;
 
 struct BilateralBackward {
   Filter filter;
-  Strides x, guide, upstream, y, norm, grad_x, grad_guide;
+  Strides x, guide, mask, upstream, y, norm, grad_x, grad_guide;
   int64 partials_at[3];  // for z, y and x, among the spatial sigmas' sums of one call
   unsigned blocks_per_call;
 };
@@ -140,15 +140,17 @@ __device__ __forceinline__ void store_partials(const BilateralBackward& p, const
 
 extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     bilateral_backward(const BilateralBackward p, const X* __restrict__ x_batch,
-                       const Guide* __restrict__ guide_batch, const SpatialSigma* spatial,
-                       const RangeSigma* range, const X* __restrict__ upstream_batch,
-                       const Real* __restrict__ y_batch, const Real* __restrict__ norm_batch,
-                       X* __restrict__ grad_x_batch, Guide* __restrict__ grad_guide_batch,
-                       double* spatial_partials, double* range_partials) {
+                       const Guide* __restrict__ guide_batch, const bool* __restrict__ mask_batch,
+                       const SpatialSigma* spatial, const RangeSigma* range,
+                       const X* __restrict__ upstream_batch, const Real* __restrict__ y_batch,
+                       const Real* __restrict__ norm_batch, X* __restrict__ grad_x_batch,
+                       Guide* __restrict__ grad_guide_batch, double* spatial_partials,
+                       double* range_partials) {
   const Place place(p.filter.grid);
   const Weights weights(p.filter, place.image, spatial, range);
   const Image x(x_batch, p.x, place.image);
   const Image guide(guide_batch, p.guide, place.image);
+  const Image mask(mask_batch, p.mask, place.image);
   const Image upstream(upstream_batch, p.upstream, place.image);
   const Image y(y_batch, p.y, place.image);
   const Image norm(norm_batch, p.norm, place.image);
@@ -165,6 +167,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 #pragma unroll 1
   for (Group group(p.filter); group.first < group.end; group.first += GROUP) {
     const auto load = [&](Point at, bool inside) {
+      inside &= !is_hole(mask, at);
       Pixel pixel = {};
       weights.load_guide(pixel, guide, at, inside);
 #pragma unroll
@@ -193,7 +196,8 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
         return gradient;
       };
       store_runs<GROUP>(place, take, [&](Point at, int c, Real value) {
-        if (group.has(c)) grad_x(group.first + c, at) = X(value);
+        if (!group.has(c)) return;
+        grad_x(group.first + c, at) = is_hole(mask, at) ? upstream(group.first + c, at) : X(value);
       });
     }
   }

@@ -5,8 +5,8 @@
 //
 // Compile-time: those of window.cuh; Guide, SpatialSigma and RangeSigma (the stored types), AXES
 // (the number of spatial axes), GUIDES (the guide's channels), GROUP (the channels of x in one walk
-// of the window), GROUPED (whether x has more than that), SELF (whether x is the guide), UNROLL
-// (the taps of a row that are unrolled), BLOCKS (that a multiprocessor should hold).
+// of the window), GROUPED (whether x has more than that), SELF (whether x is the guide), MASK,
+// UNROLL (the taps of a row that are unrolled), BLOCKS (that a multiprocessor should hold).
 #ifndef CUPYOPS_BILATERAL_WEIGHTS_CUH
 #define CUPYOPS_BILATERAL_WEIGHTS_CUH
 
@@ -89,6 +89,11 @@ struct Weights {
     }
   }
 };
+
+// Whether a pixel is in a hole of the mask. To the others, it is then outside the image.
+__device__ __forceinline__ bool is_hole(const Image<const bool>& mask, Point at) {
+  return MASK && !mask(0, at);
+}
 
 // What two pixels' guides and their distance in space give.
 struct Tap {

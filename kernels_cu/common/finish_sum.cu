@@ -1,6 +1,7 @@
 // The second stage of a reduction: out[g] = factor * sum(partials[g][:]).
 //
-// A block owns one group g. Bound by the launch.
+// A block owns one group g. Once `out` is full, the groups go to `second` and then to `third`.
+// Bound by the launch.
 //
 // Compile-time: Out (the stored type), INVERTS (1 to store the reciprocal, or 0 for a sum of 0).
 #include "common/pixel.cuh"
@@ -9,9 +10,11 @@
 struct FinishSum {
   int64 count;
   double factor;
+  unsigned groups;  // of each output
 };
 
-extern "C" __global__ void finish_sum(const FinishSum p, const double* partials, Out* out) {
+extern "C" __global__ void finish_sum(const FinishSum p, const double* partials, Out* out,
+                                      Out* second, Out* third) {
   const double* group = partials + blockIdx.x * p.count;
   double sum = 0;
   for (int64 i = threadIdx.x; i < p.count; i += blockDim.x) {
@@ -19,5 +22,7 @@ extern "C" __global__ void finish_sum(const FinishSum p, const double* partials,
   }
   sum = block_sum(sum, shared_memory<double[WARP]>());
   sum *= p.factor;
-  if (threadIdx.x == 0) out[blockIdx.x] = Out(INVERTS && sum != 0 ? 1 / sum : sum);
+  const unsigned which = blockIdx.x / p.groups;
+  if (which) out = which == 1 ? second : third;
+  if (threadIdx.x == 0) out[blockIdx.x % p.groups] = Out(INVERTS && sum != 0 ? 1 / sum : sum);
 }

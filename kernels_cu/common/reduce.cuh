@@ -5,7 +5,9 @@
 #include "common/pixel.cuh"
 
 // The sum over each aligned team of `lanes`, a power of two up to a warp. Every lane must call it.
-__device__ __forceinline__ double team_sum(double v, int lanes) {
+// It is in float64 unless T is named.
+template <typename T = double>
+__device__ __forceinline__ T team_sum(decltype(T()) v, int lanes) {
 #pragma unroll
   for (int distance = lanes / 2; distance > 0; distance /= 2) {
     v += __shfl_xor_sync(0xffffffff, v, distance);

@@ -4,7 +4,8 @@
 // A block owns ROWS rows of a piece of a slice, with channels innermost if they are so in memory.
 // Bound by memory bandwidth.
 //
-// Compile-time: Pixel (the stored type), Real, LEVELS, READS_RANGE, and what the headers list.
+// Compile-time: Pixel (the stored type), Real, LEVELS, HALVES_Z, HALVES_Y and HALVES_X (whether a
+// level has half of that axis), READS_RANGE, and what the headers list.
 #include "ssim/column.cuh"
 #include "ssim/ssim_numbers.cuh"
 
@@ -57,16 +58,16 @@ extern "C" __global__ void ms_ssim_backward(const Backward p, const Real* __rest
     const Level& level = p.levels[l];
     const Real slope = slopes[(image * p.channels + channel) * LEVELS + l];
     const Real factor = slope * level.factor * by_result;
-    const int64 top = level.strides.at(image, channel, (slice + level.slice) >> l, 0,
-                                       (column + level.column) >> l);
+    const int64 top = level.strides.at(image, channel, (slice + level.slice) >> l * HALVES_Z, 0,
+                                       (column + level.column) >> l * HALVES_X);
     const Column<const Pixel> first_level(finest + top, level.strides.row);
     const Column<const Real> later_level(coarser + top, level.strides.row);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const int row = (band.nearest(first + r) + level.row) >> l;
+      const int row = (band.nearest(first + r) + level.row) >> l * HALVES_Y;
       sums[r] = fma(factor, l == 0 ? Real(first_level[row]) : later_level[row], sums[r]);
     }
   }
-  store(Column<Pixel>(out + p.out.at(image, channel, slice, 0, column), p.out.row), first, band,
-        sums);
+  const Column<Pixel> gradient(out + p.out.at(image, channel, slice, 0, column), p.out.row);
+  store_colours(gradient, p.out.channel, first, band, sums);
 }

@@ -1,10 +1,11 @@
 // A thread's column of an array: the line along which it marches, ROWS elements a step.
 //
-// Compile-time: Real, RowStride (int32 unless a stride needs more), ROWS.
+// Compile-time: Real, RowStride (int32 unless a stride needs more), ROWS, and what the header
+// lists.
 #ifndef CUPYOPS_COLUMN_CUH
 #define CUPYOPS_COLUMN_CUH
 
-#include "common/pixel.cuh"
+#include "ssim/luma.cuh"
 
 // In elements.
 struct Strides {
@@ -71,6 +72,23 @@ __device__ __forceinline__ void store(const Column<T>& column, int first, const 
       const int row = band.nearest(first + r);
       if (row == first + r) column[row] = T(values[r]);
     }
+  }
+}
+
+// Stores those rows of an image's gradient, given them for what was scored. With LUMA, `column` is
+// that of red, and the other colours lie `channel` elements apart.
+template <typename T>
+__device__ __forceinline__ void store_colours(Column<T> column, int64 channel, int first,
+                                              const Band& band, const Real (&values)[ROWS]) {
+#pragma unroll
+  for (int colour = 0; colour < COLOURS; ++colour) {
+    Real parts[ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      parts[r] = LUMA ? colour_weight(colour) * values[r] : values[r];
+    }
+    store(column, first, band, parts);
+    column.top += channel;
   }
 }
 

@@ -8,7 +8,7 @@
 #ifndef CUPYOPS_OFFSET_CUH
 #define CUPYOPS_OFFSET_CUH
 
-#include "ssim/column.cuh"
+#include "ssim/ssim_columns.cuh"
 
 // A float with its sign moved to the lowest bit. Keys sort by magnitude, infinity and NaN last.
 using Key = unsigned;
@@ -24,19 +24,27 @@ __device__ __forceinline__ bool is_far(Key key) {
   return FAR < key && key < NOT_FINITE;
 }
 
-// The sample nearest zero among a few in rows [first, end), finite if any of those rows is.
+// The sample nearest zero among a few in rows [first, end), finite if any of those rows is. Pixels
+// that a mask turns into zeros say nothing about the data, and are passed over.
 template <typename T>
-__device__ __forceinline__ Key sample(const Column<const T>& column, Real scale, int first,
-                                      int end) {
+__device__ __forceinline__ Key sample(const Signal<T>& signal, const Column<const Mask>& mask,
+                                      Real scale, int first, int end) {
   constexpr int SAMPLES = 4;
-  const auto key_at = [&](int row) { return key_of(float(Real(column[row]) * scale)); };
+  bool met_hole = false;
+  const auto key_at = [&](int row) {
+    const Real weight = ZEROES ? Real(mask[row]) : 1;
+    const Key key = key_of(float(Real(signal[row]) * (ZEROES ? weight * scale : scale)));
+    met_hole |= weight == 0;
+    return weight == 0 ? NOT_FINITE : key;
+  };
   Key key = NOT_FINITE;
 #pragma unroll
   for (int i = 0; i < SAMPLES; ++i) {
     key = min(key, key_at(first + (end - 1 - first) * i / (SAMPLES - 1)));
   }
+  // Holes are common and large, and a search through one would hold up the whole block.
 #pragma unroll 1
-  for (int row = first; row < end && key == NOT_FINITE; ++row) {
+  for (int row = first; row < end && key == NOT_FINITE && !met_hole; ++row) {
     key = min(key, key_at(row));
   }
   return key;
@@ -56,8 +64,12 @@ struct Offsets {
   float x, y;
 };
 
-__device__ __forceinline__ Offsets agree_on_offsets(Key key_x, Key key_y, int leader,
+// The offsets of this thread's plane, from rows [first, end). Every thread must call it.
+__device__ __forceinline__ Offsets agree_on_offsets(const Inputs& in, Real scale_x, Real scale_y,
+                                                    int first, int end, int leader,
                                                     Key (&keys)[2][THREADS]) {
+  const Key key_x = sample(in.x, in.mask, scale_x, first, end);
+  const Key key_y = sample(in.y, in.mask, scale_y, first, end);
   const float x = agree_on_offset(key_x, leader, keys[0]);
   const float y = agree_on_offset(key_y, leader, keys[1]);
   // The L1 term needs a difference of exactly 0 from equal pixels, so near offsets become one.

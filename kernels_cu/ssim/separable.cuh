@@ -2,11 +2,9 @@
 //
 // Both scatter: a sample is read once and added to every sum that it belongs to.
 //
-// Compile-time: Real, RADIUS.
+// Compile-time: Real.
 #ifndef CUPYOPS_SEPARABLE_CUH
 #define CUPYOPS_SEPARABLE_CUH
-
-constexpr int WINDOW = 2 * RADIUS + 1;
 
 // The signals at one pixel, sized for one 16-byte access to shared memory in float32.
 struct alignas(16) Cell {
@@ -14,20 +12,22 @@ struct alignas(16) Cell {
 };
 
 // Half of the window, from its edge to its centre.
+template <int RADIUS>
 struct Taps {
   Real half[RADIUS + 1];
 
-  __device__ Real operator[](int k) const { return half[k <= RADIUS ? k : WINDOW - 1 - k]; }
+  __device__ Real operator[](int k) const { return half[k <= RADIUS ? k : 2 * RADIUS - k]; }
 };
 
 // Filters a stream of samples, such as a column from top to bottom. The unfinished sums stay in
 // registers, and each moves up one place in the instruction that updates it.
-template <int SIGNALS>
+template <int SIGNALS, int RADIUS>
 struct StreamFilter {
+  static constexpr int WINDOW = 2 * RADIUS + 1;
   Real pending[WINDOW - 1][SIGNALS] = {};
 
   // Takes sample i and returns the sum centred on sample i - RADIUS.
-  __device__ __forceinline__ Cell push(const Taps& taps, const Cell& in) {
+  __device__ __forceinline__ Cell push(const Taps<RADIUS>& taps, const Cell& in) {
     Cell out = {};
 #pragma unroll
     for (int n = 0; n < SIGNALS; ++n) {
@@ -42,11 +42,17 @@ struct StreamFilter {
   }
 };
 
+template <int SIGNALS>
+struct StreamFilter<SIGNALS, 0> {
+  __device__ __forceinline__ Cell push(const Taps<0>&, const Cell& in) { return in; }
+};
+
 // sums[j] = start + the sum of sample(j + k) * taps[k], for a run of LENGTH neighbouring windows.
 // A start of -0.0 costs nothing, because adding it changes no number.
-template <int SIGNALS, int LENGTH, typename Sample>
-__device__ __forceinline__ void filter_run(const Taps& taps, Sample sample, const Cell& start,
-                                           Cell (&sums)[LENGTH]) {
+template <int SIGNALS, int RADIUS, int LENGTH, typename Sample>
+__device__ __forceinline__ void filter_run(const Taps<RADIUS>& taps, Sample sample,
+                                           const Cell& start, Cell (&sums)[LENGTH]) {
+  constexpr int WINDOW = 2 * RADIUS + 1;
 #pragma unroll
   for (int i = 0; i < LENGTH + WINDOW - 1; ++i) {
     const Cell in = sample(i);

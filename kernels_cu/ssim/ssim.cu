@@ -19,7 +19,7 @@
 // a result of its own.
 //
 // A volume goes through ssim_moments.cu first, and step 1 loads those moments. Step 4 then stores
-// slopes for ssim_gradients.cu. A signal is a plane of one row, with no vertical filter.
+// slopes for ssim_gradients.cu. A signal is a plane of one row, whose RADIUS_Y is 0.
 //
 // Compile-time: THREADS, BLOCKS (to fit on a multiprocessor), TILE_PITCH, HISTORY (0 to load pixels
 // twice instead), SHARED_BYTES, and what the headers list.
@@ -30,14 +30,16 @@
 
 constexpr bool VOLUME = AXES == 3;
 constexpr bool WRITES_MAP = MAP && !GRADIENTS;
-constexpr bool STAGES_WEIGHTS = READS_MAP || (MASK && !MAP);
+constexpr bool STAGES_WEIGHTS = READS_MAP || (WEIGHS && !MAP);
 constexpr bool SUMS_L1 = L1 && !MAP && !VOLUME;
 constexpr int RESULTS = PYRAMID ? LANES : 1;  // that a block adds to
+
+// The sums that a thread keeps: of (1 - S) / 2, and with L1 of |d|.
+enum { LOSSES = 0, DISTANCES = L1 };
 
 struct Ssim {
   Terms terms;
   Tiling tiling;
-  Taps row_taps;  // of a signal: a 1 in the centre
 };
 
 struct Arrays {
@@ -56,41 +58,31 @@ struct Arrays {
 struct Shared {
   Tile tile;
   History history;
-  double totals[THREADS];  // of the finished bands
+  double totals[1 + L1][THREADS];  // of the finished bands
   Key keys[2][THREADS];
   ColumnNote notes[THREADS];
-  double warp_sums[RESULTS][WARP];
+  double warp_sums[RESULTS + L1][WARP];
   Factors factors;
   Real weights[ROWS][STAGES_WEIGHTS ? TILE_PITCH : 1];
 };
 
 static_assert(sizeof(Shared) <= SHARED_BYTES, "the launch plan asks for too little memory");
 
-// The rows at each edge that have no score.
-__device__ __forceinline__ int row_margin(const Ssim& p) {
-  return AXES == 1 ? 0 : p.terms.margin;
-}
-
-__device__ __forceinline__ Offsets band_offsets(const Ssim& p, const Band& band, const Place& place,
-                                                const Inputs& in, Shared& shared) {
-  const int first = max(band.first_row - REACH, 0);
-  const int end = min(band.end_row + REACH, p.tiling.height);
-  const Key key_x = sample(in.x, p.terms.scale_x, first, end);
-  const Key key_y = sample(in.y, p.terms.scale_y, first, end);
-  return agree_on_offsets(key_x, key_y, place.leader, shared.keys);
-}
-
 // Finds the band's offsets, and tells the run threads about the columns.
 __device__ __forceinline__ Run start_band(const Ssim& p, const Arrays& arrays, const Band& band,
                                           const Place& place, Inputs& in, Shared& shared) {
   const int64 volume = place.image * (p.tiling.channels / p.tiling.slices) + place.channel;
+  const Terms& t = p.terms;
+  const int first = max(band.first_row - REACH_Y, 0);
+  const int end = min(band.end_row + REACH_Y, p.tiling.height);
   const Offsets offsets =
-      VOLUME ? arrays.offsets[volume] : band_offsets(p, band, place, in, shared);
+      VOLUME ? arrays.offsets[volume]
+             : agree_on_offsets(in, t.scale_x, t.scale_y, first, end, place.leader, shared.keys);
   in.offset_x = offsets.x;
   in.offset_y = offsets.y;
 
-  const int margin = p.terms.margin;
-  const int weight = place.exists ? weight_at(place.column, p.tiling.width, margin) : 0;
+  const int margin = t.margin_x;
+  const int weight = place.exists ? weight_at(place.column, p.tiling.width, RADIUS_X, margin) : 0;
   const bool counted = place.owned && within(place.column, p.tiling.width, margin);
   shared.notes[threadIdx.x] = {offsets.x, offsets.y, int16(weight), counted};
   __syncthreads();
@@ -101,11 +93,11 @@ __device__ __forceinline__ Run start_band(const Ssim& p, const Arrays& arrays, c
 __device__ __forceinline__ void stage_weights(const Ssim& p, const Weights& weights,
                                               const Place& place, int first, Shared& shared) {
   const int height = p.tiling.height;
-  if (!within(place.source, p.tiling.width, p.terms.margin)) return;
+  if (!within(place.source, p.tiling.width, p.terms.margin_x)) return;
 #pragma unroll
   for (int r = 0; r < ROWS; ++r) {
     const int row = REFLECT && !within(first + r, height) ? mirror(first + r, height) : first + r;
-    shared.weights[r][threadIdx.x] = within(row, height, row_margin(p)) ? weights[row] : 0;
+    shared.weights[r][threadIdx.x] = within(row, height, p.terms.margin_y) ? weights[row] : 0;
   }
 }
 
@@ -132,23 +124,24 @@ __device__ __forceinline__ void write_map(const Ssim& p, const Inputs& in, const
 __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const Place& place,
                                       const Band& band, Shared& shared) {
   const Terms& t = p.terms;
-  const Taps& row_taps = AXES == 1 ? p.row_taps : t.taps;
   const int height = p.tiling.height;
   const int width = p.tiling.width;
   const int me = threadIdx.x;
-  const int top = band.first_row - REACH;
-  const Weights weights = {place.of(arrays.mask, t.mask), place.of(arrays.map, t.map, t.margin)};
+  const int top = band.first_row - REACH_Y;
+  const Weights weights = {place.of(arrays.mask, t.mask),
+                           place.of(arrays.map, t.map, t.margin_y, t.margin_x)};
   const Column<X> grad_x = place.of(arrays.grad_x, t.grad_x);
   const Column<Y> grad_y = place.of(arrays.grad_y, t.grad_y);
   Place cell = place;
-  cell.source /= 2;
-  const bool pools = PYRAMID && !VOLUME && place.owned && Pool::ends_cell(place.column, width);
+  cell.source >>= Pool::HALVES_X;
+  const bool pools =
+      PYRAMID && !VOLUME && place.owned && Pool::ends_cell(Pool::HALVES_X, place.column, width);
   const Pool pool = {cell.of(arrays.pooled, t.pooled), pools, place.column > 0};
 
   // A column of zero padding reads the edge and scales it away, which spares each row a test.
   const bool zero = !REFLECT && !within(place.column, width);
-  Inputs in = {place.of(arrays.x, t.x), place.of(arrays.y, t.y), height, zero ? 0 : t.scale_x,
-               zero ? 0 : t.scale_y};
+  Inputs in = t.inputs(place, arrays.x, arrays.y, arrays.mask, height);
+  if (zero) in.scale_x = in.scale_y = 0;
   const Slice slice = {place.of(arrays.moments, t.moments), zero};
   Inputs::Rows next;
   Cell next_moments[ROWS];
@@ -159,15 +152,15 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
   const Run run = start_band(p, arrays, band, place, in, shared);
   const auto add_distances = [&](int first, const Pair(&pixels)[ROWS]) {
     const Real sum = sum_distances(in, weights, first, band, pixels);
-    if (place.owned) shared.totals[me] += sum * shared.factors.l1;
+    if (place.owned) shared.totals[DISTANCES][me] += sum;
   };
 
-  StreamFilter<4> moment_filter;
-  StreamFilter<SLOPES> slope_filter;
+  StreamFilter<4, RADIUS_Y> moment_filter;
+  StreamFilter<SLOPES, RADIUS_Y> slope_filter;
   Tile& tile = shared.tile;
   int slot = 0;
   double total = 0;
-  for (int row = top; row < band.end_row + REACH; row += ROWS) {
+  for (int row = top; row < band.end_row + REACH_Y; row += ROWS) {
     slot = slot + 1 < HISTORY ? slot + 1 : 0;
 
     // Step 1.
@@ -176,24 +169,24 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
     if (HISTORY) shared.history.keep(slot, pixels);
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      tile[r][me] = moment_filter.push(row_taps, VOLUME ? next_moments[r] : moments_of(pixels[r]));
+      tile[r][me] = moment_filter.push(t.taps_y, VOLUME ? next_moments[r] : moments_of(pixels[r]));
     }
     if (SUMS_L1 && !GRADIENTS) add_distances(row, pixels);
     pool.step(t, in, row, band);
     // With gradients, registers are too scarce to hold the next rows through steps 2 and 3.
-    const bool warming_up = row + ROWS - top <= 2 * RADIUS;
+    const bool warming_up = row + ROWS - top <= 2 * RADIUS_Y;
     if (!GRADIENTS || warming_up) load(row + ROWS);
     if (warming_up) continue;
-    if (STAGES_WEIGHTS) stage_weights(p, weights, place, row - RADIUS, shared);
+    if (STAGES_WEIGHTS) stage_weights(p, weights, place, row - RADIUS_Y, shared);
     __syncthreads();
 
     // Step 2.
     Cell cells[ROWS];
-    const Real loss = run.score(tile, t.taps, t.two_c1, t.two_c2, shared.weights[run.row], cells);
-    const int scored = row - RADIUS + run.row;
-    if (!MAP && band.holds(scored) && within(scored, height, row_margin(p))) total += loss;
+    const Real loss = run.score(tile, t.taps_x, t.two_c1, t.two_c2, shared.weights[run.row], cells);
+    const int scored = row - RADIUS_Y + run.row;
+    if (!MAP && band.holds(scored) && within(scored, height, t.margin_y)) total += loss;
     if (GRADIENTS) {
-      run.weigh(weight_at(scored, height, row_margin(p)), shared.weights[run.row], cells);
+      run.weigh(weight_at(scored, height, RADIUS_Y, t.margin_y), shared.weights[run.row], cells);
     }
     __syncthreads();
     if (!MAP && !GRADIENTS) continue;
@@ -201,30 +194,30 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
     __syncthreads();
 
     if (WRITES_MAP) {
-      if (place.owned && within(place.column, width, t.margin)) {
-        write_map(p, in, weights, tile, row - RADIUS, band);
+      if (place.owned && within(place.column, width, t.margin_x)) {
+        write_map(p, in, weights, tile, row - RADIUS_Y, band);
       }
       continue;
     }
 
     // Step 3.
     Cell sums[ROWS];
-    run.spread(tile, t.taps, cells, sums);
+    run.spread(tile, t.taps_x, cells, sums);
     __syncthreads();
     run.write(tile, 2, sums);
     Inputs::Rows again;
-    if (!HISTORY && !VOLUME) in.load(row - REACH, again);
+    if (!HISTORY && !VOLUME) in.load(row - REACH_Y, again);
     load(row + ROWS);
     __syncthreads();
 
     // Step 4.
-    const int first = row - REACH;
+    const int first = row - REACH_Y;
     if (!VOLUME) HISTORY ? shared.history.recall(slot, pixels) : in.prepare(first, again, pixels);
     Gradients gradients;
     Real of_slice[SLOPES][ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const Cell slopes = slope_filter.push(row_taps, tile[r][me]);
+      const Cell slopes = slope_filter.push(t.taps_y, tile[r][me]);
       const Real fold = fold_at(first + r, height) * fold_at(place.column, width);
 #pragma unroll
       for (int n = 0; n < SLOPES; ++n) {
@@ -243,11 +236,11 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
         store(place.of(arrays.slopes + n * t.slope_gap, t.moments), first, band, of_slice[n]);
       }
     } else {
-      store(grad_x, first, band, gradients.x);
-      if (GRADIENTS == 2) store(grad_y, first, band, gradients.y);
+      if (ZEROES) gradients.unmask(in.mask, first, band);
+      gradients.store_in(t, grad_x, grad_y, first, band);
     }
   }
-  shared.totals[me] += total * shared.factors.loss;
+  shared.totals[LOSSES][me] += total;
 }
 
 // Stores the block's part of its group's result or, in a pyramid, of each lane's.
@@ -255,10 +248,14 @@ __device__ __forceinline__ void store_parts(const Ssim& p, Shared& shared, doubl
   const Tiling& tiling = p.tiling;
   const int64 group = blockIdx.x / tiling.blocks_per_group;
   const int block = blockIdx.x % tiling.blocks_per_group;
+  const double distances =
+      SUMS_L1 ? block_sum(shared.totals[DISTANCES][threadIdx.x], shared.warp_sums[RESULTS - 1 + L1])
+              : 0;
 #pragma unroll
   for (int lane = 0; lane < RESULTS; ++lane) {
     const bool is_mine = threadIdx.x / ROWS % RESULTS == lane;
-    const double sum = block_sum(is_mine ? shared.totals[threadIdx.x] : 0, shared.warp_sums[lane]);
+    const double losses =
+        block_sum(is_mine ? shared.totals[LOSSES][threadIdx.x] : 0, shared.warp_sums[lane]);
     int64 result = group;
     if (RESULTS > 1) {
       const int64 channel = group % tiling.slabs_per_image * LANES + lane;
@@ -266,7 +263,9 @@ __device__ __forceinline__ void store_parts(const Ssim& p, Shared& shared, doubl
       result = group / tiling.slabs_per_image * tiling.channels + channel;
     }
     const int64 partial = p.terms.first_partial + result * p.terms.partials_per_result + block;
-    if (threadIdx.x == 0) partials[partial] = shared.factors.part(sum, block == 0);
+    if (threadIdx.x == 0) {
+      shared.factors.store_part(p.terms, losses, distances, block == 0, partials + partial);
+    }
   }
 }
 
@@ -279,7 +278,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   p.terms.read(numbers);
   Shared& shared = shared_memory<Shared>();
   const Arrays arrays = {x, y, mask, map, grad_x, grad_y, pooled, moments, slopes, offsets};
-  shared.totals[threadIdx.x] = 0;
+  shared.totals[LOSSES][threadIdx.x] = shared.totals[DISTANCES][threadIdx.x] = 0;
   if (threadIdx.x == 0) shared.factors.set(p.terms, norms, blockIdx.x / p.tiling.blocks_per_group);
   for_each_band(p.tiling, [&](int64 strip, const Band& band) {
     march(p, arrays, Place(p.tiling, strip), band, shared);

@@ -1,24 +1,57 @@
 // The column threads' part of SSIM: reading both images.
 //
-// Compile-time: X, Y, REFLECT.
+// Compile-time: X, Y, Mask, RADIUS_Y, RADIUS_X, REFLECT, ZEROES (whether the mask multiplies the
+// images).
 #ifndef CUPYOPS_SSIM_COLUMNS_CUH
 #define CUPYOPS_SSIM_COLUMNS_CUH
 
 #include "ssim/column.cuh"
 #include "ssim/ssim_formula.cuh"
 
+// How far an output pixel's inputs lie from it.
+[[maybe_unused]] constexpr int REACH_Y = RADIUS_Y * (GRADIENTS ? 2 : 1);
+[[maybe_unused]] constexpr int REACH_X = RADIUS_X * (GRADIENTS ? 2 : 1);
+
+// A column of an image or, with LUMA, of its luma in the image's own units.
+template <typename T>
+struct Signal {
+  Column<const T> column;
+  int64 channel;  // from one colour to the next
+  Real pedestal;  // the luma where all colours are 0
+
+  __device__ __forceinline__ auto at(const T* pixel) const {
+    if constexpr (LUMA) {
+      Real sum = pedestal;
+#pragma unroll
+      for (int colour = 0; colour < COLOURS; ++colour) {
+        sum = fma(colour_weight(colour), Real(pixel[colour * channel]), sum);
+      }
+      return sum;
+    } else {
+      return *pixel;
+    }
+  }
+
+  __device__ __forceinline__ auto operator[](int row) const { return at(&column[row]); }
+};
+
 // A thread's column of both images. Loading rows and using them are apart, so that other work can
 // hide the wait.
 struct Inputs {
-  Column<const X> x;
-  Column<const Y> y;
+  Signal<X> x;
+  Signal<Y> y;
+  Column<const Mask> mask;
   int height;
   Real scale_x, scale_y;
   Real offset_x, offset_y;
 
+  using ValueOfX = decltype(x[0]);
+  using ValueOfY = decltype(y[0]);
+
   struct Rows {
-    X x[ROWS];
-    Y y[ROWS];
+    ValueOfX x[ROWS];
+    ValueOfY y[ROWS];
+    Mask mask[ROWS];
   };
 
   __device__ __forceinline__ bool crosses_edge(int first) const {
@@ -46,6 +79,7 @@ struct Inputs {
     for (int r = 0; r < ROWS; ++r) {
       rows.x[r] = x[sources[r]];
       rows.y[r] = y[sources[r]];
+      if (ZEROES) rows.mask[r] = mask[sources[r]];
     }
   }
 
@@ -55,8 +89,8 @@ struct Inputs {
     Real a[ROWS], b[ROWS];
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      a[r] = Real(rows.x[r]);
-      b[r] = Real(rows.y[r]);
+      a[r] = ZEROES ? masked(rows.mask[r], Real(rows.x[r])) : Real(rows.x[r]);
+      b[r] = ZEROES ? masked(rows.mask[r], Real(rows.y[r])) : Real(rows.y[r]);
     }
     const bool has_zeros = !REFLECT && crosses_edge(first);
     if (has_zeros || offset_x != 0 || offset_y != 0 || scale_x != 1 || scale_y != 1) {
@@ -109,8 +143,8 @@ struct Slice {
   }
 };
 
-// Each column's last pixels, kept in shared memory until their gradients are ready, REACH rows on.
-// It is a ring of HISTORY steps, and no thread touches another's column.
+// Each column's last pixels, kept in shared memory until their gradients are ready, REACH_Y rows
+// on. It is a ring of HISTORY steps, and no thread touches another's column.
 struct History {
   Pair pixels[HISTORY ? HISTORY : 1][ROWS][HISTORY ? THREADS : 1];
 
@@ -121,13 +155,13 @@ struct History {
     }
   }
 
-  // The rows that lie REACH above those kept in `slot`.
+  // The rows that lie REACH_Y above those kept in `slot`.
   __device__ __forceinline__ void recall(int slot, Pair (&step)[ROWS]) const {
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const int steps_back = (REACH - r + ROWS - 1) / ROWS;
+      const int steps_back = (REACH_Y - r + ROWS - 1) / ROWS;
       const int from = slot - steps_back + (slot < steps_back ? HISTORY : 0);
-      step[r] = pixels[from][r + steps_back * ROWS - REACH][threadIdx.x];
+      step[r] = pixels[from][r + steps_back * ROWS - REACH_Y][threadIdx.x];
     }
   }
 };

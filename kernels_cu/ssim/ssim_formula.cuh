@@ -7,11 +7,12 @@
 // Then S = (1 - 2u)(1 - 2v). The kernels work with the loss (1 - S) / 2 = u + v (1 - 2u), which is
 // exactly 0 for equal images and never negative, so that S cannot exceed 1.
 //
-// Compile-time: Real, GRADIENTS (0; 1 for x; 2 for x and y), MASK.
+// Compile-time: Real, GRADIENTS (0; 1 for x; 2 for x and y), WEIGHS (whether a mask weights
+// the scores).
 #ifndef CUPYOPS_SSIM_FORMULA_CUH
 #define CUPYOPS_SSIM_FORMULA_CUH
 
-#include "common/pixel.cuh"
+#include "common/mask.cuh"
 #include "ssim/separable.cuh"
 
 // A Cell of moments.
@@ -34,9 +35,8 @@ __device__ __forceinline__ Cell moments_of(Pair pixel) {
   return {{pixel.s, pixel.d, pixel.s * pixel.s, pixel.d * pixel.d}};
 }
 
-// The product. Under a mask, a weight of 0 also removes NaN and infinity.
 __device__ __forceinline__ Real weighted(Real weight, Real value) {
-  return MASK && weight == 0 ? 0 : weight * value;
+  return WEIGHS ? masked(weight, value) : weight * value;
 }
 
 struct Score {
@@ -87,8 +87,8 @@ __device__ __forceinline__ Score score_pixel(const Cell& means, Pair shift, Real
 template <int SIGN>
 __device__ __forceinline__ Real gradient(const Cell& slopes, Pair pixel) {
   // A pixel that only masked windows hold has no slopes, and may be NaN.
-  if (MASK && slopes.v[BY_SUM_SQUARED] == 0) pixel.s = 0;
-  if (MASK && slopes.v[BY_DIFFERENCE_SQUARED] == 0) pixel.d = 0;
+  if (WEIGHS && slopes.v[BY_SUM_SQUARED] == 0) pixel.s = 0;
+  if (WEIGHS && slopes.v[BY_DIFFERENCE_SQUARED] == 0) pixel.d = 0;
   const Real by_s = fma(pixel.s, slopes.v[BY_SUM_SQUARED], slopes.v[SIGN > 0 ? BY_X : BY_Y]);
   return fma(SIGN * pixel.d, slopes.v[BY_DIFFERENCE_SQUARED], by_s);
 }

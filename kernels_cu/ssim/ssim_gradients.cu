@@ -15,18 +15,18 @@ extern "C" __global__ void __launch_bounds__(THREADS)
   const Terms& t = p.terms;
   const Line line(p);
   if (!line.exists) return;
-  const Offsets offset = offsets[line.volume];
-  const Inputs in = {line.of(x, t.x), line.of(y, t.y), t.depth, t.scale_x,
-                     t.scale_y,       offset.x,        offset.y};
+  Inputs in = t.inputs(line, x, y, mask, t.depth);
+  in.offset_x = offsets[line.volume].x;
+  in.offset_y = offsets[line.volume].y;
   const Weights weights = {line.of(mask, t.mask), line.of(map, t.map)};
-  const Column<const Real> source = line.of(slopes, t.moments, t.margin);
+  const Column<const Real> source = line.of(slopes, t.moments, t.margin_z);
   const Band& band = line.band;
-  const Band scored = {t.margin, t.depth - t.margin};
+  const Band scored = {t.margin_z, t.depth - t.margin_z};
   Factors factors;
   factors.set(t, norms, blockIdx.x / p.blocks_per_result);
 
-  StreamFilter<SLOPES> filter;
-  for (int z = band.first_row - RADIUS; z < band.end_row + RADIUS; z += ROWS) {
+  StreamFilter<SLOPES, RADIUS_Z> filter;
+  for (int z = band.first_row - RADIUS_Z; z < band.end_row + RADIUS_Z; z += ROWS) {
     Cell loaded[ROWS] = {};
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
@@ -38,24 +38,24 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       }
     }
     Inputs::Rows rows;
-    in.load(z - RADIUS, rows);
+    in.load(z - RADIUS_Z, rows);
     Pair pixels[ROWS];
-    in.prepare(z - RADIUS, rows, pixels);
+    in.prepare(z - RADIUS_Z, rows, pixels);
 
     Gradients gradients;
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
-      const int count = weight_at(z + r, t.depth, t.margin);
+      const int count = weight_at(z + r, t.depth, RADIUS_Z, t.margin_z);
 #pragma unroll
       for (int n = 0; n < SLOPES; ++n) {
         loaded[r].v[n] = count ? loaded[r].v[n] * (REFLECT ? count : 1) : 0;
       }
-      const int at = z - RADIUS + r;
+      const int at = z - RADIUS_Z + r;
       const Real factor = fold_at(at, t.depth) * factors.slopes;
       const Real weight = L1 ? weights[band.nearest(at)] : 0;
-      gradients.set(r, t, in, filter.push(t.taps, loaded[r]), factor, pixels[r], weight);
+      gradients.set(r, t, in, filter.push(t.taps_z, loaded[r]), factor, pixels[r], weight);
     }
-    store(line.of(grad_x, t.grad_x), z - RADIUS, band, gradients.x);
-    if (GRADIENTS == 2) store(line.of(grad_y, t.grad_y), z - RADIUS, band, gradients.y);
+    if (ZEROES) gradients.unmask(in.mask, z - RADIUS_Z, band);
+    gradients.store_in(t, line.of(grad_x, t.grad_x), line.of(grad_y, t.grad_y), z - RADIUS_Z, band);
   }
 }

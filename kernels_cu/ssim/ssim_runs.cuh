@@ -27,9 +27,9 @@ struct Run {
 
   __device__ __forceinline__ bool is(int field, int j) const { return flags >> (field + j) & 1; }
 
-  // The tile's index of pixel j. Each horizontal filter moves the run RADIUS to the right.
+  // The tile's index of pixel j. Each horizontal filter moves the run RADIUS_X to the right.
   __device__ __forceinline__ int at(int j, int filters) const {
-    return first + (j + RADIUS * filters) * LANES;
+    return first + (j + RADIUS_X * filters) * LANES;
   }
 
   __device__ __forceinline__ explicit Run(const ColumnNote (&notes)[THREADS]) {
@@ -59,7 +59,7 @@ struct Run {
 
   // Finishes the moments' filter and returns the run's loss, under the mask in `weights`. Leaves
   // each pixel's slopes in `cells` or, without gradients, its S.
-  __device__ __forceinline__ Real score(const Tile& tile, const Taps& taps, Real two_c1,
+  __device__ __forceinline__ Real score(const Tile& tile, const Taps<RADIUS_X>& taps, Real two_c1,
                                         Real two_c2, const Real* weights,
                                         Cell (&cells)[ROWS]) const {
     const auto moments = [&](int i) { return tile[row][at(i, 0)]; };
@@ -68,21 +68,21 @@ struct Run {
 #pragma unroll
     for (int j = 0; j < ROWS; ++j) {
       const Score s = score_pixel(cells[j], shift, two_c1, two_c2);
-      if (is(COUNTED, j)) sum += MASK && !MAP ? weighted(weights[at(j, 1)], s.loss) : s.loss;
+      if (is(COUNTED, j)) sum += WEIGHS && !MAP ? weighted(weights[at(j, 1)], s.loss) : s.loss;
       cells[j] = GRADIENTS ? s.slopes : Cell{{fma(Real(-2), s.loss, Real(1))}};
     }
     return sum;
   }
 
-  // Multiplies the slopes by their weights and, with MAP or MASK, by their row's `weights`.
+  // Multiplies the slopes by their weights and, with MAP or WEIGHS, by their row's `weights`.
   // A weight of 0 also removes any NaN that came from another plane.
   __device__ __forceinline__ void weigh(int row_weight, const Real* weights,
                                         Cell (&slopes)[ROWS]) const {
-    if (!MAP && !MASK && row_weight == 1 && flags >> DROPPED == 0) return;
+    if (!MAP && !WEIGHS && row_weight == 1 && flags >> DROPPED == 0) return;
 #pragma unroll
     for (int j = 0; j < ROWS; ++j) {
       const Real weight = REFLECT ? row_weight << is(DOUBLED, j) : 1;
-      const Real factor = MAP || MASK ? weight * weights[at(j, 1)] : weight;
+      const Real factor = MAP || WEIGHS ? weight * weights[at(j, 1)] : weight;
 #pragma unroll
       for (int n = 0; n < SLOPES; ++n) {
         slopes[j].v[n] = row_weight && !is(DROPPED, j) ? weighted(factor, slopes[j].v[n]) : 0;
@@ -91,7 +91,7 @@ struct Run {
   }
 
   // Filters the slopes along the row: the run's own, and its neighbours' from the tile.
-  __device__ __forceinline__ void spread(const Tile& tile, const Taps& taps,
+  __device__ __forceinline__ void spread(const Tile& tile, const Taps<RADIUS_X>& taps,
                                          const Cell (&own)[ROWS], Cell (&sums)[ROWS]) const {
     const auto slopes = [&](int i) { return i < ROWS ? own[i] : tile[row][at(i, 1)]; };
     filter_run<SLOPES>(taps, slopes, {{-0.0, -0.0, -0.0, -0.0}}, sums);

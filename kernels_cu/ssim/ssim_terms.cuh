@@ -3,8 +3,8 @@
 //
 // A result is the mean of S or, with L1, that of ssim_weight (1 - S) + l1_weight |d|.
 //
-// Compile-time: X, Y, Mask, MapPixel (stored types), AXES, MAP, MASK, L1, PYRAMID, READS_WEIGHT,
-// READS_RANGE, and what the headers list.
+// Compile-time: X, Y, Mask, MapPixel (stored types), AXES, RADIUS_Z, MAP, L1, TERMS (whether the
+// two means are results too), PYRAMID, READS_WEIGHT, READS_RANGE, and what the headers list.
 #ifndef CUPYOPS_SSIM_TERMS_CUH
 #define CUPYOPS_SSIM_TERMS_CUH
 
@@ -23,16 +23,21 @@ struct Terms {
   int64 slope_gap;  // from one slope to the next
   int64 first_partial;
   int64 partials_per_result;
+  int64 term_gap;    // from the loss's partial sums to the L1 term's, and from those to SSIM's
   double per_score;  // 1 / the number of scores behind a result, if there is no mask
   double per_pixel;  // the same for the pixels, with L1, and otherwise per_score
   int32 depth;
-  int32 margin;  // the pixels at each edge that have no score: RADIUS under "valid", or 0
+  // The pixels at each edge that have no score: the radius under "valid", or 0.
+  int32 margin_z, margin_y, margin_x;
   Real scale_x, scale_y;
   Real two_c1, two_c2;
   Real by_score;  // the result's derivative by a mean of S: 1, or -ssim_weight
   Real l1_weight;
   Real tie;  // pixels count as equal if |d| <= tie |s|
-  Taps taps;
+  Real low;  // the colour that is black to LUMA
+  Taps<RADIUS_Z> taps_z;
+  Taps<RADIUS_Y> taps_y;
+  Taps<RADIUS_X> taps_x;
 
   // Puts in the numbers that this block's call has in an array, if any.
   __device__ __forceinline__ void read(const Number* numbers) {
@@ -40,36 +45,52 @@ struct Terms {
     if (READS_WEIGHT) by_score = -given.weight(numbers, given.call_of_block());
     if (READS_WEIGHT) l1_weight = 1 - given.weight(numbers, given.call_of_block());
   }
+
+  // The columns of `length` pixels at a Place or a Line, with no offsets yet.
+  template <typename Where>
+  __device__ __forceinline__ Inputs inputs(const Where& where, const X* all_x, const Y* all_y,
+                                           const Mask* whole_mask, int length) const {
+    const auto pedestal = [&](Real scale) { return LUMA_OF_BLACK / scale - LUMA_RANGE * low; };
+    return {{where.of(all_x, x), x.channel, pedestal(scale_x)},
+            {where.of(all_y, y), y.channel, pedestal(scale_y)},
+            where.of(whole_mask, mask),
+            length,
+            scale_x,
+            scale_y};
+  }
 };
 
 // What sums and gradients are multiplied by, for one result.
 struct Factors {
+  double per_score;
   double per_pixel;
-  double loss;  // of the sum of (1 - S) / 2
-  double l1;    // of the sum of |d|
   Real slopes;  // of S's gradient. Gradients are saved before they are multiplied by per_pixel.
 
   // With a mask, `norms` has each result's per_score and per_pixel, which are 0 if it is empty.
   __device__ __forceinline__ void set(const Terms& p, const Real* norms, int64 result) {
-    const double per_score = MASK && !MAP ? norms[2 * result] : p.per_score;
-    per_pixel = MASK && !MAP ? norms[2 * result + 1] : p.per_pixel;
-    loss = -2 * p.by_score * per_score;
-    l1 = p.l1_weight * per_pixel;
+    per_score = WEIGHS && !MAP ? norms[2 * result] : p.per_score;
+    per_pixel = (WEIGHS || (ZEROES && L1)) && !MAP ? norms[2 * result + 1] : p.per_pixel;
     slopes = per_pixel == 0 ? 0 : p.by_score * (per_score / per_pixel);
   }
 
-  // A block's part of the result, from the sum over its threads.
-  __device__ __forceinline__ double part(double sum, bool first) const {
-    return per_pixel == 0 ? 0 : sum + (first && !L1);
+  // Stores a block's part of a result and of its terms, from its sums of (1 - S) / 2 and of |d|.
+  __device__ __forceinline__ void store_part(const Terms& p, double losses, double distances,
+                                             bool is_first, double* part) const {
+    const double shortfall = per_score == 0 ? 0 : 2 * per_score * losses;
+    const double score = per_score == 0 ? 0 : is_first - shortfall;
+    const double distance = per_pixel == 0 ? 0 : per_pixel * distances;
+    part[0] = L1 ? p.l1_weight * distance - p.by_score * shortfall : score;
+    if (TERMS) part[p.term_gap] = distance;
+    if (TERMS) part[2 * p.term_gap] = score;
   }
 };
 
 // How often the score at index i of an axis enters the gradient. The transpose of mirroring folds
 // the padding back. That equals filtering the mirrored slopes with those at the edges doubled, and
 // then halving the result at the edges.
-__device__ __forceinline__ int weight_at(int i, int n, int margin) {
+__device__ __forceinline__ int weight_at(int i, int n, int radius, int margin) {
   if (!(REFLECT && GRADIENTS)) return within(i, n, margin);
-  if (!within(i, n, -RADIUS)) return 0;
+  if (!within(i, n, -radius)) return 0;
   return within(i, n, 1) || within(mirror(i, n), n, 1) ? 1 : 2;
 }
 
@@ -83,7 +104,7 @@ struct Weights {
   Column<MapPixel> map;
 
   __device__ __forceinline__ Real operator[](int row) const {
-    return (MASK ? Real(mask[row]) : 1) * (READS_MAP ? Real(map[row]) : 1);
+    return (WEIGHS ? Real(mask[row]) : 1) * (READS_MAP ? Real(map[row]) : 1);
   }
 };
 
@@ -118,28 +139,62 @@ struct Gradients {
     x[r] *= MAP ? SLOPE_UNIT * p.scale_x : 1;
     y[r] *= MAP ? SLOPE_UNIT * p.scale_y : 1;
   }
+
+  // With ZEROES, takes them back through the mask. That is read again, and only now, because it
+  // would otherwise push the filters' sums out of their registers.
+  __device__ __forceinline__ void unmask(const Column<const Mask>& mask, int first,
+                                         const Band& band) {
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const Mask weight = mask[band.nearest(first + r)];
+      x[r] = masked(weight, x[r]);
+      y[r] = masked(weight, y[r]);
+    }
+  }
+
+  // MS-SSIM keeps the luma's gradients, and its backward pass turns their sum into the colours'.
+  __device__ __forceinline__ void store_in(const Terms& p, const Column<X>& grad_x,
+                                           const Column<Y>& grad_y, int first,
+                                           const Band& band) const {
+    if (PYRAMID) {
+      store(grad_x, first, band, x);
+      if (GRADIENTS == 2) store(grad_y, first, band, y);
+    } else {
+      store_colours(grad_x, p.grad_x.channel, first, band, x);
+      if (GRADIENTS == 2) store_colours(grad_y, p.grad_y.channel, first, band, y);
+    }
+  }
 };
 
-// Averages cells of two pixels a side. An odd axis has a zero before its start, so a cell ends an
-// even number of pixels before the last. The thread whose column holds that end reads the cell,
-// which is still in the cache.
+// Averages cells of two pixels along each axis that has a window. An odd axis has a zero before its
+// start, so a cell ends an even number of pixels before the last. The thread whose column holds
+// that end reads the cell, which is still in the cache.
 struct Pool {
+  static constexpr bool HALVES_Z = RADIUS_Z > 0, HALVES_Y = RADIUS_Y > 0, HALVES_X = RADIUS_X > 0;
+  static constexpr bool HALVES_COLUMN = AXES == 3 ? HALVES_Z : HALVES_Y;
+  static constexpr int PIXELS = 1 << (HALVES_Z + HALVES_Y + HALVES_X);  // of a cell
+
   Column<Real> out;
   bool active;
   bool has_left, has_above;  // of the column. Only one along the depth has another above it.
 
-  static __device__ __forceinline__ bool ends_cell(int i, int n) { return (n - i) % 2; }
-
-  template <typename T>
-  __device__ __forceinline__ Real across(const T* end, const Strides& s) const {
-    const auto pair = [&](const T* v) { return Real(*v) + (has_left ? Real(v[-s.column]) : 0); };
-    return AXES == 3 && has_above ? pair(end) + pair(end - s.row) : pair(end);
+  static __device__ __forceinline__ bool ends_cell(bool halves, int i, int n) {
+    return !halves || (n - i) % 2;
   }
 
   template <typename T>
-  __device__ __forceinline__ Real mean(const Column<const T>& column, const Strides& s,
-                                       int i) const {
-    return (across(&column[i], s) + (i > 0 ? across(&column[i - 1], s) : 0)) / (1 << AXES);
+  __device__ __forceinline__ Real across(const Signal<T>& signal, const Strides& s, int i) const {
+    const auto pair = [&](const T* v) {
+      return Real(signal.at(v)) + (HALVES_X && has_left ? Real(signal.at(v - s.column)) : 0);
+    };
+    const T* end = &signal.column[i];
+    return AXES == 3 && HALVES_Y && has_above ? pair(end) + pair(end - s.row) : pair(end);
+  }
+
+  template <typename T>
+  __device__ __forceinline__ Real mean(const Signal<T>& signal, const Strides& s, int i) const {
+    return (across(signal, s, i) + (HALVES_COLUMN && i > 0 ? across(signal, s, i - 1) : 0)) /
+           PIXELS;
   }
 
   // The cells that end in those of ROWS rows that belong to the band.
@@ -147,10 +202,10 @@ struct Pool {
                                        const Band& band) const {
     if (!active || !p.pooled_y) return;
 #pragma unroll 2
-    for (int k = 0; k < ROWS; k += 2) {
-      const int i = first + k + !((in.height - first) & 1);
+    for (int k = 0; k < ROWS; k += 1 + HALVES_COLUMN) {
+      const int i = first + k + (HALVES_COLUMN && !((in.height - first) & 1));
       if (!band.holds(i)) continue;
-      Real* cell = &out[i / 2];
+      Real* cell = &out[i >> HALVES_COLUMN];
       const Real x = mean(in.x, p.x, i);
       const Real y = mean(in.y, p.y, i);
       cell[0] = x * p.scale_x;

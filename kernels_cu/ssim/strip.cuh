@@ -9,14 +9,13 @@
 // The strips are then laid end to end, and each of the group's blocks takes an equal share of their
 // rows, so that all finish together. The part of a share that lies in one strip is a band.
 //
-// Compile-time: AXES, REFLECT, LANES, COLUMNS, REACH (how far an output pixel's inputs lie from
-// it).
+// Compile-time: AXES, REFLECT, LANES, COLUMNS.
 #ifndef CUPYOPS_STRIP_CUH
 #define CUPYOPS_STRIP_CUH
 
-#include "ssim/column.cuh"
+#include "ssim/ssim_columns.cuh"
 
-constexpr int STRIP_STEP = COLUMNS - 2 * REACH;
+constexpr int STRIP_STEP = COLUMNS - 2 * REACH_X;
 
 struct Tiling {
   int64 channels;  // times slices
@@ -30,10 +29,10 @@ struct Tiling {
   int32 slices;
   int32 height;
   int32 width;
-  int32 pitch;   // from one slab to the next, in columns of the wide image
-  int32 lead;    // the columns of padding before each slab
-  int32 start;   // the first strip's first column in the wide image
-  int32 border;  // the rows and columns at each edge of a plane that have no output
+  int32 pitch;               // from one slab to the next, in columns of the wide image
+  int32 lead;                // the columns of padding before each slab
+  int32 start;               // the first strip's first column in the wide image
+  int32 border_y, border_x;  // the rows and columns at each edge of a plane that have no output
 };
 
 // Calls visit(strip, band) for each band of this block's share.
@@ -47,8 +46,8 @@ __device__ __forceinline__ void for_each_band(const Tiling& t, Visit visit) {
     const int64 from = begin - strip * t.strip_length;
     if (from + t.share <= 0) break;
     const int first = int(max(from, int64(0)));
-    const int end = int(min(from + t.share, int64(t.height - 2 * t.border)));
-    if (first < end) visit(strip, Band{t.border + first, t.border + end});
+    const int end = int(min(from + t.share, int64(t.height - 2 * t.border_y)));
+    if (first < end) visit(strip, Band{t.border_y + first, t.border_y + end});
   }
 }
 
@@ -80,13 +79,14 @@ struct Place {
     column = offset - t.lead;
     source = REFLECT ? mirror(column, t.width) : min(max(column, 0), t.width - 1);
     leader = threadIdx.x - min(local, max(offset, 0)) * LANES;
-    owned = exists && within(local, COLUMNS, REACH) && within(column, t.width, t.border);
+    owned = exists && within(local, COLUMNS, REACH_X) && within(column, t.width, t.border_x);
   }
 
-  // The thread's column of an array that lacks `border` pixels at each edge of a plane.
+  // The thread's column of an array that lacks so many rows and columns at each edge of a plane.
   template <typename T>
-  __device__ __forceinline__ Column<T> of(T* array, const Strides& s, int border = 0) const {
-    return {array + s.at(image, channel, slice, -border, source - border), s.row};
+  __device__ __forceinline__ Column<T> of(T* array, const Strides& s, int rows = 0,
+                                          int columns = 0) const {
+    return {array + s.at(image, channel, slice, -rows, source - columns), s.row};
   }
 };
 

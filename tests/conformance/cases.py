@@ -14,8 +14,16 @@ SHAPE = (2, 3, 20, 24)
 # By the name of an option: the value that an operator gets if it has that option.
 NEEDED = {"size": (9, 31), "radius": 2, "weights": (0.4, 0.6), "window": 5}
 # The same, all together for a second case. The mask is made from the image, in its front end.
-VARIED = {"reduction": "image", "padding": "valid", "mask": lambda x: x[:, :1] > 0.3}
-MAPS = {"reduction": "none"}  # for the operators that can be tiled
+VARIED = {"reduction": "image", "padding": "valid", "mask": lambda x: x[..., :1, :, :] > 0.3}
+# Those for one more, of the operators that score the luma.
+COLOURS = {
+    "luma": True,
+    "masking": "zero",
+    "window": (3, 5),
+    "data_range": (-0.5, 1.0),
+    "mask": VARIED["mask"],
+}
+MAPS = {"reduction": "none"}  # for the scores that have one
 
 
 class Case(NamedTuple):
@@ -23,11 +31,8 @@ class Case(NamedTuple):
     options: dict
 
     def __str__(self):
-        varied = [
-            name if name == "mask" else self.options[name]
-            for name in VARIED
-            if name in self.options
-        ]
+        names = [name for name in ("luma", *VARIED) if name in self.options]
+        varied = [name if name in ("luma", "mask") else self.options[name] for name in names]
         return "-".join([self.operator.name, *varied])
 
     @property
@@ -38,6 +43,8 @@ class Case(NamedTuple):
         random = np.random.default_rng(seed)
         images = random.random((self.operator.images, *shape), "float32")
         images[1:] = (images[1:] + images[0]) / 2  # related, so that a score is far from 0
+        if self.function is co.bilateral_grid:
+            images = [images[0], random.random((*shape[:-3], 12, 6, 2, 7), "float32")]
         numbers = 0.5 + random.random(self.operator.parameters, "float32")
         return [*images, *map(np.array, numbers)]
 
@@ -94,9 +101,9 @@ def _upstream(shape):
 def _cases(function):
     names = inspect.signature(function).parameters
     needed = {name: value for name, value in NEEDED.items() if name in names}
-    varied = {name: value for name, value in VARIED.items() if name in names}
-    maps = MAPS if "reduction" in names and OPERATORS[function].region else {}
-    return [Case(function, needed | more) for more in ({}, *filter(None, (varied, maps)))]
+    varied, colours = ({k: v for k, v in each.items() if k in names} for each in (VARIED, COLOURS))
+    others = varied, MAPS if "padding" in names else {}, colours if "luma" in names else {}
+    return [Case(function, needed | more) for more in ({}, *filter(None, others))]
 
 
 CASES = [case for function in OPERATORS for case in _cases(function)]

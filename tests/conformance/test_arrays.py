@@ -27,7 +27,8 @@ def test_dask_has_the_operators_that_can_be_tiled():
 def test_dask(backend, case):
     inputs, count = case.inputs(), case.operator.images
     images = [
-        da.from_array(backend.put(each), (1, 2, 7, 10), asarray=False) for each in inputs[:count]
+        da.from_array(backend.put(each), (1, 2, 7, 10, 2)[: each.ndim], asarray=False)
+        for each in inputs[:count]
     ]
     result = case.in_front_end(cupyops.dask)(*images, *inputs[count:]).compute()
     assert_same([backend.get(result)], case.expected(backend, inputs)[1][:1])

@@ -48,6 +48,8 @@ def test_a_layout_with_two_batch_axes(backend, case, memory, layout):
     masks = [{}, {}]
     if "mask" in case.options:  # one for each clip, which its frames share
         mask = noise((2, 1, *images[0].shape[1:])) > 0.3
+        if case.operator.parameters or "luma" in case.options:  # which have no mask for each colour
+            mask = mask.take([0], 2 + layout.index("C"))
         masks = [{"mask": backend.put(m)} for m in (mask.repeat(3, 0)[:, 0], mask)]
 
     def upstream(shape):
@@ -74,7 +76,7 @@ def test_two_batch_axes_in_the_adapters(case):
         results = [two_axes.in_front_end(cupyops.jax)(*inputs)]
     results.append(two_axes.in_front_end(cupyops.torch)(*map(torch.tensor, inputs)))
     if case.operator.region:
-        lazy = [da.from_array(a, (1, 1, 3, 6, 14)) if a.ndim else a for a in inputs]
+        lazy = [da.from_array(a, (1, 1, 3, 6, 14, 2)[: a.ndim]) if a.ndim else a for a in inputs]
         results.append(two_axes.in_front_end(cupyops.dask)(*lazy))
     assert_same(list(map(np.asarray, results)), [expected] * len(results))
 
@@ -295,6 +297,8 @@ MASKED_MEANS = [
     Case(co.ssim, {"window": 5, "mask": lambda x: x[:, :1] > 0.3}),
     Case(co.l1_ssim_loss, {"window": 5, "padding": "valid", "mask": lambda x: x > 0.6}),
     Case(co.l1_ssim_loss, {"window": 5, "data_range": 2, "mask": lambda x: noise(x.shape[-2:])}),
+    Case(co.l1_ssim_loss, {"window": 5, "masking": "zero", "mask": lambda x: x[:, 0] > 0.6}),
+    Case(co.psnr, {"mask": lambda x: x[:, 0] > 0.6}),
 ]
 
 

@@ -23,7 +23,7 @@ FRONT_ENDS = {
     "jax": (cupyops.jax, jnp.asarray),
     "dask": (cupyops.dask, da.from_array),
 }
-SCORES = {"ssim": {}, "l1_ssim_loss": {}, "ms_ssim": {"weights": (1,)}}
+SCORES = {"ssim": {}, "l1_ssim_loss": {}, "psnr": {}, "ms_ssim": {"weights": (1,)}}
 
 
 def with_hole(array):
@@ -123,7 +123,7 @@ def test_clips_that_would_be_taken_for_volumes(name, front_end):
     np.testing.assert_array_equal(result, meant)
 
 
-@pytest.mark.parametrize("value", [(0, 1), max], ids=["tuple", "callable"])
+@pytest.mark.parametrize("value", ["1", max], ids=["string", "callable"])
 @pytest.mark.parametrize("front_end", FRONT_ENDS)
 def test_what_is_no_number(front_end, value):
     with pytest.raises(TypeError, match=r"data_range must be a .* Pass one between") as caught:

@@ -23,7 +23,7 @@ class Calls:
     def __init__(self, function, seed):
         self.function, self._random = function, np.random.default_rng(seed)
         self._spatial = self._pick(["W", "HW", "HW", "HW", "DHW"])
-        if function is co.ms_ssim and self._spatial == "W":
+        if function is co.bilateral_grid or (function is co.ms_ssim and self._spatial == "W"):
             self._spatial = "HW"
         order = self._pick(["{}", "C{}", "{}C", "N{}", "NC{}", "N{}C"])
         if function is co.crop_resize:
@@ -38,12 +38,19 @@ class Calls:
         self._channels = self._pick([1, 2, 3, 3, 4, 5])
         self._window = self._pick([3, 5, 7, 11][: 2 if self._spatial == "DHW" else None])
         self._reduction = self._pick(
-            ["mean", "image", "none"][: 2 if function is co.ms_ssim else 3]
+            ["mean", "image", "none"][: 2 if function in (co.ms_ssim, co.psnr) else 3]
         )
         self._padding = self._pick(["same", "valid", "reflect"])
         if function is co.l1_ssim_loss and (self._reduction, self._padding) == ("none", "valid"):
             self._padding = "same"
         self._is_masked = self._pick([False, True])
+        self._masking = self._pick(["weight", "zero"])
+        self._is_luma = "C" in self._layout and self._channels == 3 and self._pick([False, True])
+        self._windows = [self._window, *[self._pick([1, 3, 5]) for _ in self._spatial[1:]]]
+        self._random.shuffle(self._windows)
+        if self._pick([False, True]):
+            self._windows = self._window
+        self._outputs = self._pick([1, 2, 3, 4]) if "C" in self._layout else 1
 
     def _pick(self, options):
         return options[self._random.integers(len(options))]
@@ -62,6 +69,8 @@ class Calls:
             latents = [noise((shape[0], 7), "float32", self._seed()) for _ in range(2)]
             images = [noise(shape, dtype, self._seed()) for dtype in self._types]
             return [*images, *latents], [], {"form": self._pick(["sample", "batch"])}
+        if self.function is co.bilateral_grid:
+            return self._grid_call()
         if self.function in RESIZING:
             options |= self._resize_options()
         elif self.function in (co.bilateral, co.joint_bilateral):
@@ -72,23 +81,44 @@ class Calls:
             ]
             options["radius"] = self._window // 2
         else:
-            options |= {"window": self._window, "reduction": self._reduction}
+            options |= {"luma": self._is_luma, "reduction": self._reduction}
             options["data_range"] = TOPS.get(self._types[0], 1)
+        if self.function in (co.ssim, co.l1_ssim_loss, co.ms_ssim):
+            options["window"] = self._windows
+            widest = np.max(self._windows)
             if self.function is co.ms_ssim:
-                options["weights"], shortest = (0.4, 0.6), 2 * self._window
+                options["weights"], shortest = (0.4, 0.6), 2 * widest
             else:
-                options["padding"] = self._padding
-                shortest = self._window if self._padding == "valid" else 1
+                options |= {"padding": self._padding, "masking": self._masking}
+                shortest = widest if self._padding == "valid" else 1
         shape = self._shape(shortest)
         x, other = (noise(shape, dtype, self._seed()) for dtype in self._types)
-        if "padding" in options and self._is_masked:
-            options["mask"] = noise([self._pick([1, n]) for n in shape], seed=self._seed()) > 0.2
+        if OPERATORS[self.function].optional and self._is_masked:
+            is_grey = self._is_luma or "radius" in options
+            pairs = zip(self._layout, shape, strict=True)
+            lengths = [1 if is_grey and axis == "C" else self._pick([1, n]) for axis, n in pairs]
+            options["mask"] = noise(lengths, seed=self._seed()) > 0.2
         if self.function is co.crop_resize:
             sides = [[shape[self._layout.index(axis)] for axis in "HW"]] * shape[0]
             options["boxes"] = random_boxes(self._random, sides)
             options["flip"] = self._random.random(shape[0]) < 0.5
         related = ((2 * x.astype("f8") + other.astype("f8")) / 3).astype(other.dtype)
         return [x, related][: OPERATORS[self.function].images], numbers, options
+
+    def _grid_call(self):
+        """The guide is the default one, or stands among the options."""
+        self._channels = min(self._channels, 4)
+        sides = dict(zip(self._layout, self._shape(1), strict=True))
+        channels, batch = sides.get("C", 1), [self._pick([1, sides["N"]])] if "N" in sides else []
+        nodes = [self._pick([1, 2, 8, 11]), *self._random.integers(1, 20, 2)]
+        image, other = (dtype if dtype in FLOATS else "float32" for dtype in self._types)
+        x = noise(list(sides.values()), image, self._seed())
+        grid = noise((*batch, self._outputs * (channels + 1), *nodes), other, self._seed())
+        options = {"layout": self._layout}
+        if channels != 3:
+            shape = [n for axis, n in sides.items() if axis != "C"]
+            options["guide"] = noise(shape, "float32", self._seed())
+        return [x, grid], [], options
 
     def _resize_options(self):
         mode = self._pick(["nearest", "box", "bilinear", "hamming", "bicubic", "lanczos"])
@@ -130,10 +160,10 @@ def assert_near(actual, expected, scale):
 
 def assert_matches(backend, calls):
     images, numbers, options = calls.draw()
-    print([(a.shape, a.dtype.name) for a in images], numbers, {**options, "mask": "..."})
+    print([(a.shape, a.dtype.name) for a in images], numbers, options | {"mask": ..., "guide": ...})
     wrt = tuple(i for i, a in enumerate(images) if a.dtype.name not in TOPS)
     there = [calls.scattered(backend, a) for a in images]
-    mask = {"mask": backend.put(options["mask"])} if "mask" in options else {}
+    mask = {name: backend.put(options[name]) for name in ("mask", "guide") if name in options}
     # Resized integers are defined by their own rounding, and uint8 is Pillow's.
     is_own = calls.function in RESIZING and not wrt
     exact = [a if is_own else a.astype("f8") for a in images]
@@ -145,7 +175,11 @@ def assert_matches(backend, calls):
     _, exact_pullback = co.vjp(calls.function, *exact, *numbers, wrt=wrt, **options)
     # So large that a mean's gradients are about 1, and clear of float16's smallest numbers.
     gain = images[0].size / result.size if result.size < images[0].size / 4 else 1
-    gain = 1 if calls.function in RESIZING or result.dtype.itemsize == 2 else gain
+    gain = (
+        1
+        if calls.function in (*RESIZING, co.bilateral_grid) or result.dtype.itemsize == 2
+        else gain
+    )
     upstream = np.asarray((0.5 + noise(result.shape, seed=2)) * gain).astype(result.dtype)
     gradients = pullback(backend.put(upstream))
     for i, actual, right in zip(wrt, gradients, exact_pullback(upstream.astype("f8")), strict=True):

@@ -94,7 +94,7 @@ def test_one_volume_of_over_two_to_the_31_elements(
 @on_gpu
 @every_case
 def test_over_65535_images(cupy, case):
-    part = [*map(cupy.asarray, case.inputs(shape=(2, 1, 11, 12)))]
+    part = [*map(cupy.asarray, case.inputs(shape=(2, 3, 11, 12)))]
     assert_repeats_its_part(cupy, case, part, 33_000, 1e-5)
 
 
@@ -163,7 +163,7 @@ def test_a_captured_graph_replays_on_new_data(cupy, case):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_what_is_not_finite_spoils_what_it_does_in_the_definition(backend, case, bad):
     inputs = case.inputs()
-    inputs[0][1, 2, 9, 10] = bad
+    inputs[0][1, :, 9, 10] = 0.9, 0.9, bad  # where no case's mask has a hole
     function = case.in_front_end(co)
     options = case.options_for(inputs[0])
     options |= {"mask": backend.put(options["mask"])} if "mask" in options else {}
@@ -221,7 +221,7 @@ def test_an_unwritable_cache_of_kernels_says_what_to_do(tmp_path):
 @on_gpu
 @every_operator
 def test_nothing_piles_up_over_10000_shapes(cupy, case):
-    inputs, count = [*map(cupy.asarray, case.inputs(shape=(1, 2, 120, 120)))], case.operator.images
+    inputs, count = [*map(cupy.asarray, case.inputs(shape=(1, 3, 120, 120)))], case.operator.images
     pool, held = cupy.cuda.MemoryPool(), []
     with cupy.cuda.using_allocator(pool.malloc):
         for i in range(10_000):

@@ -6,11 +6,14 @@ import numpy as np
 import pytest
 
 from cupyops.ops import bilateral, crop_resize, mode_seeking, nlm, simplex, warp
+from cupyops.ops.bilateral_grid import BILATERAL_GRID
 from cupyops.ops.ms_ssim import MS_SSIM
+from cupyops.ops.psnr import PSNR
 from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options as ResizeOptions
 from cupyops.ops.ssim import L1_SSIM_LOSS, SSIM
-from cupyops.ops.ssim.problem import MAX_WINDOW, LossOptions, Options
+from cupyops.ops.ssim.call import MAX_WINDOW
+from cupyops.ops.ssim.options import LossOptions, Options
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.kernel import SOURCES
 from cupyops.runtime.spec import Spec, dense
@@ -41,12 +44,21 @@ BILATERAL_CALLS = {
     "features": ((1, 9, 99, 99), 5, "float16", "float64", 2),
 }
 # The operator, the images' shape, the mask's type or None, and the options.
-VOLUME = (2, 1, 200, 200, 200)
+IMAGES, VOLUME = (2, 3, 300, 400), (2, 1, 200, 200, 200)
 SSIM_FAMILY_CALLS = {
-    "masked loss": (L1_SSIM_LOSS, (2, 3, 300, 400), "bool", LossOptions()),
+    "masked loss": (L1_SSIM_LOSS, IMAGES, "bool", LossOptions()),
     "masked volumes": (L1_SSIM_LOSS, VOLUME, "float16", LossOptions(reduction="none")),
     "signals": (SSIM, (9999,), None, Options(padding="reflect")),
     "levels": (MS_SSIM, VOLUME, None, MS_SSIM.options()),
+    "zeroed loss": (L1_SSIM_LOSS, IMAGES, "bool", LossOptions(masking="zero", terms=True)),
+    "thin volumes": (SSIM, (1, 3, 5, 99, 99), None, Options(window=(1, 7, 3), luma=True)),
+    "psnr": (PSNR, IMAGES, None, PSNR.options()),
+    "psnr of luma": (PSNR, IMAGES, "float16", PSNR.options(luma=True)),
+}
+# The shapes of x, the grid and any guide, and their type.
+GRID_CALLS = {
+    "grid": ([IMAGES, (2, 12, 8, 16, 16)], "float32"),
+    "largest grid": ([(2, 4, 99, 99), (1, 20, 64, 64, 64), (2, 99, 99)], "float64"),
 }
 # x's shape and type, and the options.
 RESIZE_CALLS = {
@@ -82,6 +94,7 @@ EVERY_CALL = [
     "non-local means",
     *CALLS,
     *SSIM_FAMILY_CALLS,
+    *GRID_CALLS,
     *RESIZE_TYPES,
     *BILATERAL_CALLS,
     "mode seeking",
@@ -91,7 +104,7 @@ EVERY_CALL = [
 def training_launches(operator, inputs, options, wrt, limits):
     passes = [operator.forward(inputs, options, wrt)]
     if wrt:
-        result, *saved = passes[0].outputs
+        result, saved = passes[0].outputs[0], passes[0].outputs[operator.results(options) :]
         arrays = [*inputs, result, *[result] * operator.keeps_result, *saved]
         passes.append(operator.backward(arrays, options, wrt))
     return [launch for step in passes for launch in step.cuda(limits)]
@@ -121,8 +134,13 @@ def launches_of(call, limits):
         return ssim_launches(limits, *CALLS[call])
     if call in SSIM_FAMILY_CALLS:
         operator, shape, mask, options = SSIM_FAMILY_CALLS[call]
-        operator, inputs = operator.on([dense(shape, "float32")] * 2, mask and dense(shape, mask))
+        mask = mask and dense(shape[2:], mask)
+        operator, inputs = operator.on([dense(shape, "float32")] * 2, mask)
         return training_launches(operator, inputs, options, (0,), limits)
+    if call in GRID_CALLS:
+        x, grid, guide = [*[dense(s, GRID_CALLS[call][1]) for s in GRID_CALLS[call][0]], None][:3]
+        operator, inputs = BILATERAL_GRID.on([x, grid], guide)
+        return training_launches(operator, inputs, operator.options(), (0, 1), limits)
     if call in BILATERAL_CALLS:
         return bilateral_launches(limits, *BILATERAL_CALLS[call])
     if call in RESIZE_CALLS:
@@ -178,7 +196,10 @@ def test_compiles_and_fits(compiler, call, target):
         assert used.static_shared_bytes == 0  # the runtime offers it all as dynamic memory
         assert launch.shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads <= 64 * 1024
-        if call in ("value", "training", "float32", "volume", "photographs") and target == 90:
+        if (
+            call in ("value", "training", "float32", "volume", "photographs", "grid")
+            and target == 90
+        ):
             # A few words may spill. An array that has left its registers would be hundreds.
             assert used.spilled_bytes <= 64
 

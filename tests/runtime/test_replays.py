@@ -34,13 +34,12 @@ def traces(monkeypatch):
 def described(forms, options, operator, stacked):
     """The arrays and launches of a training step, as plain data."""
     specs = [Spec(*form, stacked=stacked) for form in forms]
-    passes = [describe_folded(operator.forward, specs, options, (0,))]
+    wrt = (0, *operator.untiled)
+    passes = [describe_folded(operator.forward, specs, options, wrt)]
     outputs = [spec._replace(stacked=stacked) for spec in passes[0].outputs]
     if operator.backward:
         kept = outputs if operator.keeps_result else outputs[1:]
-        passes.append(
-            describe_folded(operator.backward, [*specs, outputs[0], *kept], options, (0,))
-        )
+        passes.append(describe_folded(operator.backward, [*specs, outputs[0], *kept], options, wrt))
     else:
         transposed = operator.transpose(specs[0].single.shape, options)
         passes.append(describe_folded(operator.forward, outputs, transposed, ()))
@@ -53,6 +52,8 @@ def random_call(function, pick, layout, stacked):
 
     if function is co.crop_resize:
         return random_crops(pick, side, layout.endswith("C"), "N" not in layout, stacked)
+    if function is co.bilateral_grid:
+        return random_grids(pick, side, layout.replace("D", "").replace("CW", "CHW"), stacked)
     lengths = {"N": pick.randint(1, 9), "T": pick.randint(1, 3), "C": pick.choice([1, 3, 3, 5])}
     shape = [pick.randint(1, 4)] * stacked + [lengths.get(c) or side() for c in layout]
 
@@ -71,6 +72,7 @@ def random_call(function, pick, layout, stacked):
         "ssim": ssim,
         "l1_ssim_loss": ssim | {"ssim_weight": pick.random(), "mask": 1},
         "ms_ssim": ssim | {"weights": (pick.random(), 0.5), "window": 5},
+        "psnr": {"data_range": (-1, ssim["data_range"]), "mask": 1},
         "mode_seeking_loss": {"eps": pick.random()},
     }.get(function.__name__, {"radius": (2,)})
     if function is not co.mode_seeking_loss:
@@ -78,6 +80,14 @@ def random_call(function, pick, layout, stacked):
     operator, _, options = split_arguments(function, OPERATORS[function].inputs, options)
     sigmas = [dense([1] * stacked, "float32")[:3]] * operator.parameters
     return [*[image() for _ in range(operator.images)], *sigmas], options, operator, stacked
+
+
+def random_grids(pick, side, layout, stacked):
+    lengths = {"N": pick.randint(1, 9), "T": pick.randint(1, 3), "C": 3}
+    shape = [pick.randint(1, 4)] * stacked + [lengths.get(c) or side() for c in layout]
+    grid = (*shape[:-3], 12, *[pick.randint(1, 32) for _ in range(3)])
+    operator, _, options = split_arguments(co.bilateral_grid, (0, 0), {"layout": layout})
+    return [dense(each, "float32")[:3] for each in (shape, grid)], options, operator, stacked
 
 
 def random_crops(pick, side, channels_last, listed, stacked):
@@ -117,6 +127,8 @@ def test_a_replay_is_the_plan_itself(function, layout, stacked, traces):
         lambda x, y, i: co.crop_resize([x, y[:, i:]], 9 + i, boxes=[(0, i, 9, 7)] * 2, mean=i / 50),
         lambda x, y, i: co.bilateral(x, 1 + i / 100, 0.1 + i / 100, radius=2),
         lambda x, y, i: co.value_and_grad(co.mode_seeking_loss, x, y, x, y, eps=i / 100),
+        lambda x, y, i: co.value_and_grad(co.psnr, x, y, data_range=(-i, 2)),
+        lambda x, y, i: co.bilateral_grid(x, x.reshape(-1)[:144].reshape(6, 2, 3, 4), guide=y[0]),
     ],
     ids=[
         "size",
@@ -126,6 +138,8 @@ def test_a_replay_is_the_plan_itself(function, layout, stacked, traces):
         "list",
         "bilateral",
         "mode_seeking_loss",
+        "psnr",
+        "bilateral_grid",
     ],
 )
 def test_new_sizes_and_numbers_are_not_planned(emulator, monkeypatch, traces, call):

@@ -6,7 +6,7 @@ from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
-from cupyops.ops.ssim.problem import Options
+from cupyops.ops.ssim.call import Options
 from cupyops.torch import ssim
 from tests.torch.tensors import pair
 
@@ -138,7 +138,12 @@ def test_meta_tensors():
 @pytest.mark.parametrize("reduction", ["image", "none"])
 def test_opcheck(device, reduction):
     x, y = pair(SHAPE, device)
-    arguments = ([x.requires_grad_(), y], 1, 0, *Options(reduction=reduction))
+    arguments = (
+        [x.requires_grad_(), y],
+        1,
+        0,
+        *Options(window=(11,), sigma=(1.5,), reduction=reduction),
+    )
     assert set(torch.library.opcheck(torch.ops.cupyops.ssim, arguments).values()) == {"SUCCESS"}
 
 

@@ -5,68 +5,74 @@ from functools import partial
 from typing import Any
 
 from cupyops.ops.bilateral import cpu, cuda
-from cupyops.ops.bilateral.problem import Options, check, settle
+from cupyops.ops.bilateral.call import Options, check, settle
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.layout import layout_doubts
-from cupyops.runtime.operator import Operator, Pass, Region, Wrt, frozen, implements
+from cupyops.runtime.operator import Operator, Pass, Region, WithOptional, Wrt, frozen, implements
 from cupyops.runtime.spec import FLOAT_TYPES, Spec, dense
 
 
-def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(inputs, options)
-    saving = bool(wrt) and problem.x.dtype in FLOAT_TYPES
-    outputs = (problem.layout.like(problem.x), *(problem.saved if saving else ()))
-    launches = partial(cuda.forward, problem, (*inputs, *outputs))
-    doubts = layout_doubts(options.layout, problem.x.shape)
-    definition = partial(cpu.forward, problem, saving)
+def _forward(masked: bool, inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
+    checked = check(inputs, options, masked)
+    saving = bool(wrt) and checked.x.dtype in FLOAT_TYPES
+    outputs = (checked.layout.like(checked.x), *(checked.saved if saving else ()))
+    launches = partial(cuda.forward, checked, (*inputs, *outputs))
+    doubts = layout_doubts(options.layout, checked.x.shape)
+    definition = partial(cpu.forward, checked, saving)
     return Pass(
-        outputs, tuple, definition, launches, doubts=doubts, batches=problem.batches(inputs)
+        outputs, tuple, definition, launches, doubts=doubts, batches=checked.batches(inputs)
     )
 
 
-def _backward(count: int, arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(arrays[:count], options)
+def _backward(masked: bool, count: int, arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
+    checked = check(arrays[:count], options, masked)
     outputs = tuple(
-        problem.layout.like(arrays[i])
+        checked.layout.like(arrays[i])
         if i < count - 2
         else dense(arrays[i].shape, arrays[i].dtype)._replace(host=arrays[i].host)
         for i in wrt
     )
     return Pass(
         outputs,
-        partial(cuda.scratch, problem, wrt),
-        partial(cpu.backward, problem, wrt),
-        partial(cuda.backward, problem, wrt, (*arrays, *outputs)),
-        batches=problem.batches(arrays),
+        partial(cuda.scratch, checked, wrt),
+        partial(cpu.backward, checked, wrt),
+        partial(cuda.backward, checked, wrt, (*arrays, *outputs)),
+        batches=checked.batches(arrays),
     )
 
 
-def _region(inputs: Sequence[Spec], options: Options, part: Region) -> Region:
+def _region(masked: bool, inputs: Sequence[Spec], options: Options, part: Region) -> Region:
     """The pixels under the windows of a part of the result, with every channel of the guide."""
-    problem = check(inputs, options)
+    checked = check(inputs, options, masked)
     needed = list(part)
-    for axis, radius in zip(problem.layout.spatial, problem.radii, strict=True):
-        end = min(part[axis].stop + radius, problem.x.shape[axis])
+    for axis, radius in zip(checked.layout.spatial, checked.radii, strict=True):
+        end = min(part[axis].stop + radius, checked.x.shape[axis])
         needed[axis] = range(max(part[axis].start - radius, 0), end)
-    if "C" in problem.layout.letters:
-        channels = max(problem.channels, problem.guide_channels)
-        needed[problem.layout.letters.index("C")] = range(channels)
+    if "C" in checked.layout.letters:
+        channels = max(checked.channels, checked.guide_channels)
+        needed[checked.layout.letters.index("C")] = range(channels)
     return tuple(needed)
 
 
+def _mask_shape(inputs: Sequence[Spec], options: Options) -> tuple[int, ...]:
+    mask = check(inputs, options, True).mask
+    assert mask
+    return mask.own_shape
+
+
 def _describe(name: str, *images: str) -> Operator:
-    inputs = (*images, "sigma_spatial", "sigma_range")
-    backward = partial(_backward, len(inputs))
+    inputs, masked = (*images, "sigma_spatial", "sigma_range"), "mask" in images
     return Operator(
         name,
         inputs,
         Options,
-        _forward,
-        _region,
-        backward,
+        partial(_forward, masked),
+        partial(_region, masked),
+        partial(_backward, masked, len(inputs)),
         keeps_result=True,
         parameters=2,
         settle=settle,
+        optional=None if masked else WithOptional(_describe(name, *images, "mask"), _mask_shape),
     )
 
 
@@ -82,6 +88,7 @@ def joint_bilateral(
     sigma_range: Any,
     *,
     radius: int | Sequence[int] | None = None,
+    mask: Any = None,
     layout: str | None = None,
 ) -> Any:
     """Smooth an image or a volume, but not across the edges of a guide.
@@ -107,6 +114,9 @@ def joint_bilateral(
         The box's half-width: one value, or one for each spatial axis. It is at most 64, or 32 in
         3D. By default the width is ``max(ceil(5 |sigma|) | 1, 5)``, for which the call waits for
         the GPU if `sigma_spatial` is there.
+    mask
+        Booleans with x's axes but for C, or only the spatial ones. Pixels where it is false, such
+        as a depth map's holes, add to no other pixel and keep their value.
     layout
         The axes' names, such as "HWC" or "DHW". By default W, HW, CHW, NCHW or NCDHW.
 
@@ -123,7 +133,7 @@ def joint_bilateral(
     array([2., 2., 2., 8., 8., 8.])
     """
     inputs = (x, guide, sigma_spatial, sigma_range)
-    return call(JOINT_BILATERAL, inputs, Options(frozen(radius), layout))
+    return call(*JOINT_BILATERAL.on(inputs, mask), Options(frozen(radius), layout))
 
 
 @implements(BILATERAL)
@@ -133,6 +143,7 @@ def bilateral(
     sigma_range: Any,
     *,
     radius: int | Sequence[int] | None = None,
+    mask: Any = None,
     layout: str | None = None,
 ) -> Any:
     """Smooth an image or a volume, but not across its edges: `joint_bilateral` with x as the guide.
@@ -141,7 +152,7 @@ def bilateral(
 
     Parameters
     ----------
-    x, sigma_spatial, sigma_range, radius, layout
+    x, sigma_spatial, sigma_range, radius, mask, layout
         As for `joint_bilateral`. `x` has at most 32 channels.
 
     Returns
@@ -155,4 +166,6 @@ def bilateral(
     >>> co.bilateral(np.array([10, 12, 11, 200, 204, 202], np.uint8), 2, 20)
     array([ 11,  11,  11, 202, 202, 202], dtype=uint8)
     """
-    return call(BILATERAL, (x, sigma_spatial, sigma_range), Options(frozen(radius), layout))
+    return call(
+        *BILATERAL.on((x, sigma_spatial, sigma_range), mask), Options(frozen(radius), layout)
+    )

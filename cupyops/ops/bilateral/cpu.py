@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops.ops.bilateral.problem import Problem
+from cupyops.ops.bilateral.call import BilateralCall
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import INTEGER_TYPES
 
@@ -31,29 +31,33 @@ class _Taps(NamedTuple):
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def forward(problem: Problem, saving: bool, *inputs: np.ndarray) -> list[np.ndarray]:
-    x, guide, spatial, range_ = _inputs(problem, inputs)
+def forward(call: BilateralCall, saving: bool, *inputs: np.ndarray) -> list[np.ndarray]:
+    x, guide, known, spatial, range_ = _inputs(call, inputs)
     y, total = np.zeros_like(x), np.zeros_like(guide[:1])
-    for taps in _taps(problem, guide, spatial, range_):
+    for taps in _taps(call, guide, known, spatial, range_):
         # Differences keep their digits on data far from zero.
         y[taps.p] += taps.weight * (x[taps.q] - x[taps.p])
         total[taps.p] += taps.weight
-    y = _restore(problem, x + y / total)
-    if problem.x.dtype in INTEGER_TYPES:
+    np.copyto(total, 1, where=~known)
+    y = x + y / total
+    if call.mask:
+        y = np.where(known, y, _channels_first(call, inputs[0]))
+    y = _restore(call, y)
+    if call.x.dtype in INTEGER_TYPES:
         return [np.rint(np.nan_to_num(y))]
-    return [y, _restore(problem, 1 / total), y][: 1 + saving * len(problem.saved)]
+    return [y, _restore(call, 1 / total), y][: 1 + saving * len(call.saved)]
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
-    count = 3 if problem.self_guided else 4
-    x, guide, spatial, range_ = _inputs(problem, arrays[:count])
-    upstream, result, norm, *exact = (_channels_first(problem, a) for a in arrays[count:])
-    y, h = (exact or [result])[0], upstream * norm
-    dx, dg = np.zeros_like(x), np.zeros_like(guide)
+def backward(call: BilateralCall, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
+    count = call.inputs
+    x, guide, known, spatial, range_ = _inputs(call, arrays[:count])
+    upstream, result, norm, *exact = (_channels_first(call, a) for a in arrays[count:])
+    y, h = (_without_holes(call, known, each) for each in ((exact or [result])[0], upstream * norm))
+    dx, dg = np.where(known, 0, upstream), np.zeros_like(guide)
     dspatial, drange = np.zeros(len(spatial)), 0.0
-    wanted = problem.wanted(wrt)
-    for p, q, distances, difference, squared, weight in _taps(problem, guide, spatial, range_):
+    wanted = call.wanted(wrt)
+    for p, q, distances, difference, squared, weight in _taps(call, guide, known, spatial, range_):
         share = h[p] * weight
         if wanted.x:
             dx[q] += share
@@ -69,21 +73,19 @@ def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray
         if wanted.range:
             drange += (t * squared).sum(dtype=np.float64)
 
-    images = [dx + dg / range_] if problem.self_guided else [dx, dg / range_]
-    dspatial = (dspatial / spatial).reshape(problem.sigma_spatial.size, -1).sum(axis=1)
-    gradients = [
-        *(_restore(problem, image) for image in images),
-        dspatial.reshape(problem.sigma_spatial.shape),
-        np.full(problem.sigma_range.shape, drange / range_),
-    ]
+    images = [dx + dg / range_] if call.self_guided else [dx, dg / range_]
+    dspatial = (dspatial / spatial).reshape(call.sigma_spatial.size, -1).sum(axis=1)
+    gradients = {i: _restore(call, image) for i, image in enumerate(images)}
+    gradients[count - 2] = dspatial.reshape(call.sigma_spatial.shape)
+    gradients[count - 1] = np.full(call.sigma_range.shape, drange / range_)
     return [gradients[i] for i in wrt]
 
 
 def _taps(
-    problem: Problem, guide: np.ndarray, spatial: np.ndarray, range_: float
+    call: BilateralCall, guide: np.ndarray, known: np.ndarray, spatial: np.ndarray, range_: float
 ) -> Iterator[_Taps]:
     sides = guide.shape[-len(spatial) :]
-    reaches = [min(radius, side - 1) for radius, side in zip(problem.radii, sides, strict=True)]
+    reaches = [min(radius, side - 1) for radius, side in zip(call.radii, sides, strict=True)]
     for offset in product(*(range(-reach, reach + 1) for reach in reaches)):
         pairs = list(zip(offset, sides, strict=True))
         p: Any = (..., *(slice(max(-d, 0), side - max(d, 0)) for d, side in pairs))
@@ -92,27 +94,38 @@ def _taps(
         difference = ((guide[q] - guide[p]) / range_).clip(-_FARTHEST, _FARTHEST)
         squared = np.einsum("c...,c...->...", difference, difference)
         weight = np.exp(-0.5 * (squared + float(distances.sum())))
+        if call.mask:
+            weight = np.where(known[p] & known[q], weight, 0)
         yield _Taps(p, q, distances, difference, squared, weight)
 
 
 def _inputs(
-    problem: Problem, inputs: tuple[np.ndarray, ...]
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
-    """x, the guide, a sigma for each spatial axis, and the range's."""
+    call: BilateralCall, inputs: tuple[np.ndarray, ...]
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, float]:
+    """x and the guide with zeros in any holes, the mask, each spatial sigma, and the range's."""
     *images, spatial, range_ = inputs
-    images = [_channels_first(problem, image) for image in images]
-    sigmas = np.append(np.resize(spatial.astype(np.float64), len(problem.radii)), range_.item())
-    least = _LEAST_SIGMA[problem.real]
+    known = (
+        _channels_first(call, call.mask.broadcast(images.pop())) > 0
+        if call.mask
+        else np.array(True)
+    )
+    images = [_without_holes(call, known, _channels_first(call, image)) for image in images]
+    sigmas = np.append(np.resize(spatial.astype(np.float64), len(call.radii)), range_.item())
+    least = _LEAST_SIGMA[call.real]
     sigmas[(sigmas != 0) & (abs(sigmas) < least)] = least
-    return images[0], images[-1], sigmas[:-1], float(sigmas[-1])
+    return images[0], images[-1], known, sigmas[:-1], float(sigmas[-1])
 
 
-def _channels_first(problem: Problem, image: np.ndarray) -> np.ndarray:
-    letters = problem.layout.letters
+def _without_holes(call: BilateralCall, known: np.ndarray, image: np.ndarray) -> np.ndarray:
+    return np.where(known, image, 0) if call.mask else image
+
+
+def _channels_first(call: BilateralCall, image: np.ndarray) -> np.ndarray:
+    letters = call.layout.letters
     moved = np.moveaxis(image, letters.index("C"), 0) if "C" in letters else image[None]
-    return np.ascontiguousarray(moved, problem.real)
+    return np.ascontiguousarray(moved, call.real)
 
 
-def _restore(problem: Problem, image: np.ndarray) -> np.ndarray:
-    letters = problem.layout.letters
+def _restore(call: BilateralCall, image: np.ndarray) -> np.ndarray:
+    letters = call.layout.letters
     return np.moveaxis(image, 0, letters.index("C")) if "C" in letters else image[0]

@@ -4,7 +4,7 @@ from itertools import product
 from math import prod
 from typing import NamedTuple
 
-from cupyops.ops.bilateral.problem import Problem, Wanted
+from cupyops.ops.bilateral.call import BilateralCall, Wanted
 from cupyops.runtime.kernel import WARP, Limits, ceil_div
 from cupyops.runtime.spec import item_size
 
@@ -49,19 +49,19 @@ class Block(NamedTuple):
         return max(pixels * self.words * self.word_bytes, _REDUCTION_BYTES)
 
 
-def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
+def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
     """For the forward pass, or for a backward pass that computes `wanted`."""
     # Lanes lie along the kernel's x and y, so a short side would leave most of them idle there.
-    sides = [problem.x.shape[axis] for axis in problem.layout.spatial]
+    sides = [call.x.shape[axis] for axis in call.layout.spatial]
     axes = tuple(sorted(range(len(sides)), key=lambda axis: min(sides[axis], _SHORT_SIDE)))
-    z, y, x = (0, 0, *(problem.radii[axis] for axis in axes))[-3:]
+    z, y, x = (0, 0, *(call.radii[axis] for axis in axes))[-3:]
 
-    guides = int(problem.guide_channels)
-    groups = ceil_div(problem.channels, _MOST_IN_GROUP)
-    group = guides if problem.self_guided else int(ceil_div(problem.channels, groups))
-    words, own, sums, cost = _needs(problem, wanted, guides, group)
+    guides = int(call.guide_channels)
+    groups = ceil_div(call.channels, _MOST_IN_GROUP)
+    group = guides if call.self_guided else int(ceil_div(call.channels, groups))
+    words, own, sums, cost = _needs(call, wanted, guides, group)
     long_sums = (2 * z + 1) * (2 * y + 1) * (2 * x + 1) > _MOST_PLAIN_TAPS
-    size = item_size(problem.real)
+    size = item_size(call.real)
     # float64 counts for more than twice, since its exponential needs many registers too.
     registers = (own + words + sums * (1 + long_sums)) * (4 if size == 8 else 1)
     run = next((n for n in (8, 4, 2) if n * registers <= _STATE_REGISTERS), 1)
@@ -94,11 +94,11 @@ def choose_block(problem: Problem, wanted: Wanted | None) -> Block:
 
 
 def _needs(
-    problem: Problem, wanted: Wanted | None, guides: int, group: int
+    call: BilateralCall, wanted: Wanted | None, guides: int, group: int
 ) -> tuple[int, int, int, int]:
     """The words in a pixel; those of an output's own pixel that it uses; its sums; and roughly the
     instructions for a tap."""
-    x = 0 if problem.self_guided else group
+    x = 0 if call.self_guided else group
     weight = 2 * guides + 2
     if wanted is None:
         return guides + x, guides, group + 1, weight + group + 1
@@ -115,14 +115,14 @@ def resident_blocks(block: Block, shared_bytes: int, limits: Limits) -> int:
     return max(min(threads // block.threads, limits.fitting(shared_bytes)), 1)
 
 
-def choose_stage(problem: Problem, block: Block, limits: Limits) -> tuple[int, int]:
+def choose_stage(call: BilateralCall, block: Block, limits: Limits) -> tuple[int, int]:
     """The planes and rows of the window that a stage takes: those that load the fewest pixels, and
     leave room for a second block to compute while this one loads."""
     least = block.shared_bytes((1, 1))
     if least > limits.shared_per_block:
         raise ValueError(
-            f"A radius of {block.radii[2]} with {problem.guide_channels} channels in the guide "
-            f"needs {least} bytes of shared memory in {problem.real}, but this GPU has "
+            f"A radius of {block.radii[2]} with {call.guide_channels} channels in the guide "
+            f"needs {least} bytes of shared memory in {call.real}, but this GPU has "
             f"{limits.shared_per_block}. Use a smaller radius, fewer channels or float32."
         )
     room = max(limits.room(2), least)

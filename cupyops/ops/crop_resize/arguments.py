@@ -57,7 +57,8 @@ def crop_resize(
         " ".join(arrays),
         len(images) if is_list else 0,
     )
-    if is_list and any(map(is_picture, {type(each): each for each in images}.values())):
+    one_of_each_type = dict(zip(map(type, images), images, strict=True)) if is_list else {}
+    if any(map(is_picture, one_of_each_type.values())):
         return pictures.as_arrays(images, arrays, options)
     return [*(images if is_list else [images]), *arrays.values()], options
 

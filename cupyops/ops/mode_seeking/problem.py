@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cupyops.ops.walk import MAX_AXES
 from cupyops.runtime import checks
 from cupyops.runtime.operator import Batch
 from cupyops.runtime.spec import Spec, dense, working_type
 
 INPUTS = ("img1", "img2", "z1", "z2")
-MAX_AXES = 6
 
 
 class Options(NamedTuple):

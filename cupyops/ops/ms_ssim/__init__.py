@@ -5,9 +5,10 @@ from functools import partial
 from typing import Any
 
 from cupyops.ops.ms_ssim import cpu, cuda
-from cupyops.ops.ms_ssim.problem import Options, check
+from cupyops.ops.ms_ssim.call import Options, check
 from cupyops.ops.ssim import doubts
 from cupyops.ops.ssim.numbers import with_numbers
+from cupyops.ops.ssim.options import tidied
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.operator import Operator, Pass, Wrt, frozen, implements
 from cupyops.runtime.spec import Spec
@@ -16,30 +17,32 @@ from cupyops.runtime.spec import Spec
 def _forward(
     images: Sequence[Spec], options: Options, wrt: Wrt, numbers: Spec | None = None
 ) -> Pass:
-    problem = check(images, options, numbers)
-    outputs = (problem.result, *problem.saved(wrt))
+    checked = check(images, options, numbers)
+    outputs = (checked.result, *checked.saved(wrt))
     return Pass(
         outputs,
-        lambda: tuple(cuda.scratch(problem, wrt).values()),
-        doubts.watching_range(options, partial(cpu.forward, problem, wrt)),
-        partial(cuda.forward, problem, wrt, outputs),
+        lambda: tuple(cuda.scratch(checked, wrt).values()),
+        doubts.watching_range(options, partial(cpu.forward, checked, wrt)),
+        partial(cuda.forward, checked, wrt, outputs),
         doubts=doubts.of_arguments(images, options),
-        batches=problem.levels[0].batches(),
+        batches=checked.levels[0].batches(),
     )
 
 
 def _backward(
     arrays: Sequence[Spec], options: Options, wrt: Wrt, numbers: Spec | None = None
 ) -> Pass:
-    problem = check(arrays[:2], options, numbers)
-    first = problem.levels[0]
+    checked = check(arrays[:2], options, numbers)
+    first = checked.levels[0]
     outputs = tuple(first.layout.like(arrays[i]) for i in wrt)
-    launches = partial(cuda.backward, problem, wrt, (*arrays[2:], *outputs))
-    definition = partial(cpu.backward, problem, wrt)
+    launches = partial(cuda.backward, checked, wrt, (*arrays[2:], *outputs))
+    definition = partial(cpu.backward, checked, wrt)
     return Pass(outputs, tuple, definition, launches, batches=first.batches(arrays[2]))
 
 
-MS_SSIM = with_numbers(Operator("ms_ssim", ("x", "y"), Options, _forward, None, _backward))
+MS_SSIM = with_numbers(
+    Operator("ms_ssim", ("x", "y"), Options, _forward, None, _backward, tidy=tidied)
+)
 
 
 @implements(MS_SSIM)
@@ -47,12 +50,13 @@ def ms_ssim(
     x: Any,
     y: Any,
     *,
-    data_range: float | None = None,
+    data_range: float | Sequence[float] | None = None,
     weights: Sequence[float] | None = None,
-    window: int = 11,
-    sigma: float | None = 1.5,
+    window: int | Sequence[int] = 11,
+    sigma: float | Sequence[float | None] | None = 1.5,
     k1: float = 0.01,
     k2: float = 0.03,
+    luma: bool = False,
     reduction: str = "mean",
     layout: str | None = None,
 ) -> Any:
@@ -65,8 +69,8 @@ def ms_ssim(
 
     Parameters
     ----------
-    x, y, data_range, window, sigma, k1, k2, layout
-        As for `ssim`.
+    x, y, data_range, window, sigma, k1, k2, luma, layout
+        As for `ssim`. An axis whose window is 1 is not halved.
     weights
         One for each level. By default 0.0448, 0.2856, 0.3001, 0.2363 and 0.1333, which with the
         default window need sides of over 160.
@@ -85,5 +89,5 @@ def ms_ssim(
     >>> float(co.ms_ssim(x, x, weights=(0.2, 0.3, 0.5)))
     1.0
     """
-    options = Options(data_range, frozen(weights), window, sigma, k1, k2, reduction, layout)
-    return call(MS_SSIM, (x, y), options)
+    options: Any = data_range, frozen(weights), window, sigma, k1, k2, reduction, layout, luma
+    return call(MS_SSIM, (x, y), tidied(Options(*options)))

@@ -7,99 +7,119 @@ With s = x + y and d = x - y, and local means and variances of those,
 and S = (1 - 2u)(1 - 2v). That is the usual formula, in a form that cannot exceed 1.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.ndimage import correlate1d
 
-from cupyops.ops.ssim.problem import Problem
+from cupyops.ops.masks import masked
+from cupyops.ops.ssim.call import SsimCall, window_taps
+from cupyops.ops.ssim.pair import LUMA_OF_BLACK, LUMA_WEIGHTS
 from cupyops.runtime.operator import Wrt
 
 _FAR = 2  # data beyond this many ranges from zero is moved to zero before it is squared
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def forward(problem: Problem, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]:
-    """The result. Unless that is the map, also its gradients by the scaled images times `pixels`,
-    and with a mask its norms."""
-    x, y = inputs[:2]
-    weights = _weights(problem, *inputs)
-    scored_weights = weights[_scored(problem)]
-    if problem.reduction == "none":
-        (scores,) = evaluate(problem, (), x, y, 1)
-        if problem.has_l1:
-            distances = problem.l1_weight * abs(_differences(problem, x, y))
-            scores = problem.by_score * (scores - 1) + distances
-        return [_weighted(problem, scored_weights, scores)]
+def forward(call: SsimCall, wrt: Wrt, *inputs: np.ndarray) -> list[np.ndarray]:
+    """The result and any terms. Unless that is the map, also its gradients by the scaled images
+    times `pixels`, and any norms."""
+    mask, weights = _mask_and_weights(call, inputs)
+    x, y = signals(call, inputs[:2], mask)
+    scored_weights = weights[_scored(call)]
+    if call.reduction == "none":
+        (scores,) = evaluate(call, (), x, y, 1)
+        if call.has_l1:
+            distances = call.l1_weight * abs(_differences(call, x, y))
+            scores = call.by_score * (scores - 1) + distances
+        return [_weighted(call, scored_weights, scores)]
 
     def total(array: np.ndarray) -> np.ndarray:
-        return array.sum(tuple(range(len(problem.result.shape), x.ndim)), np.float64, keepdims=True)  # type: ignore[no-any-return]
+        return array.sum(tuple(range(len(call.result.shape), x.ndim)), np.float64, keepdims=True)  # type: ignore[no-any-return]
 
     def over(numerator: np.ndarray | int, sums: np.ndarray) -> np.ndarray:
         return np.where(sums == 0, 0, numerator / np.where(sums == 0, 1, sums))
 
     count = total(scored_weights)
-    pixels = total(weights) if problem.has_l1 else count
-    upstream = scored_weights * (problem.by_score * over(pixels, count)).astype(problem.real)
-    scores, *saved = evaluate(problem, wrt, x, y, upstream)
-    losses = 1 - scores if problem.has_l1 else scores
-    result = over(total(_weighted(problem, scored_weights, losses)), count)
-    if problem.has_l1:
-        distances = _weighted(problem, weights, abs(_differences(problem, x, y)))
-        distance = over(total(distances), pixels)
-        result = problem.l1_weight * distance - problem.by_score * result
-        saved = _with_l1(problem, wrt, x, y, weights, saved)
-    norms = [over(1, np.stack([count, pixels], -1)).reshape(problem.norms.shape)]
-    return [result.reshape(problem.result.shape), *saved, *norms * bool(problem.mask)]
+    pixels = total(mask) if call.has_l1 else count
+    upstream = scored_weights * (call.by_score * over(pixels, count)).astype(call.real)
+    scores, *saved = evaluate(call, wrt, x, y, upstream)
+    results = [over(total(_weighted(call, scored_weights, scores)), count)]
+    if call.has_l1:
+        distance = over(total(_weighted(call, weights, abs(_differences(call, x, y)))), pixels)
+        shortfall = over(total(_weighted(call, scored_weights, 1 - scores)), count)
+        results = [call.l1_weight * distance - call.by_score * shortfall, distance, *results]
+        saved = _with_l1(call, wrt, x, y, weights, saved)
+    outputs = [result.reshape(call.result.shape) for result in results[: call.results]]
+    outputs += [by_images(call, gradient, mask) for gradient in saved]
+    if call.has_norms:
+        outputs.append(over(1, np.stack([count, pixels], -1)).reshape(call.norms.shape))
+    return outputs
 
 
 @np.errstate(invalid="ignore", over="ignore")
-def backward(problem: Problem, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
-    count = 3 if problem.mask else 2
-    (x, y, *_), (upstream, *saved) = arrays[:count], arrays[count:]
-    upstream = upstream.astype(problem.real)
-    if problem.reduction == "none":
-        weights = upstream * _weights(problem, *arrays[:count])[_scored(problem)]
-        _, *gradients = evaluate(problem, wrt, x, y, problem.by_score * weights)
-        gradients = (
-            _with_l1(problem, wrt, x, y, weights, gradients) if problem.has_l1 else gradients
-        )
+def backward(call: SsimCall, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
+    upstream, *saved = arrays[3 if call.mask else 2 :]
+    upstream = upstream.astype(call.real)
+    if call.reduction == "none":
+        mask, weights = _mask_and_weights(call, arrays)
+        x, y = signals(call, arrays[:2], mask)
+        weights = upstream * weights[_scored(call)]
+        _, *gradients = evaluate(call, wrt, x, y, call.by_score * weights)
+        if call.has_l1:
+            gradients = _with_l1(call, wrt, x, y, weights, gradients)
+        gradients = [by_images(call, gradient, mask) for gradient in gradients]
     else:
-        each = upstream * saved.pop()[..., 1] if problem.mask else upstream / problem.pixels
-        each = np.expand_dims(each, tuple(range(upstream.ndim, x.ndim)))
-        gradients = [gradient.astype(problem.real) * each for gradient in saved]
-    return [gradient * problem.scales[i] for i, gradient in zip(wrt, gradients, strict=True)]
+        each = upstream * saved.pop()[..., 1] if call.has_norms else upstream / call.pixels
+        each = np.expand_dims(each, tuple(range(upstream.ndim, len(call.shape))))
+        gradients = [gradient.astype(call.real) * each for gradient in saved]
+    return [gradient * call.scales[i] for i, gradient in zip(wrt, gradients, strict=True)]
 
 
-def _weights(
-    problem: Problem, x: np.ndarray, y: np.ndarray, mask: np.ndarray | None = None
-) -> np.ndarray:
-    """The mask or ones, broadcast to the images' shape."""
-    if mask is None:
-        return np.broadcast_to(np.ones((), problem.real), x.shape)
-    return np.broadcast_to(mask.astype(problem.real).reshape(problem.own_mask_shape), x.shape)
+def signals(
+    call: SsimCall, images: Sequence[np.ndarray], mask: np.ndarray | int = 1
+) -> Sequence[np.ndarray]:
+    """Return what is scored: the images or their luma, in their own units and perhaps zeroed."""
+    if call.luma:
+        images = [
+            call.weigh_colours(image) + (LUMA_OF_BLACK / scale - call.low * sum(LUMA_WEIGHTS))
+            for image, scale in zip(images, call.scales, strict=True)
+        ]
+    return [masked(mask, each.astype(call.real)) for each in images] if call.zeroes else images
 
 
-def _weighted(problem: Problem, weights: np.ndarray | int, values: np.ndarray) -> np.ndarray:
-    """The product. Under a mask, a weight of 0 also removes NaN and infinity."""
-    return np.where(weights == 0, 0, weights * values) if problem.mask else weights * values
+def by_images(call: SsimCall, gradient: np.ndarray, mask: np.ndarray | int = 1) -> np.ndarray:
+    """Return the gradient by an image, given that by its signal."""
+    gradient = masked(mask, gradient) if call.zeroes else gradient
+    return gradient * call.luma_weights() if call.luma else gradient
 
 
-def _scored(problem: Problem) -> tuple[slice, ...]:
+def _mask_and_weights(
+    call: SsimCall, inputs: Sequence[np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mask and the weights of the scores, which are each the given mask or ones."""
+    mask = call.mask_or_ones(inputs)
+    return mask, mask if call.weighs else np.broadcast_to(np.ones((), call.real), call.shape)
+
+
+def _weighted(call: SsimCall, weights: np.ndarray | int, values: np.ndarray) -> np.ndarray:
+    return masked(weights, values) if call.weighs else weights * values
+
+
+def _scored(call: SsimCall) -> tuple[slice, ...]:
     """The pixels that have scores."""
-    margins = [
-        (n - m) // 2 for n, m in zip(problem.images[0].shape, problem.map_shape, strict=True)
-    ]
-    return tuple(slice(margin, -margin or None) for margin in margins)
+    return tuple(slice(margin, -margin or None) for margin in call.on_axes(call.margins))
 
 
-def _differences(problem: Problem, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _differences(call: SsimCall, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Of the scaled images."""
-    scale_x, scale_y = problem.scales
+    scale_x, scale_y = call.scales
     ratio = scale_y / scale_x
-    return np.asarray((x.astype(problem.real) - y.astype(problem.real) * ratio) * scale_x)
+    return np.asarray((x.astype(call.real) - y.astype(call.real) * ratio) * scale_x)
 
 
 def _with_l1(
-    problem: Problem,
+    call: SsimCall,
     wrt: Wrt,
     x: np.ndarray,
     y: np.ndarray,
@@ -107,29 +127,29 @@ def _with_l1(
     gradients: list[np.ndarray],
 ) -> list[np.ndarray]:
     """The gradients, plus those of the weighted sum of the L1 term."""
-    differences = _differences(problem, x, y)
-    sums = 2 * x.astype(problem.real) * problem.scales[0] - differences
-    signs = np.where(abs(differences) <= problem.tie * abs(sums), 0, np.sign(differences))
-    slopes = _weighted(problem, problem.l1_weight * weights, signs)
+    differences = _differences(call, x, y)
+    sums = 2 * x.astype(call.real) * call.scales[0] - differences
+    signs = np.where(abs(differences) <= call.tie * abs(sums), 0, np.sign(differences))
+    slopes = _weighted(call, call.l1_weight * weights, signs)
     return [g - slopes if i else g + slopes for i, g in zip(wrt, gradients, strict=True)]
 
 
 @np.errstate(invalid="ignore", over="ignore")
 def evaluate(
-    problem: Problem, wrt: Wrt, x: np.ndarray, y: np.ndarray, upstream: np.ndarray | int
+    call: SsimCall, wrt: Wrt, x: np.ndarray, y: np.ndarray, upstream: np.ndarray | int
 ) -> list[np.ndarray]:
     """The map of S, then the gradients of `sum(upstream * S)` by the scaled images."""
     if x.size == 0:
-        return [np.empty(problem.map_shape), *(np.empty(x.shape) for _ in wrt)]
-    x, offset_x = _prepare(problem, x, problem.scales[0])
-    y, offset_y = _prepare(problem, y, problem.scales[1])
+        return [np.empty(call.map_shape), *(np.empty(x.shape) for _ in wrt)]
+    x, offset_x = _prepare(call, x, call.scales[0])
+    y, offset_y = _prepare(call, y, call.scales[1])
     s, d = x + y, x - y
-    mean_s, mean_d = _blur(problem, s), _blur(problem, d)
-    var_s = np.maximum(_blur(problem, s * s) - mean_s**2, 0)
-    var_d = np.maximum(_blur(problem, d * d) - mean_d**2, 0)
+    mean_s, mean_d = _blur(call, s), _blur(call, d)
+    var_s = np.maximum(_blur(call, s * s) - mean_s**2, 0)
+    var_d = np.maximum(_blur(call, d * d) - mean_d**2, 0)
     true_s, true_d = mean_s + (offset_x + offset_y), mean_d + (offset_x - offset_y)
-    level = true_s**2 + true_d**2 + 2 * problem.c1
-    spread = var_s + var_d + 2 * problem.c2
+    level = true_s**2 + true_d**2 + 2 * call.c1
+    spread = var_s + var_d + 2 * call.c2
     u, v = true_d**2 / level, var_d / spread
     scores = (1 - 2 * u) * (1 - 2 * v)
     if not wrt:
@@ -142,36 +162,40 @@ def evaluate(
     ) -> np.ndarray:
         """The gradient by s or d, given those by its local mean and by half its variance."""
         linear, quadratic = (
-            _blur_transpose(problem, _weighted(problem, 4 * upstream, slopes))
+            _blur_transpose(call, _weighted(call, 4 * upstream, slopes))
             for slopes in (by_mean - mean * by_variance, by_variance)
         )
-        return _unpad(problem, linear + _weighted(problem, quadratic, signal))
+        return _unpad(call, linear + _weighted(call, quadratic, signal))
 
     by_s = through(s, mean_s, by_level * u * true_s, by_spread * v)
     by_d = through(d, mean_d, by_level * (u - 1) * true_d, by_spread * (v - 1))
     return [scores, *(by_s - by_d if i else by_s + by_d for i in wrt)]
 
 
-def _prepare(problem: Problem, image: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
+def _prepare(call: SsimCall, image: np.ndarray, scale: float) -> tuple[np.ndarray, np.ndarray]:
     """The padded and scaled image less an offset for each plane, and those offsets."""
-    image = image.astype(problem.real)
-    axes = problem.layout.spatial
-    magnitudes = np.where(np.isfinite(image), np.abs(image), np.inf)
+    image = image.astype(call.real)
+    axes = call.layout.spatial
+    is_data = np.isfinite(image) & (image != 0) if call.zeroes else np.isfinite(image)
+    magnitudes = np.where(is_data, np.abs(image), np.inf)
     nearest = magnitudes.min(axes, keepdims=True)
     sign = np.where((image == nearest).any(axes, keepdims=True), 1, -1).astype(image.dtype)
     offset = np.where(np.isfinite(nearest) & (nearest * scale > _FAR), sign * nearest, 0)
-    widths = _on_axes(image, axes, problem.radius - problem.margin)
-    padded = np.pad(image, widths, "reflect" if problem.padding == "reflect" else "constant")
+    widths = [(pad, pad) for pad in _pads(call)]
+    padded = np.pad(image, widths, "reflect" if call.padding == "reflect" else "constant")
     return (padded - offset) * scale, offset * scale
 
 
-def _unpad(problem: Problem, array: np.ndarray) -> np.ndarray:
+def _pads(call: SsimCall) -> list[int]:
+    return call.on_axes((0, 0, 0) if call.padding == "valid" else call.radii)
+
+
+def _unpad(call: SsimCall, array: np.ndarray) -> np.ndarray:
     """The transpose of padding, in place."""
-    pad = problem.radius - problem.margin
-    for axis in problem.layout.spatial:
-        lines = np.moveaxis(array, axis, 0)
+    for axis in call.layout.spatial:
+        lines, pad = np.moveaxis(array, axis, 0), _pads(call)[axis]
         size = len(lines) - 2 * pad
-        if problem.padding == "reflect":
+        if call.padding == "reflect":
             sources = np.pad(np.arange(size), pad, "reflect")
             for i in (*range(pad), *range(pad + size, len(lines))):
                 lines[pad + sources[i]] += lines[i]
@@ -179,19 +203,15 @@ def _unpad(problem: Problem, array: np.ndarray) -> np.ndarray:
     return array
 
 
-def _blur(problem: Problem, array: np.ndarray) -> np.ndarray:
+def _blur(call: SsimCall, array: np.ndarray) -> np.ndarray:
     """The weighted mean of each whole window."""
-    inside = slice(problem.radius, -problem.radius)
-    for axis in problem.layout.spatial:
-        array = correlate1d(array, problem.taps, axis)[(slice(None),) * axis + (inside,)]
+    windows = zip(call.radii[-call.axes :], call.sigmas[-call.axes :], strict=True)
+    for axis, (radius, sigma) in zip(call.layout.spatial, windows, strict=True):
+        taps = np.array(window_taps(radius, sigma, call.real), call.real)
+        inside = (*[slice(None)] * axis, slice(radius, -radius or None))
+        array = correlate1d(array, taps, axis)[inside]
     return array
 
 
-def _blur_transpose(problem: Problem, array: np.ndarray) -> np.ndarray:
-    return _blur(
-        problem, np.pad(array, _on_axes(array, problem.layout.spatial, 2 * problem.radius))
-    )
-
-
-def _on_axes(array: np.ndarray, axes: tuple[int, ...], width: int) -> list[tuple[int, int]]:
-    return [(width, width) if axis in axes else (0, 0) for axis in range(array.ndim)]
+def _blur_transpose(call: SsimCall, array: np.ndarray) -> np.ndarray:
+    return _blur(call, np.pad(array, [(2 * r, 2 * r) for r in call.on_axes(call.radii)]))

@@ -5,8 +5,8 @@ from math import prod
 from typing import Any, NamedTuple
 
 from cupyops.ops.ssim import tiling
+from cupyops.ops.ssim.call import SsimCall, window_taps
 from cupyops.ops.ssim.numbers import numbers_settings, numbers_struct
-from cupyops.ops.ssim.problem import Problem, window_taps
 from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, stride_type
 from cupyops.runtime.spec import Spec, dense
 from cupyops.runtime.structs import Struct, of_type, struct
@@ -37,37 +37,37 @@ class Scored(NamedTuple):
     partials: int  # the number of partial sums for each result
 
 
-def volume_scratch(problem: Problem, gradients: int) -> dict[str, Spec]:
+def volume_scratch(call: SsimCall, gradients: int) -> dict[str, Spec]:
     """What the passes over a volume hand on to each other."""
-    if problem.axes < 3:
+    if call.axes < 3:
         return {}
-    voxels = prod(_moments(problem).shape)
+    voxels = prod(_moments(call).shape)
     return {
-        "moments": dense((voxels, 4), problem.real),
-        "offsets": dense((*problem.sizes[:2], 2), "float32"),
-    } | ({"slopes": dense((2 + gradients, voxels), problem.real)} if gradients else {})
+        "moments": dense((voxels, 4), call.real),
+        "offsets": dense((*call.sizes[:2], 2), "float32"),
+    } | ({"slopes": dense((2 + gradients, voxels), call.real)} if gradients else {})
 
 
-def strides(problem: Problem, array: Array | None) -> tuple[int, ...]:
+def strides(call: SsimCall, array: Array | None) -> tuple[int, ...]:
     """The kernels' struct Strides."""
-    return (array.start, *problem.layout.strides(array.spec, "NCDHW")) if array else (0,) * 6
+    return (array.start, *call.layout.strides(array.spec, "NCDHW")) if array else (0,) * 6
 
 
-def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scored:
+def score(call: SsimCall, arrays: Mapping[str, Array], limits: Limits) -> Scored:
     """`arrays` are named as in `_POINTERS`, but with "pooled_x" and "pooled_y". Those that are
     there decide what is computed."""
     if "grad_y" in arrays and "grad_x" not in arrays:
         # SSIM is symmetric, so the kernel for x's gradient alone serves for y's too.
         swap = str.maketrans("xy", "yx")
         arrays = {name.translate(swap): array for name, array in arrays.items()}
-        problem = problem.swapped()
+        call = call.swapped()
     if "pooled_x" in arrays:
         arrays = {**arrays, "pooled": arrays["pooled_x"]}
     gradients = ("grad_x" in arrays) + ("grad_y" in arrays)
-    block = tiling.choose_block(problem, gradients, limits)
-    cover = tiling.cover(problem, block, limits)
-    count = cover.blocks_per_group + tiling.depth_partials(problem)
-    settings = _settings(problem, arrays, block)
+    block = tiling.choose_block(call, gradients, limits)
+    cover = tiling.cover(call, block, limits)
+    count = cover.blocks_per_group + tiling.depth_partials(call)
+    settings = _settings(call, arrays, block)
 
     def launch(name: str, blocks: int, threads: int, shared: int, /, **members: Struct) -> Launch:
         own = _plane_settings(block) if name == "ssim" else {"HISTORY": 0, "ROWS": block.depth_rows}
@@ -76,28 +76,27 @@ def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scor
         return Launch(kernel, blocks, threads, shared, struct(**members), tuple(slots))
 
     in_planes = dict(arrays)
-    if problem.axes == 3 and (mask := arrays.get("mask")):
-        (step,) = problem.layout.strides(mask.spec, "D")
-        in_planes["mask"] = mask._replace(start=problem.margin * step)
+    if call.axes == 3 and (mask := arrays.get("mask")):
+        (step,) = call.layout.strides(mask.spec, "D")
+        in_planes["mask"] = mask._replace(start=call.margins[0] * step)
     covering = list(cover._asdict().items())
     planes = launch(
         "ssim",
-        tiling.groups(problem, block.lanes) * cover.blocks_per_group,
+        tiling.groups(call, block.lanes) * cover.blocks_per_group,
         block.threads,
         block.shared_bytes,
-        terms=_terms(problem, in_planes, 0, count),
+        terms=_terms(call, in_planes, 0, count),
         tiling=struct(
             **of_type("int64", **dict(covering[:6])), **of_type("int32", **dict(covering[6:]))
         ),
-        **of_type(problem.real, row_taps=(*[0] * problem.radius, 1)),
     )
-    if problem.axes < 3:
+    if call.axes < 3:
         return Scored([planes], count)
 
-    lines = tiling.cover_depth(problem)
-    _, channels, _, height, width = problem.sizes
+    lines = tiling.cover_depth(call)
+    _, channels, _, height, width = call.sizes
     members = {
-        "terms": _terms(problem, arrays, cover.blocks_per_group, count),
+        "terms": _terms(call, arrays, cover.blocks_per_group, count),
         **of_type("int64", channels=channels),
         **of_type("int32", **dict([*lines._asdict().items()][1:]), height=height, width=width),
     }
@@ -107,77 +106,85 @@ def score(problem: Problem, arrays: Mapping[str, Array], limits: Limits) -> Scor
     return Scored([moments, planes, *last], count)
 
 
-def _moments(problem: Problem) -> Spec:
-    images, channels, _, height, width = problem.sizes
-    return dense((images, channels, problem.slices, height, width), problem.real)
+def _moments(call: SsimCall) -> Spec:
+    images, channels, _, height, width = call.sizes
+    return dense((images, channels, call.slices, height, width), call.real)
 
 
-def _terms(problem: Problem, arrays: Mapping[str, Array], first: int, count: int) -> Struct:
+def _terms(call: SsimCall, arrays: Mapping[str, Array], first: int, count: int) -> Struct:
     """The kernels' struct Terms. Its partial sums start at `first` of a result's `count`."""
     names = "x", "y", "mask", "map", "grad_x", "grad_y", "pooled"
     pooled = [arrays[name].start if name in arrays else 0 for name in ("pooled_x", "pooled_y")]
     first += arrays["partials"].start if "partials" in arrays else 0
-    counts = (1, 1) if problem.reduction == "none" else (problem.count, problem.pixels)
-    taps = deferred(window_taps)(problem.radius, problem.sigma, problem.real)
+    counts = (1, 1) if call.reduction == "none" else (call.count, call.pixels)
+    taps = {}
+    for axis, radius, sigma in zip("zyx", call.radii, call.sigmas, strict=True):
+        window = deferred(window_taps)(radius, sigma, call.real)
+        taps[f"taps_{axis}"] = tuple(window[i] for i in range(radius + 1))
+    margins = dict(zip(("margin_z", "margin_y", "margin_x"), call.margins, strict=True))
     return struct(
-        given=numbers_struct(problem),
+        given=numbers_struct(call),
         **of_type(
             "int64",
-            **{name: strides(problem, arrays.get(name)) for name in names},
-            moments=(0, *_moments(problem).strides),
+            **{name: strides(call, arrays.get(name)) for name in names},
+            moments=(0, *_moments(call).strides),
             pooled_y=pooled[1] - pooled[0],
-            slope_gap=_moments(problem).size,
+            slope_gap=_moments(call).size,
             first_partial=first,
             partials_per_result=count,
+            term_gap=call.result.size * count,
         ),
         **of_type("float64", per_score=1 / counts[0], per_pixel=1 / counts[1]),
-        **of_type("int32", depth=problem.sizes[2], margin=problem.margin),
+        **of_type("int32", depth=call.sizes[2], **margins),
         **of_type(
-            problem.real,
-            scale_x=problem.scales[0],
-            scale_y=problem.scales[1],
-            two_c1=least(2 * problem.c1, _HUGE[problem.real]),
-            two_c2=2 * problem.c2,
-            by_score=problem.by_score,
-            l1_weight=problem.l1_weight,
-            tie=problem.tie,
-            taps=tuple(taps[i] for i in range(problem.radius + 1)),
+            call.real,
+            scale_x=call.scales[0],
+            scale_y=call.scales[1],
+            two_c1=least(2 * call.c1, _HUGE[call.real]),
+            two_c2=2 * call.c2,
+            by_score=call.by_score,
+            l1_weight=call.l1_weight,
+            tie=call.tie,
+            low=call.low,
+            **taps,
         ),
     )
 
 
-def _settings(problem: Problem, arrays: Mapping[str, Array], block: tiling.Block) -> dict[str, Any]:
+def _settings(call: SsimCall, arrays: Mapping[str, Array], block: tiling.Block) -> dict[str, Any]:
     """Those that all three kernels need."""
 
     def dtype(name: str) -> str:
-        return arrays[name].spec.dtype if name in arrays else problem.real
+        return arrays[name].spec.dtype if name in arrays else call.real
 
     images = [
         arrays[name].spec
         for name in ("x", "y", "mask", "map", "grad_x", "grad_y")
         if name in arrays
     ]
-    steps = [step for spec in images for step in problem.layout.strides(spec, "DH")]
-    if problem.axes == 3:
-        steps.append(4 * prod(problem.sizes[3:]))  # a cell has four moments
+    steps = [step for spec in images for step in call.layout.strides(spec, "DH")]
+    if call.axes == 3:
+        steps.append(4 * prod(call.sizes[3:]))  # a cell has four moments
     return {
         "X": dtype("x"),
         "Y": dtype("y"),
         "Mask": dtype("mask"),
         "MapPixel": dtype("map"),
-        "Real": problem.real,
+        "Real": call.real,
         "RowStride": stride_type(steps),
-        "AXES": problem.axes,
-        "RADIUS": problem.radius,
-        "REFLECT": problem.padding == "reflect",
+        "AXES": call.axes,
+        **{f"RADIUS_{axis}": radius for axis, radius in zip("ZYX", call.radii, strict=True)},
+        "REFLECT": call.padding == "reflect",
         "GRADIENTS": block.gradients,
-        "REACH": block.reach,
         "MAP": "map" in arrays,
-        "MASK": "mask" in arrays,
-        "L1": problem.has_l1,
-        "PYRAMID": problem.reduction == "plane",
-        "READS_WEIGHT": problem.has_l1 and problem.numbers is not None,
-        **numbers_settings(problem),
+        "WEIGHS": call.weighs,
+        "ZEROES": call.zeroes,
+        "LUMA": call.luma,
+        "L1": call.has_l1,
+        "TERMS": call.terms,
+        "PYRAMID": call.reduction == "plane",
+        "READS_WEIGHT": call.has_l1 and call.numbers is not None,
+        **numbers_settings(call),
     }
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.ops.ssim.doubts import FAR_FROM_UNIT
-from cupyops.ops.ssim.problem import RANGES, Problem
+from cupyops.ops.ssim.pair import RANGES, ImagePair
 from cupyops.runtime.operator import Describe, Numbered, Operator, Pass, Wrt
 from cupyops.runtime.spec import Spec
 from cupyops.runtime.structs import Struct, of_type, struct
@@ -29,7 +29,7 @@ def with_numbers(operator: Operator) -> Operator:
         inputs=(*operator.inputs, "numbers"),
         forward=_taking_numbers(operator.forward, count),
         backward=_taking_numbers(operator.backward, count),
-        masked=None,
+        optional=None,
     )
     return replace(operator, numbered=Numbered(twin, tuple(RANGES), _stand_ins))
 
@@ -62,13 +62,13 @@ def _taking_numbers(describe: WithNumbers, place: int) -> Describe:
     return described
 
 
-def numbers_struct(problem: Problem) -> Struct:
+def numbers_struct(pair: ImagePair) -> Struct:
     """Return the kernels' struct Numbers."""
-    stride = problem.numbers.merged_stride(problem.layout.stacked) if problem.numbers else 0
-    return struct(**of_type("int64", calls=problem.calls, call_stride=stride))
+    stride = pair.numbers.merged_stride(pair.layout.stacked) if pair.numbers else 0
+    return struct(**of_type("int64", calls=pair.calls, call_stride=stride))
 
 
-def numbers_settings(problem: Problem) -> dict[str, str | int]:
+def numbers_settings(pair: ImagePair) -> dict[str, str | int]:
     """Return the compile-time settings that say whether a kernel reads the range from there."""
-    dtype = problem.numbers.dtype if problem.numbers else problem.real
-    return {"Number": dtype, "READS_RANGE": problem.reads_range}
+    dtype = pair.numbers.dtype if pair.numbers else pair.real
+    return {"Number": dtype, "READS_RANGE": pair.reads_range}

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from cupyops.ops.ssim.problem import Problem
+from cupyops.ops.ssim.call import SsimCall
 from cupyops.runtime.kernel import REGISTERS, WARP, Limits, ceil_div
 from cupyops.runtime.spec import item_size
 from cupyops.runtime.symbols import most, where
@@ -22,8 +22,10 @@ _FULL_WAVE = 32  # blocks for each group, at which a wave leaves few multiproces
 class Block:
     """The compile-time shape of a block. It does not depend on the images' height or width."""
 
-    radius: int
+    radius_y: int
+    radius_x: int
     gradients: int
+    totals: int  # that a thread keeps: of the scores, and perhaps of the L1 term
     stages_weights: bool  # whether a mask or an upstream gradient passes through shared memory
     real_bytes: int
     lanes: int
@@ -34,28 +36,33 @@ class Block:
     remembers: bool  # whether it keeps pixels in shared memory until their gradients are ready
 
     @property
-    def reach(self) -> int:
-        return self.radius * (2 if self.gradients else 1)
+    def reach_y(self) -> int:
+        """How far an output's inputs lie above or below it."""
+        return self.radius_y * (2 if self.gradients else 1)
+
+    @property
+    def reach_x(self) -> int:
+        return self.radius_x * (2 if self.gradients else 1)
 
     @property
     def history(self) -> int:
-        return ceil_div(self.reach, self.rows) + 1 if self.remembers and self.gradients else 0
+        return ceil_div(self.reach_y, self.rows) + 1 if self.remembers and self.gradients else 0
 
     @property
     def columns(self) -> int:
         """As many as have a thread, if the threads' runs also cover their scores."""
         runs = self.threads // (self.rows * self.lanes)
-        return min(self.threads // self.lanes, runs * self.rows + 2 * self.radius)
+        return min(self.threads // self.lanes, runs * self.rows + 2 * self.radius_x)
 
     @property
     def output_columns(self) -> int:
-        return self.columns - 2 * self.reach
+        return self.columns - 2 * self.reach_x
 
     @property
     def tile_pitch(self) -> int:
         """Room for all that the last run reads. Odd, to avoid bank conflicts."""
         runs = ceil_div(self.threads, self.rows * self.lanes)
-        return (runs * self.rows + self.radius + self.reach) * self.lanes | 1
+        return (runs * self.rows + self.radius_x + self.reach_x) * self.lanes | 1
 
     @property
     def shared_bytes(self) -> int:
@@ -63,8 +70,8 @@ class Block:
         tile = self.tile_pitch * 4
         history = max(self.history * self.threads, 1) * 2
         weights = self.tile_pitch if self.stages_weights else 1
-        per_thread = 8 + 2 * 4 + 12  # a total, two keys and a note
-        warp_sums, factors = self.lanes * WARP * 8, 32
+        per_thread = self.totals * 8 + 2 * 4 + 12  # with two keys and a note
+        warp_sums, factors = (self.lanes + self.totals - 1) * WARP * 8, 32
         size = (tile + history + weights) * self.rows * self.real_bytes
         size += per_thread * self.threads + warp_sums + factors
         return ceil_div(size, 16) * 16
@@ -87,7 +94,8 @@ class Tiling(NamedTuple):
     pitch: int
     lead: int
     start: int
-    border: int
+    border_y: int
+    border_x: int
 
 
 class Lines(NamedTuple):
@@ -100,30 +108,28 @@ class Lines(NamedTuple):
     band_length: int
 
 
-def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
-    real_bytes = item_size(problem.real)
-    # The vertical filters' unfinished sums decide how many threads a multiprocessor can hold.
-    sums = 2 * problem.radius * (4, 7, 8)[gradients] * real_bytes // 4
-    registers = 128 if sums <= 80 else 256
+def choose_block(call: SsimCall, gradients: int, limits: Limits) -> Block:
+    real_bytes = item_size(call.real)
+    radius_z, radius_y, radius_x = call.radii
+    registers, rows = _registers_and_rows(max(radius_y, radius_x), gradients, real_bytes)
     threads = REGISTERS // registers
-    # A step needs some 7 registers for each row. It is also unrolled, so a wide window takes fewer
-    # rows to compile quickly.
-    rows = 8 if sums <= 72 or 80 < sums <= 112 else 4 if sums <= 256 else 2
     block = Block(
-        radius=problem.radius,
+        radius_y=radius_y,
+        radius_x=radius_x,
         gradients=gradients,
-        stages_weights=bool(gradients if problem.reduction == "none" else problem.mask),
+        totals=2 if call.has_l1 else 1,
+        stages_weights=bool(gradients if call.reduction == "none" else call.weighs),
         real_bytes=real_bytes,
         lanes=1,
         threads=_PLANAR_THREADS,
         # A volume's next rows are moments, which take twice the registers of pixels.
-        rows=min(rows, 4) if problem.axes == 3 and gradients else rows,
+        rows=min(rows, 4) if call.axes == 3 and gradients else rows,
         resident=threads // _PLANAR_THREADS,
-        depth_rows=rows,
-        remembers=problem.axes < 3,
+        depth_rows=_registers_and_rows(radius_z, gradients, real_bytes)[1],
+        remembers=call.axes < 3,
     )
     # Lanes divide a block's columns among them, so the block grows to keep its halo a small part.
-    for lanes in _lane_choices(problem):
+    for lanes in _lane_choices(call):
         wide = replace(block, lanes=lanes, threads=threads, resident=1)
         if wide.output_columns >= _FEWEST_OUTPUT_COLUMNS:
             block = wide
@@ -135,62 +141,72 @@ def choose_block(problem: Problem, gradients: int, limits: Limits) -> Block:
     return next(each for each in choices if each.rows <= block.rows and each.shared_bytes <= room)
 
 
-def _lane_choices(problem: Problem) -> list[int]:
+def _registers_and_rows(radius: int, gradients: int, real_bytes: int) -> tuple[int, int]:
+    """Return a thread's registers, and the rows that it takes in one step."""
+    # The vertical filters' unfinished sums decide how many threads a multiprocessor can hold.
+    sums = 2 * radius * (4, 7, 8)[gradients] * real_bytes // 4
+    # A step needs some 7 registers for each row. It is also unrolled, so a wide window takes fewer
+    # rows to compile quickly.
+    rows = 8 if sums <= 72 or 80 < sums <= 112 else 4 if sums <= 256 else 2
+    return 128 if sums <= 80 else 256, rows
+
+
+def _lane_choices(call: SsimCall) -> list[int]:
     """How many channels might share a column, best first; none unless channels are innermost."""
-    strides = (problem.layout.strides(image, "CW") for image in problem.images)
-    if problem.axes == 3 or not any(0 < abs(channel) < abs(column) for channel, column in strides):
+    strides = (call.layout.strides(image, "CW") for image in call.images)
+    if call.axes == 3 or not any(0 < abs(channel) < abs(column) for channel, column in strides):
         return []
     # Each pass over the pixels reads the others' channels too, and a spare lane is wasted work.
-    channels = problem.sizes[1]
+    channels = call.sizes[1]
     choices = range(2, min(channels, _MOST_LANES) + 1)
     return sorted(choices, key=lambda lanes: ceil_div(channels, lanes) * (lanes + 1))
 
 
-def groups(problem: Problem, lanes: int) -> int:
+def groups(call: SsimCall, lanes: int) -> int:
     """The sets of planes whose blocks add to one result, or to one for each lane."""
-    if problem.reduction == "plane":
-        return problem.sizes[0] * ceil_div(problem.sizes[1], lanes)
-    return problem.calls if problem.reduction == "none" else problem.result.size
+    if call.reduction == "plane":
+        return call.sizes[0] * ceil_div(call.sizes[1], lanes)
+    return call.calls if call.reduction == "none" else call.result.size
 
 
-def most_partials(problem: Problem) -> int:
+def most_partials(call: SsimCall) -> int:
     """A bound on the number of partial sums that holds for any device and strides."""
-    results, lanes = problem.result.size, _MOST_LANES if problem.reduction == "plane" else 1
-    return most(results, lanes * _MOST_BLOCKS) + results * depth_partials(problem)
+    results, lanes = call.result.size, _MOST_LANES if call.reduction == "plane" else 1
+    return most(results, lanes * _MOST_BLOCKS) + results * depth_partials(call)
 
 
-def depth_partials(problem: Problem) -> int:
+def depth_partials(call: SsimCall) -> int:
     """Those of each result that come from a volume's L1 term."""
-    has_some = problem.axes == 3 and problem.has_l1 and problem.images[0].size
-    return cover_depth(problem).blocks_per_result if has_some else 0
+    has_some = call.axes == 3 and call.has_l1 and call.images[0].size
+    return cover_depth(call).blocks_per_result if has_some else 0
 
 
-def cover_depth(problem: Problem) -> Lines:
-    images, channels, depth, height, width = problem.sizes
+def cover_depth(call: SsimCall) -> Lines:
+    images, channels, depth, height, width = call.sizes
     per_band = ceil_div(height * width, DEPTH_THREADS)
     wanted = ceil_div(_DEPTH_BLOCKS, images * channels * per_band)
     # A band also reads a window's worth of slices around it.
-    length = most(ceil_div(depth, wanted), 4 * problem.radius)
+    length = most(ceil_div(depth, wanted), max(4 * call.radii[0], 1))
     bands = ceil_div(depth, length)
     blocks = images * channels * bands * per_band
-    return Lines(blocks, per_band, bands, blocks // groups(problem, 1), length)
+    return Lines(blocks, per_band, bands, blocks // groups(call, 1), length)
 
 
-def cover(problem: Problem, block: Block, limits: Limits) -> Tiling:
-    images, channels, _, height, width = problem.sizes
-    channels *= problem.slices
-    slabs_per_image, sets = ceil_div(channels, block.lanes), groups(problem, block.lanes)
+def cover(call: SsimCall, block: Block, limits: Limits) -> Tiling:
+    images, channels, _, height, width = call.sizes
+    channels *= call.slices
+    slabs_per_image, sets = ceil_div(channels, block.lanes), groups(call, block.lanes)
     slabs = images * slabs_per_image // sets
     # Pixels with no score still have a gradient, an L1 term and a part in the next level.
-    every_pixel = block.gradients or problem.has_l1 or problem.reduction == "plane"
-    border = 0 if every_pixel or problem.axes == 1 else problem.margin
-    lead = {"valid": 0, "same": problem.radius, "reflect": block.reach}[problem.padding]
+    every_pixel = block.gradients or call.has_l1 or call.reduction == "plane"
+    _, border_y, border_x = (0, 0, 0) if every_pixel else call.margins
+    lead = {"valid": 0, "same": block.radius_x, "reflect": block.reach_x}[call.padding]
     # The columns with no score between two slabs must keep a run from touching both.
-    pitch = width + 2 * lead + max(block.rows - 1 - 2 * problem.radius, 0)
-    strips = ceil_div((slabs - 1) * pitch + width - 2 * border, block.output_columns)
+    pitch = width + 2 * lead + max(block.rows - 1 - 2 * block.radius_x, 0)
+    strips = ceil_div((slabs - 1) * pitch + width - 2 * border_x, block.output_columns)
     # A band must first fill its filters, and setting it up costs about one step.
-    start_cost = 2 * block.reach + block.rows
-    strip_length = height - 2 * border + start_cost
+    start_cost = 2 * block.reach_y + block.rows
+    strip_length = height - 2 * border_y + start_cost
     rows = strips * strip_length - start_cost
     share = _share(rows, start_cost, sets, block, limits)
     return Tiling(
@@ -202,13 +218,14 @@ def cover(problem: Problem, block: Block, limits: Limits) -> Tiling:
         strips_per_share=(share << 16) // strip_length,
         blocks_per_group=ceil_div(rows, share),
         strip_length=strip_length,
-        slices=problem.slices,
+        slices=call.slices,
         height=height,
         width=width,
         pitch=pitch,
         lead=lead,
-        start=lead + border - block.reach,
-        border=border,
+        start=lead + border_x - block.reach_x,
+        border_y=border_y,
+        border_x=border_x,
     )
 
 

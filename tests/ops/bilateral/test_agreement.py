@@ -8,7 +8,7 @@ import torch
 from scipy import ndimage
 
 import cupyops as co
-from cupyops.ops.bilateral.problem import default_radius
+from cupyops.ops.bilateral.call import default_radius
 from tests.images import noise, relative_error
 from tests.references import all_pairs_bilateral
 

@@ -3,7 +3,7 @@ import pytest
 
 import cupyops as co
 from cupyops.ops.bilateral import BILATERAL
-from cupyops.ops.bilateral.problem import Options
+from cupyops.ops.bilateral.call import Options
 from cupyops.runtime.spec import dense
 from tests.images import noise
 from tests.kernels.nvrtc import TARGETS

@@ -6,7 +6,7 @@ from PIL import Image
 
 import cupyops as co
 from cupyops.ops.bilateral import BILATERAL
-from cupyops.ops.bilateral.problem import Options
+from cupyops.ops.bilateral.call import Options
 from cupyops.runtime.spec import dense
 from tests import backends
 from tests.images import VIEWS, noise, noise_pair, relative_error

@@ -3,7 +3,6 @@ import pytest
 import torch
 
 import cupyops as co
-from cupyops.ops.mode_seeking import cuda
 from tests.images import VIEWS, noise, noise_pair, relative_error
 from tests.references import plain_mode_seeking
 
@@ -50,7 +49,7 @@ def test_agrees_with_torch(backend, images, latents, form):
 
 
 def test_teams_that_take_several_pieces(backend, monkeypatch):
-    monkeypatch.setattr(cuda, "_MOST_PARTIALS", 8)
+    monkeypatch.setattr("cupyops.ops.walk._MOST_PARTIALS", 8)
     assert_matches_torch(backend, inputs_of(backend, (3, 2999), (3, 700)))
 
 

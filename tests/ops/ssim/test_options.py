@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import cupyops as co
 from cupyops.ops.ssim import SSIM
-from cupyops.ops.ssim.problem import Options
+from cupyops.ops.ssim.call import Options
 from cupyops.runtime.spec import dense
 from tests.images import VIEWS, noise, noise_pair, relative_error
 from tests.ops.ssim.oracle import assert_matches_definition

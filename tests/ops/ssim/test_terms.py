@@ -254,7 +254,11 @@ def test_equal_pixels_far_from_zero_have_no_l1_gradient(backend, layout):
             ValueError,
             r"\(30, 20\), which does not .* \(2, 3, 20, 30\)",
         ),
-        ({"mask": np.ones((3, 20, 30))}, ValueError, r"as many axes as x, or only .* \(20, 30\)"),
+        (
+            {"mask": np.ones((3, 20, 30))},
+            ValueError,
+            r"as many axes as x, or all but C, or only .* \(20, 30\)",
+        ),
         ({"mask": np.ones((20, 30), complex)}, TypeError, "mask has type complex128"),
         ({"ssim_weight": 1.5}, ValueError, "ssim_weight=1.5 must lie between 0 and 1"),
         ({"ssim_weight": -0.1}, ValueError, "ssim_weight=-0.1 must lie between 0 and 1"),

@@ -1,4 +1,4 @@
-"""The bilateral filter's options, and the checked problem that they and the inputs' specs make."""
+"""The bilateral filter's options, and the checked call that they and the inputs' specs make."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupyops.ops.masks import Mask, check_mask
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout, resolve_layout
 from cupyops.runtime.operator import Batch, Read
@@ -35,9 +36,10 @@ class Wanted(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class BilateralCall:
     x: Spec
     guide: Spec
+    mask: Mask | None
     sigma_spatial: Spec
     sigma_range: Spec
     self_guided: bool
@@ -47,6 +49,11 @@ class Problem:
     @property
     def real(self) -> str:
         return working_type(self.x, self.guide)
+
+    @property
+    def inputs(self) -> int:
+        """The number of the operator's inputs, of which the sigmas are the last two."""
+        return (3 if self.self_guided else 4) + (self.mask is not None)
 
     @property
     def channels(self) -> int:
@@ -59,8 +66,7 @@ class Problem:
     @property
     def saved(self) -> tuple[Spec, ...]:
         """1 / W; and the result in the working type, if its own type would lose digits of that."""
-        pairs = zip(self.layout.letters, self.x.shape, strict=True)
-        shape = [1 if letter == "C" else n for letter, n in pairs]
+        shape = self.layout.with_channels(self.x.shape, 1)
         norm, exact = (self.layout.like(self.x, each, self.real) for each in (shape, None))
         return (norm,) if self.x.dtype == self.real else (norm, exact)
 
@@ -71,13 +77,15 @@ class Problem:
 
     def batches(self, arrays: Sequence[Spec]) -> list[Batch]:
         """Return a pass's inputs, of which all but the sigmas are images, for a `Pass`."""
-        sigmas = (1, 2) if self.self_guided else (2, 3)
-        axes = self.layout.batch_axes
-        return [Batch(a, a.stacked if i in sigmas else axes) for i, a in enumerate(arrays)]
+        sigmas, axes = (self.inputs - 2, self.inputs - 1), self.layout.batch_axes
+        batches = [Batch(a, a.stacked if i in sigmas else axes) for i, a in enumerate(arrays)]
+        if self.mask:
+            batches[self.inputs - 3] = self.mask.batch(axes)
+        return batches
 
     def wanted(self, wrt: Sequence[int]) -> Wanted:
         guide = 0 if self.self_guided else 1
-        return Wanted(0 in wrt, guide in wrt, guide + 1 in wrt, guide + 2 in wrt)
+        return Wanted(0 in wrt, guide in wrt, self.inputs - 2 in wrt, self.inputs - 1 in wrt)
 
 
 def settle(options: Any, read: Read) -> Any:
@@ -123,9 +131,10 @@ def _whole_numbers(radius: Any) -> tuple[int, ...]:
     return tuple([int(value) for value in values])
 
 
-def check(inputs: Sequence[Spec], options: Options) -> Problem:
-    """`inputs` are x, the guide unless x is its own, and the two sigmas."""
+def check(inputs: Sequence[Spec], options: Options, masked: bool) -> BilateralCall:
+    """`inputs` are x, the guide unless x is its own, any mask, and the two sigmas."""
     *images, spatial, range_ = inputs
+    given_mask = images.pop() if masked else None
     x, guide = images[0], images[-1]
     checks.image_type("x", x)
     checks.image_type("guide", guide)
@@ -161,7 +170,17 @@ def check(inputs: Sequence[Spec], options: Options) -> Problem:
             f"The radius is {max(radii)}, but in {axes}D it is at most {MAX_RADIUS[axes]}. "
             + _DEFAULT_RADIUS
         )
-    return Problem(x, guide, spatial, range_, len(images) == 1, layout, radii)
+    mask = _check_mask(given_mask, x, layout) if given_mask else None
+    return BilateralCall(x, guide, mask, spatial, range_, len(images) == 1, layout, radii)
+
+
+def _check_mask(mask: Spec, x: Spec, layout: Layout) -> Mask:
+    if mask.dtype != "bool":
+        raise TypeError(
+            f"mask has type {mask.dtype}, but a filter's mask says only which pixels count. Pass "
+            "booleans, such as depth > 0."
+        )
+    return check_mask(mask, layout.with_channels(x.shape, 1), layout, "one channel of x,")
 
 
 def _check_guide(x: Spec, guide: Spec, layout: Layout, name: str) -> None:

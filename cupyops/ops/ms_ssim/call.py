@@ -1,11 +1,13 @@
-"""MS-SSIM's options, and the SSIM problems of its levels."""
+"""MS-SSIM's options, and the SSIM calls of its levels."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from math import inf, prod
 from typing import NamedTuple
 
-from cupyops.ops.ssim import problem as single
+from cupyops.ops.ssim.call import SsimCall, by
+from cupyops.ops.ssim.call import check as check_ssim
+from cupyops.ops.ssim.options import Options as SsimOptions
 from cupyops.runtime import checks
 from cupyops.runtime.spec import Spec, dense
 
@@ -16,19 +18,21 @@ MOST_LEVELS = 12
 class Options(NamedTuple):
     data_range: float | None = None
     weights: tuple[float, ...] | None = None
-    window: int = 11
-    sigma: float | None = 1.5
+    window: int | tuple[int, ...] = 11
+    sigma: float | tuple[float, ...] | None = 1.5
     k1: float = 0.01
     k2: float = 0.03
     reduction: str = "mean"
     layout: str | None = None
+    luma: bool = False
+    low: float = 0.0
 
 
 @dataclass(frozen=True)
-class Problem:
+class MsSsimCall:
     """Each level has a mean for each plane. The images after the first are dense and scaled."""
 
-    levels: tuple[single.Problem, ...]
+    levels: tuple[SsimCall, ...]
     weights: tuple[float, ...]
     result: Spec
 
@@ -61,43 +65,49 @@ class Problem:
         return prod(self.batch[len(self.result.shape) :]) * self.levels[0].sizes[1]
 
     def saved(self, wrt: Sequence[int]) -> list[Spec]:
-        """The slopes; and each image's gradients of the sums of scores, at the first level and then
-        at the others."""
+        """The slopes; and for each image or its luma, the gradients of the sums of scores at the
+        first level and then at the others."""
         first = self.levels[0]
-        gradients = [
-            spec for i in wrt for spec in (first.layout.like(first.images[i]), self.coarser)
-        ]
+        finest = [first.layout.like(first.images[i], first.shape) for i in wrt]
+        gradients = [spec for each in finest for spec in (each, self.coarser)]
         return [self.slopes, *gradients] if wrt else []
 
 
-def check(images: Sequence[Spec], options: Options, numbers: Spec | None = None) -> Problem:
+def check(images: Sequence[Spec], options: Options, numbers: Spec | None = None) -> MsSsimCall:
     checks.choice("reduction", options.reduction, ("mean", "image"))
     weights = _check_weights(options.weights)
     shared = {name: value for name, value in options._asdict().items() if name != "weights"}
-    first = single.check(images, single.Options(**shared), numbers)
-    spatial, shape = first.layout.spatial, first.images[0].shape
-    # A side of n is ceil(n / 2) at the next level.
-    fitting = (
-        n for n in range(len(weights), 0, -1) if all(shape[a] > first.radius << n for a in spatial)
-    )
-    if (most := next(fitting, 0)) < len(weights):
-        sides = " by ".join(str(shape[axis]) for axis in spatial)
-        advice = (
-            f"Pass at most {most} weights, or a smaller window" if most else "Use a smaller window"
-        )
-        raise ValueError(
-            f"x is {sides} pixels, but {len(weights)} weights with window={options.window} need "
-            f"sides of over {first.radius << len(weights)}. {advice}."
-        )
+    first = check_ssim(images, SsimOptions(**shared), numbers)
+    _check_sides(first, len(weights), options.window)
 
-    levels = [replace(first, padding="valid", reduction="plane")]
+    levels, shape = [replace(first, padding="valid", reduction="plane")], first.shape
     for _ in weights[1:]:
-        shape = tuple((n + 1) // 2 if axis in spatial else n for axis, n in enumerate(shape))
+        pairs = zip(shape, first.on_axes(first.radii), strict=True)
+        shape = tuple((n + 1) // 2 if radius else n for n, radius in pairs)
         pooled = dense(shape, first.real, first.layout.order(channels_last=False))
-        levels.append(replace(levels[0], images=(pooled, pooled), scales=(1, 1), reads_range=False))
+        levels.append(
+            replace(
+                levels[0], images=(pooled, pooled), scales=(1, 1), luma=False, reads_range=False
+            )
+        )
     # An infinite C1 leaves the second fraction of S.
     levels[:-1] = [replace(level, c1=inf) for level in levels[:-1]]
-    return Problem(tuple(levels), weights, first.result)
+    return MsSsimCall(tuple(levels), weights, first.result)
+
+
+def _check_sides(first: SsimCall, levels: int, window: object) -> None:
+    sides, radii = first.sizes[-first.axes :], first.radii[-first.axes :]
+    pairs = list(zip(sides, radii, strict=True))
+    # A side of n is ceil(n / 2) at the next level.
+    fitting = (k for k in range(levels, 0, -1) if all(n > radius << k for n, radius in pairs))
+    if (most := next(fitting, 0)) == levels:
+        return
+    needed = [radius << levels for radius in (radii if len(set(radii)) > 1 else radii[:1])]
+    advice = f"Pass at most {most} weights, or a smaller window" if most else "Use a smaller window"
+    raise ValueError(
+        f"x is {by(sides)} pixels, but {levels} weights with window={window} need sides of "
+        f"over {by(needed)}. {advice}."
+    )
 
 
 def _check_weights(weights: object) -> tuple[float, ...]:

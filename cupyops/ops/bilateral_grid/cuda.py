@@ -1,0 +1,168 @@
+"""The bilateral grid's launch plans; see kernels_cu/bilateral_grid/cell.cuh."""
+
+from collections.abc import Sequence
+from math import prod
+from typing import Any
+
+from cupyops.ops.bilateral_grid.call import GridCall, scale_of
+from cupyops.ops.masks import with_all_axes
+from cupyops.ops.reduction import team_size
+from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div
+from cupyops.runtime.operator import Wrt
+from cupyops.runtime.spec import Spec, dense, item_size
+from cupyops.runtime.structs import Struct, of_type, struct
+from cupyops.runtime.symbols import least, most
+
+_THREADS = 256
+_CORNERS = 4
+_SLICE_SHARE = 2048  # pixels
+# The gradient's shares grow with the work, so that a node has few sums to gather, but only as far
+# as a thread's sums stay accurate in float32.
+_SPLAT_SHARES = 4096, 32768
+_SPLAT_BLOCKS = 1024
+_STAGED_BYTES = 4096  # for each number of a pixel
+
+
+def forward(call: GridCall, limits: Limits) -> list[Launch]:
+    """Return the launches on (*inputs, result)."""
+    return [_slice(call, call.result, {})] if call.x.size else []
+
+
+def scratch(call: GridCall, wrt: Wrt) -> tuple[Spec, ...]:
+    """Return the backward pass's partial sums for the grid."""
+    if 1 not in wrt:
+        return ()
+    sums = _cells(call) * _splat_shares(call) * call.nodes[0] * _CORNERS * call.grid.shape[-4]
+    return (dense((sums,), call.real),)
+
+
+def backward(
+    call: GridCall, wrt: Wrt, upstream: Spec, gradients: Sequence[Spec], limits: Limits
+) -> list[Launch]:
+    """Return the launches on (*inputs, upstream, *gradients, *scratch)."""
+    first = _inputs(call) + 1
+    arrays = dict(zip(wrt, enumerate(gradients, first), strict=True))
+    of_grid, partials = arrays.pop(1, None), first + len(wrt)
+    launches = []
+    if arrays and call.x.size:
+        launches.append(_slice(call, upstream, arrays))
+    if of_grid and call.x.size:
+        launches.append(_splat(call, upstream, partials))
+    if of_grid and call.grids:
+        launches.append(_gather(call, partials, *of_grid))
+    return launches
+
+
+def _inputs(call: GridCall) -> int:
+    return 3 if call.guide else 2
+
+
+def _cells_along(call: GridCall) -> list[int]:
+    return [most(nodes - 1, 1) for nodes in call.nodes[1:]]
+
+
+def _cells(call: GridCall) -> int:
+    """Count those of all the grids."""
+    return call.grids * prod(_cells_along(call))
+
+
+def _cell_pixels(call: GridCall) -> int:
+    """Return a bound on the pixels of one cell, in all the images that read it."""
+    sides = call.layout.sizes(call.x.shape, "HW")
+    spans = map(ceil_div, call.whole, _cells_along(call))
+    return call.images_per_grid * prod(map(least, spans, sides))
+
+
+def _splat_shares(call: GridCall) -> int:
+    pixels, (smallest, largest) = _cell_pixels(call), _SPLAT_SHARES
+    return ceil_div(pixels, least(most(_cells(call) * pixels // _SPLAT_BLOCKS, smallest), largest))
+
+
+def _strides(call: GridCall, image: Spec | None) -> tuple[int, ...]:
+    """Return the kernels' struct Strides."""
+    return call.layout.strides(image, "NCHW") if image else (0,) * 4
+
+
+def _node_strides(call: GridCall, grid: Spec) -> tuple[int, ...]:
+    return grid.merged_stride(call.layout.batch_axes), *grid.strides[-4:]
+
+
+def _cover(call: GridCall, shares: int) -> Struct:
+    """Return the kernels' struct Cover."""
+    sides = call.layout.sizes(call.x.shape, "HW")
+    rows, columns = zip(
+        call.nodes[1:], _cells_along(call), call.whole, call.corner, sides, strict=True
+    )
+    return struct(
+        **of_type(
+            "int64",
+            x=_strides(call, call.x),
+            guide=_strides(call, call.guide),
+            images_per_grid=call.images_per_grid,
+        ),
+        **of_type("int32", rows=rows, columns=columns, levels=call.nodes[0], shares=shares),
+        **of_type(call.real, x_scale=scale_of(call.x), guide_scale=scale_of(call.guide or call.x)),
+    )
+
+
+def _settings(call: GridCall, result: Spec) -> dict[str, Any]:
+    return {
+        "X": call.x.dtype,
+        "Guide": call.guide.dtype if call.guide else call.real,
+        "Result": result.dtype,
+        "Real": call.real,
+        "INPUTS": call.inputs,
+        "OUTPUTS": call.outputs,
+        "GUIDED": call.guide is not None,
+        "THREADS": _THREADS,
+    }
+
+
+def _slice(call: GridCall, result: Spec, gradients: dict[int, tuple[int, Spec]]) -> Launch:
+    """Given the slots and specs of x's or the guide's `gradients`, `result` is the upstream one."""
+    (x_slot, of_x), (guide_slot, of_guide) = (gradients.get(i, (None, None)) for i in (0, 2))
+    shares = ceil_div(_cell_pixels(call), _SLICE_SHARE)
+    parameters = struct(
+        cover=_cover(call, shares),
+        **of_type(
+            "int64",
+            nodes=_node_strides(call, call.grid),
+            result=_strides(call, result),
+            grad_x=_strides(call, of_x),
+            grad_guide=_strides(call, of_guide and with_all_axes(of_guide, call.layout)),
+        ),
+    )
+    settings = _settings(call, result)
+    kernel = Kernel.of("grid_slice", **settings, Node=call.grid.dtype, BACKWARD=bool(gradients))
+    shared_bytes = call.nodes[0] * (call.grid.shape[-4] | 1) * _CORNERS * item_size(call.real)
+    arrays = 0, 1, 2 if call.guide else None, _inputs(call), x_slot, guide_slot
+    return Launch(kernel, _cells(call) * shares, _THREADS, shared_bytes, parameters, arrays)
+
+
+def _splat(call: GridCall, upstream: Spec, partials: int) -> Launch:
+    shares, staged = _splat_shares(call), _STAGED_BYTES // item_size(call.real)
+    parameters = struct(
+        cover=_cover(call, shares), **of_type("int64", upstream=_strides(call, upstream))
+    )
+    kernel = Kernel.of("grid_splat", **_settings(call, upstream), STAGED=staged)
+    blocks = _cells(call) * shares * ceil_div(call.nodes[0], _THREADS // WARP)
+    shared_bytes = (3 + call.inputs + call.outputs) * _STAGED_BYTES + 4 * staged
+    arrays = 0, 2 if call.guide else None, _inputs(call), partials
+    return Launch(kernel, blocks, _THREADS, shared_bytes, parameters, arrays)
+
+
+def _gather(call: GridCall, partials: int, slot: int, gradient: Spec) -> Launch:
+    shares = _splat_shares(call)
+    (levels, rows, columns), (cell_rows, cell_columns) = call.nodes, _cells_along(call)
+    lanes = team_size(shares // 8, WARP)
+    parameters = struct(
+        **of_type("int64", strides=_node_strides(call, gradient), size=gradient.size),
+        **of_type("int32", levels=levels, rows=rows, columns=columns),
+        **of_type("int32", cell_rows=cell_rows, cell_columns=cell_columns),
+        **of_type("int32", shares=shares, lanes=lanes),
+    )
+    kernel = Kernel.of(
+        "grid_gradient", Node=gradient.dtype, Real=call.real, COEFFICIENTS=call.grid.shape[-4]
+    )
+    blocks = ceil_div(gradient.size * lanes, _THREADS)
+    return Launch(kernel, blocks, _THREADS, 0, parameters, (partials, slot))
