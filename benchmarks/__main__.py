@@ -20,6 +20,7 @@ NAMES = (
     "crop_resize",
     "bilateral",
     "mode_seeking",
+    "projection",
     "proximal",
     "restoration",
     "iterations",

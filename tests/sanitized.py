@@ -7,6 +7,7 @@ import cupyops as co
 from cupyops import proximal as px
 from cupyops.runtime.arrays import device_of
 from tests.images import noise, noise_pair
+from tests.ops.projection.scans import random_scan
 
 
 def train(put, function, *arrays, **options):
@@ -52,6 +53,15 @@ def operators(put):
     train(put, co.bilateral_grid, colours[0], noise((12, 11, 2, 2)), layout="HWC")
     train(put, co.bilateral_grid, images[0], noise((1, 8, 3, 50, 4)), guide=put(images[1][:, 0]))
     train(put, co.mode_seeking_loss, *images, *noise_pair((2, 9)))
+
+
+def projections(put):
+    for kind in ("fan", "cone", "tilted"):
+        scan, volume, sinogram = random_scan(kind, 2)
+        batch = (17,) if kind == "fan" else ()
+        train(put, co.project, noise((*batch, *volume)), scan=scan)
+        if kind != "tilted":
+            train(put, co.fbp, noise((*batch, *sinogram)), scan=scan)
 
 
 def graphs(put):
@@ -107,7 +117,7 @@ def language(put):
         px.Problem(terms).solve(solver, max_iters=3, eps_rel=0)
 
 
-PARTS = operators, graphs, solvers, language
+PARTS = operators, projections, graphs, solvers, language
 
 if __name__ == "__main__":
     import cupy

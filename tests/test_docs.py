@@ -128,7 +128,9 @@ def test_the_zarr_example(tmp_path):
     np.testing.assert_allclose(smooth, expected, rtol=0, atol=1e-6)
 
 
-@pytest.mark.parametrize(("name", "pictures"), [("tour", 4), ("one_array", 0), ("solvers", 4)])
+@pytest.mark.parametrize(
+    ("name", "pictures"), [("tour", 4), ("one_array", 0), ("solvers", 4), ("ct", 2)]
+)
 def test_a_notebook(name, pictures):
     import nbformat
     from nbclient import NotebookClient

@@ -25,6 +25,10 @@ from cupyops.compiler.graph.stencils import Gradient
 from cupyops.compiler.graph.whole import Applied, Callback
 from cupyops.compiler.program import Program
 from cupyops.ops import warp as warping
+from cupyops.ops.projection import PROJECT
+from cupyops.ops.projection.call import Options as ProjectionOptions
+from cupyops.ops.projection.norm import norm_bound
+from cupyops.ops.projection.scan import Scan, text_of
 from cupyops.ops.resize import RESIZE, problem
 from cupyops.ops.resize.cpu import resize_matrix
 from cupyops.proximal.arrays import real_array
@@ -269,6 +273,18 @@ def resize(
     node = moved(sliced(resized, (*before, *new, *after)), places, order)
     keywords = changed(axes=(None if axes is None else chosen, None))
     return call("resize", node, x, lengths, mode, **keywords)
+
+
+def project(x: Any, scan: Scan, *, implem: Any = None) -> LinOp:
+    """`cupyops.project` of the last two or three axes. The adjoint is `cupyops.backproject`.
+
+    >>> project(np.ones((5, 8, 8)), Scan.parallel((8, 8), [0, 1, 2], 12)).shape
+    (5, 3, 12)
+    """
+    x, options = as_expression(x), ProjectionOptions(text_of(scan))
+    shape = PROJECT.forward([spec.dense(x.shape, "float64")], options, ()).outputs[0].shape
+    node = Applied((x._node,), shape, PROJECT, options, partial(norm_bound, options))
+    return call("project", node, x, scan)
 
 
 def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:

@@ -27,7 +27,7 @@ _FUNCTIONS: dict[str, Callable[..., LinOp]] = {
         for name in (
             *("conv", "conv_nofft", "grad", "hstack", "mul_color", "mul_elemwise"),
             *("pxwise_matrixmult", "reshape", "resize", "subsample", "sum", "transpose"),
-            *("uneven_subsample", "vstack", "warp"),
+            *("project", "uneven_subsample", "vstack", "warp"),
         )
     },
 }

@@ -80,14 +80,14 @@ def _with_copies(describe: Describe, specs: Sequence[Spec], options: Any, wrt: W
         slots = [moved.get(i, i) for i in range(first)]
         slots += [first + len(copies) + i for i in range(len(inner.scratch()))]
         return [
-            *[_copy(*copies[i], (i, target)) for i, target in moved.items()],
+            *[copying(*copies[i], (i, target)) for i, target in moved.items()],
             *[renumbered(each, slots) for each in inner.cuda(limits)],
         ]
 
     return step._replace(scratch=scratch, cuda=launches)
 
 
-def _copy(source: Spec, target: Spec, slots: tuple[int, int]) -> Launch:
+def copying(source: Spec, target: Spec, slots: tuple[int, int]) -> Launch:
     """Plan kernels_cu/common/copy.cu, which wants as few axes as can be, the innermost first."""
     sizes: list[int] = []
     steps: list[int] = []

@@ -128,7 +128,9 @@ class Operator:
     operator cannot be tiled. Of the inputs in `untiled`, which share only their batch axes with the
     images, a part needs all that belongs to its images. `tile` is for an operator that must know
     where the part lies: it gives the pass and the options that compute the part from its region.
-    Results that are no maps have a list of `means` each, and are their sum.
+    Results that are no maps have a list of `means` each, and are their sum. A linear operator with
+    no regions may have blocks: `block(options, source, target)` gives the options for the map from
+    a range of the input's first axis after the batch, to a range of the result's.
 
     An operator has one of `backward` and `transpose`. `backward` takes the inputs, the result's
     upstream gradient, the result if `keeps_result`, and the saved arrays. Its outputs are the
@@ -162,6 +164,7 @@ class Operator:
     tile: Callable[[Sequence[Spec], Any, Region], tuple[Describe, Any]] | None = None
     untiled: tuple[int, ...] = ()
     means: Callable[[Any], list[list[Mean]]] = lambda options: []
+    block: Callable[[Any, range, range], Any] | None = None
     extras: Callable[[Any], int] | None = None
     tidy: Callable[[Any], Any] | None = None
     optional: WithOptional | None = None

@@ -38,17 +38,20 @@ class Fft(NamedTuple):
 
 class Upload(NamedTuple):
     """A copy of the call's numbers, an `array.array`, to its one array. The host does not wait.
+    If it has numbers of its `own`, it copies those instead.
 
     A few go as a kernel's arguments. So do all during a capture, a packet at a time, since a graph
     would read the source of a copy again at each replay.
     """
 
     arrays: tuple[int, ...]
+    own: "array[float] | None" = None
 
     def load(self, device: Device) -> Launcher:
-        send = device.bind([UPLOAD])
+        send, own = device.bind([UPLOAD]), self.own
 
-        def upload(addresses: list[int], stream: int, numbers: Any) -> None:
+        def upload(addresses: list[int], stream: int, given: Any) -> None:
+            numbers = own or given
             if len(numbers) > _PACKET and not device.capturing(stream):
                 return device.upload(addresses[0], numbers, stream)  # type: ignore[no-any-return]
             for start in range(0, len(numbers), _PACKET):

@@ -21,6 +21,7 @@ from cupyops.torch._bilateral_grid import bilateral_grid
 from cupyops.torch._crop_resize import CropResize, crop_resize
 from cupyops.torch._graphs import linear_operator
 from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
+from cupyops.torch._projection import backproject, fbp, project
 from cupyops.torch._psnr import psnr
 from cupyops.torch._resize import Resize, interpolate, resize
 from cupyops.torch._ssim import (
@@ -47,9 +48,11 @@ __all__ = [
     "L1SSIMLoss",
     "ModeSeekingLoss",
     "Resize",
+    "backproject",
     "bilateral",
     "bilateral_grid",
     "crop_resize",
+    "fbp",
     "fused_ssim",
     "fused_ssim3d",
     "interpolate",
@@ -58,6 +61,7 @@ __all__ = [
     "linear_operator",
     "mode_seeking_loss",
     "ms_ssim",
+    "project",
     "psnr",
     "resize",
     "ssim",

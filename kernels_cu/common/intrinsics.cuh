@@ -66,6 +66,25 @@ __device__ __forceinline__ float reciprocal(float v) {
   return result;
 }
 
+// |v| at no cost. Under CuPy's -ftz, fabs takes an instruction of its own.
+__device__ __forceinline__ float magnitude(float v) {
+  float result;
+  asm("abs.f32 %0, %1;" : "=f"(result) : "f"(v));
+  return result;
+}
+
+// v within 0 and 1, at no cost.
+__device__ __forceinline__ float saturated(float v) {
+  return __saturatef(v);
+}
+
+// The square root to two units in the last place, in one instruction.
+__device__ __forceinline__ float square_root(float v) {
+  float result;
+  asm("sqrt.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(v));
+  return result;
+}
+
 // 2^v to two units in the last place, in one instruction.
 __device__ __forceinline__ float power_of_two(float v) {
   float result;

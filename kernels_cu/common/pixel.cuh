@@ -74,6 +74,18 @@ __device__ __forceinline__ double power_of_two(double v) {
   return exp2(v);
 }
 
+__device__ __forceinline__ double magnitude(double v) {
+  return fabs(v);
+}
+
+__device__ __forceinline__ double saturated(double v) {
+  return fmin(fmax(v, 0.0), 1.0);
+}
+
+__device__ __forceinline__ double square_root(double v) {
+  return sqrt(v);
+}
+
 __device__ __forceinline__ double reciprocal(double v) {
   return 1.0 / v;
 }

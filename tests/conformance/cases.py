@@ -13,6 +13,8 @@ SHAPE = (2, 3, 20, 24)
 
 # By the name of an option: the value that an operator gets if it has that option.
 NEEDED = {"size": (9, 31), "radius": 2, "weights": (0.4, 0.6), "window": 5}
+# A scan fixes the last two axes. Its sinograms have the shape of its images.
+NEEDED["scan"] = co.Scan.fan(SHAPE[2:], 0.1 + np.arange(20) * np.pi / 10, 24, 50, 20, spacing=2)
 # The same, all together for a second case. The mask is made from the image, in its front end.
 VARIED = {"reduction": "image", "padding": "valid", "mask": lambda x: x[..., :1, :, :] > 0.3}
 # Those for one more, of the operators that score the luma.
@@ -41,6 +43,7 @@ class Case(NamedTuple):
 
     def inputs(self, seed=0, shape=SHAPE):
         random = np.random.default_rng(seed)
+        shape = (*shape[:-2], *SHAPE[2:]) if "scan" in self.options else shape
         images = random.random((self.operator.images, *shape), "float32")
         images[1:] = (images[1:] + images[0]) / 2  # related, so that a score is far from 0
         if self.function is co.bilateral_grid:

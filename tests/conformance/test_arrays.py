@@ -12,6 +12,8 @@ from cupyops.runtime.operator import OPERATORS
 from tests import backends
 from tests.conformance.cases import CASES, assert_same
 
+IN_CHUNKS = [each for each in OPERATORS.values() if each.region or each.block]
+
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
 cpu_and_gpu = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
@@ -19,10 +21,10 @@ cpu_and_gpu = pytest.mark.parametrize(
 
 
 def test_dask_has_the_operators_that_can_be_tiled():
-    assert set(cupyops.dask.__all__) == {each.name for each in OPERATORS.values() if each.region}
+    assert set(cupyops.dask.__all__) == {each.name for each in IN_CHUNKS}
 
 
-@pytest.mark.parametrize("case", [case for case in CASES if case.operator.region], ids=str)
+@pytest.mark.parametrize("case", [case for case in CASES if case.operator in IN_CHUNKS], ids=str)
 @cpu_and_gpu
 def test_dask(backend, case):
     inputs, count = case.inputs(), case.operator.images

@@ -8,12 +8,14 @@ from cupyops.runtime.operator import OPERATORS
 from tests import backends
 from tests.images import noise
 from tests.ops.crop_resize.oracle import random_boxes
+from tests.ops.projection.scans import CIRCULAR, KINDS, random_scan
 
 FLOATS = ["float32", "float32", "float64", "float16", "bfloat16"]
 TOPS = {"uint8": 255, "uint16": 65535, "int16": 4095}
 # Relative to the norm. An image of a few pixels cannot average float32's cancellation away.
 TOLERANCE = {"float64": 1e-9, "float32": 1e-4, "float16": 2e-3, "bfloat16": 1.6e-2}
 RESIZING = co.resize, co.crop_resize
+PROJECTING = co.project, co.backproject, co.fbp
 LONGEST = {1: 600, 2: 60, 3: 14}
 
 
@@ -50,6 +52,8 @@ class Calls:
         self._random.shuffle(self._windows)
         if self._pick([False, True]):
             self._windows = self._window
+        kinds = CIRCULAR if function is co.fbp else KINDS
+        self._scan_kind = kinds[seed % len(kinds)]
         self._outputs = self._pick([1, 2, 3, 4]) if "C" in self._layout else 1
 
     def _pick(self, options):
@@ -69,6 +73,8 @@ class Calls:
             latents = [noise((shape[0], 7), "float32", self._seed()) for _ in range(2)]
             images = [noise(shape, dtype, self._seed()) for dtype in self._types]
             return [*images, *latents], [], {"form": self._pick(["sample", "batch"])}
+        if self.function in PROJECTING:
+            return self._projection_call()
         if self.function is co.bilateral_grid:
             return self._grid_call()
         if self.function in RESIZING:
@@ -104,6 +110,12 @@ class Calls:
             options["flip"] = self._random.random(shape[0]) < 0.5
         related = ((2 * x.astype("f8") + other.astype("f8")) / 3).astype(other.dtype)
         return [x, related][: OPERATORS[self.function].images], numbers, options
+
+    def _projection_call(self):
+        scan, volume, sinogram = random_scan(self._scan_kind, self._seed(), is_near=False)
+        batch = self._pick([(), (2,), (2, 7)][: 3 if len(volume) == 2 else 2])
+        shape = (*batch, *(volume if self.function is co.project else sinogram))
+        return [noise(shape, self._types[0], self._seed())], [scan], {}
 
     def _grid_call(self):
         """The guide is the default one, or stands among the options."""
@@ -177,7 +189,8 @@ def assert_matches(backend, calls):
     gain = images[0].size / result.size if result.size < images[0].size / 4 else 1
     gain = (
         1
-        if calls.function in (*RESIZING, co.bilateral_grid) or result.dtype.itemsize == 2
+        if calls.function in (*RESIZING, *PROJECTING, co.bilateral_grid)
+        or result.dtype.itemsize == 2
         else gain
     )
     upstream = np.asarray((0.5 + noise(result.shape, seed=2)) * gain).astype(result.dtype)

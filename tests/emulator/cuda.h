@@ -253,6 +253,16 @@ T fabs(T v) {
 }
 
 template <typename T>
+T floor(T v) {
+  return __builtin_floor(v);
+}
+
+template <typename T>
+T ceil(T v) {
+  return __builtin_ceil(v);
+}
+
+template <typename T>
 T log(T v) {
   return __builtin_log(v);
 }
@@ -290,8 +300,6 @@ static int __float2int_rn(float v) {
 #define cos(v) __builtin_cos(v)
 #define pow(a, b) __builtin_pow(a, b)
 #define exp(v) __builtin_exp(v)
-#define floor(v) __builtin_floor(v)
-#define ceil(v) __builtin_ceil(v)
 #define exp2(v) __builtin_exp2(v)
 #define __float_as_uint(v) __builtin_bit_cast(unsigned, v)
 #define __uint_as_float(v) __builtin_bit_cast(float, v)
@@ -335,6 +343,18 @@ static void prefetch(const void* address) {
 
 static float reciprocal(float v) {
   return 1 / v;
+}
+
+static float magnitude(float v) {
+  return __builtin_fabsf(v);
+}
+
+static float saturated(float v) {
+  return fmin(fmax(v, 0.0f), 1.0f);
+}
+
+static float square_root(float v) {
+  return __builtin_sqrtf(v);
 }
 
 static float power_of_two(float v) {

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from cupyops.ops import bilateral, crop_resize, mode_seeking, nlm, simplex, warp
+from cupyops.ops import bilateral, crop_resize, mode_seeking, nlm, projection, simplex, warp
 from cupyops.ops.bilateral_grid import BILATERAL_GRID
 from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.psnr import PSNR
@@ -23,6 +23,7 @@ from tests.emulator.device import Emulator
 from tests.images import noise_pair
 from tests.kernels import nvrtc
 from tests.kernels.nvrtc import TARGETS
+from tests.ops.projection.scans import random_scan
 from tests.ops.ssim.oracle import assert_matches_definition
 
 CHANNELS_LAST = (0, 2, 3, 1)
@@ -85,7 +86,18 @@ CROP_CALLS = {
     "crops of labels": ((9, 1, 90, 70), "int64", CropOptions((32,), mode="nearest")),
     "crops of halves": ((9, 2, 90, 70), "bfloat16", CropOptions((32,), mode="nearest")),
 }
+# The operator, the scan, the array's shape and its type. Each is compiled with its transpose.
+FAN, CONE = (random_scan(kind, 0) for kind in ("fan", "cone"))
+TILTED = random_scan("tilted parallel", 0)
+PROJECTION_CALLS = {
+    "slices": (projection.PROJECT, FAN[0], (32, *FAN[1]), "float32"),
+    "cone": (projection.PROJECT, CONE[0], CONE[1], "float32"),
+    "tilted": (projection.PROJECT, TILTED[0], (3, *TILTED[1]), "bfloat16"),
+    "fbp": (projection.FBP, FAN[0], (32, *FAN[2]), "float64"),
+    "fdk": (projection.FBP, CONE[0], CONE[2], "float16"),
+}
 EVERY_CALL = [
+    *PROJECTION_CALLS,
     *CROP_CALLS,
     *RESIZE_CALLS,
     "copy",
@@ -137,6 +149,13 @@ def launches_of(call, limits):
         mask = mask and dense(shape[2:], mask)
         operator, inputs = operator.on([dense(shape, "float32")] * 2, mask)
         return training_launches(operator, inputs, options, (0,), limits)
+    if call in PROJECTION_CALLS:
+        operator, scan, shape, dtype = PROJECTION_CALLS[call]
+        options = operator.tidy(operator.options(scan))
+        there = operator.forward([dense(shape, dtype)], options, ())
+        back = operator.forward(there.outputs, operator.transpose(shape, options), ())
+        steps = (*there.cuda(limits), *back.cuda(limits))
+        return [step for step in steps if not isinstance(step, Upload)]
     if call in GRID_CALLS:
         x, grid, guide = [*[dense(s, GRID_CALLS[call][1]) for s in GRID_CALLS[call][0]], None][:3]
         operator, inputs = BILATERAL_GRID.on([x, grid], guide)
@@ -197,7 +216,8 @@ def test_compiles_and_fits(compiler, call, target):
         assert launch.shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads <= 64 * 1024
         if (
-            call in ("value", "training", "float32", "volume", "photographs", "grid")
+            call
+            in ("value", "training", "float32", "volume", "photographs", "grid", "slices", "cone")
             and target == 90
         ):
             # A few words may spill. An array that has left its registers would be hundreds.

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 from scipy.sparse import csr_array
 
+import cupyops as co
 import cupyops.torch as ct
 from cupyops import proximal as px
 
@@ -161,6 +162,21 @@ def language():
     }
 
 
+def scans():
+    """A scan of each kind, with an expression that projects under it and has a `value`."""
+    random, angles, options = np.random.default_rng(0), [0.1, 1, 2.5], {"offset": 0.5, "voxel": 0.8}
+    made = [
+        ((4, 5), co.Scan.parallel((4, 5), angles, 7, spacing=0.7, **options)),
+        ((4, 5), co.Scan.fan((4, 5), angles, 7, 20, 10, **options)),
+        ((3, 4, 5), co.Scan.cone((3, 4, 5), angles, (4, 7), 20, 10, spacing=(2, 1), **options)),
+        (
+            (3, 4, 5),
+            co.Scan.from_vectors((3, 4, 5), random.random((2, 12)), (4, 7), beam="parallel"),
+        ),
+    ]
+    return [(scan, px.project(random.random(shape), scan)) for shape, scan in made]
+
+
 def modules():
     mask = torch.arange(24 * 24).reshape(24, 24) % 3 > 0
     return {
@@ -202,6 +218,7 @@ def write(folder):
     np.savez_compressed(folder / "facts.npz", **facts)
     (folder / "inverse_problems.pickle").write_bytes(pickle.dumps(models))
     (folder / "language.pickle").write_bytes(pickle.dumps(language()))
+    (folder / "scans.pickle").write_bytes(pickle.dumps(scans()))
     (folder / "modules.pt").write_bytes(saved(layers))
     (folder / "later_modules.pt").write_bytes(saved(later_modules()))
     (folder / "state_dicts.pt").write_bytes(saved({k: v.state_dict() for k, v in layers.items()}))

@@ -85,6 +85,14 @@ def test_stored_modules_and_state_dicts(folder):
             np.testing.assert_allclose(models.output_of(name, module), facts[name], rtol=1e-9)
 
 
+def test_the_stored_scans():
+    opened = pickle.loads((DATA / "format2/scans.pickle").read_bytes())
+    for (scan, expression), (fresh, expected) in zip(opened, models.scans(), strict=True):
+        assert scan == fresh
+        assert expected.value.any()
+        np.testing.assert_allclose(expression.value, expected.value, rtol=1e-12)
+
+
 def test_the_stored_later_modules():
     opened = torch.load(DATA / "format2/later_modules.pt", weights_only=False)
     for name, fresh in models.later_modules().items():

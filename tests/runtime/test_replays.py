@@ -14,6 +14,7 @@ from cupyops.runtime.plans import for_any_size
 from cupyops.runtime.spec import Spec, dense
 from cupyops.runtime.symbols import deferred, least, most, where
 from tests import backends
+from tests.conformance.cases import NEEDED, SHAPE
 from tests.images import noise, noise_pair
 from tests.kernels.nvrtc import TARGETS
 
@@ -52,6 +53,10 @@ def random_call(function, pick, layout, stacked):
 
     if function is co.crop_resize:
         return random_crops(pick, side, layout.endswith("C"), "N" not in layout, stacked)
+    if "scan" in OPERATORS[function].options._fields:
+        operator, _, options = split_arguments(function, (0, NEEDED["scan"]), {})
+        batch = [pick.randint(1, 40) for _ in layout[2:]]
+        return [dense((*batch, *SHAPE[2:]), "float32")[:3]], options, operator, stacked
     if function is co.bilateral_grid:
         return random_grids(pick, side, layout.replace("D", "").replace("CW", "CHW"), stacked)
     lengths = {"N": pick.randint(1, 9), "T": pick.randint(1, 3), "C": pick.choice([1, 3, 3, 5])}

@@ -1,11 +1,4 @@
-"""The operators that can be tiled, on Dask arrays of NumPy or CuPy chunks. They are lazy."""
-
-try:
-    import dask.array as da
-except ImportError as error:
-    raise ModuleNotFoundError(
-        "cupyops.dask needs dask.array. Install cupyops with its extra dask."
-    ) from error
+"""Runs an operator whose outputs each depend on a region of the images, a tile at a time."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -15,25 +8,17 @@ from math import prod
 from operator import add
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
 import cupyops
+from cupyops.dask._arrays import lazy
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, dispatch, parameters
 from cupyops.runtime.layout import Layout, resolve_layout
-from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region, adapted
+from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region
 from cupyops.runtime.spec import Spec, dense, numpy_dtype
-
-__all__ = [
-    "bilateral",
-    "bilateral_grid",
-    "joint_bilateral",
-    "l1_ssim_loss",
-    "psnr",
-    "resize",
-    "ssim",
-]
 
 
 @dataclass(frozen=True)
@@ -66,7 +51,7 @@ class _Tiles:
         return result if result[crop].shape == result.shape else result[crop].copy()
 
 
-def _call(
+def call(
     function: Callable[..., Any], operator: Operator, inputs: Sequence[Any], options: Any
 ) -> Any:
     if function is cupyops.resize and interchange.is_picture(inputs[0]):
@@ -75,7 +60,7 @@ def _call(
         return da.from_array(function(*inputs, **given))
     if getattr(options, "layout", "") is None and any(map(interchange.is_colour_picture, inputs)):
         options = options._replace(layout="HWC")
-    images = list(map(_lazy, operator.inputs, inputs[: operator.images]))
+    images = list(map(lazy, operator.inputs, inputs[: operator.images]))
     places = ["cpu" if isinstance(meta_from_array(a), np.ndarray) else "a GPU" for a in images]
     if len(set(places)) > 1:
         raise interchange.mixed_devices(operator.inputs[: operator.images], places)
@@ -175,17 +160,6 @@ def _specs(arrays: Sequence[Any]) -> list[Spec]:
     return [dense(array.shape, array.dtype.name) for array in arrays]
 
 
-def _lazy(name: str, value: Any) -> Any:
-    if not isinstance(value, da.Array):
-        stored = hasattr(value, "chunks")  # as a Zarr array is, which must not be read now
-        value = da.from_array(value if stored else interchange.as_array(name, value), asarray=False)
-    if np.isnan(value.shape).any():
-        raise ValueError(f"{name} has chunks of unknown size. Call {name}.compute_chunk_sizes().")
-    # A masked chunk is refused here, before any step that would drop its mask.
-    meta = interchange.as_array(name, meta_from_array(value))
-    return value.map_blocks(partial(interchange.as_array, name), meta=meta)
-
-
 def _on_host(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_on_host, value))
@@ -222,16 +196,3 @@ def _with_halos(image: Any, regions: Sequence[Sequence[range]]) -> Any:
         lengths = tuple(piece.shape[axis] for piece in pieces)
         image = da.concatenate(pieces, axis).rechunk({axis: lengths}, method="tasks")
     return image
-
-
-def _adapt(function: Callable[..., Any]) -> Callable[..., Any]:
-    return adapted(function, partial(_call, function), __name__, "on Dask arrays, lazily")
-
-
-bilateral = _adapt(cupyops.bilateral)
-bilateral_grid = _adapt(cupyops.bilateral_grid)
-joint_bilateral = _adapt(cupyops.joint_bilateral)
-l1_ssim_loss = _adapt(cupyops.l1_ssim_loss)
-psnr = _adapt(cupyops.psnr)
-resize = _adapt(cupyops.resize)
-ssim = _adapt(cupyops.ssim)

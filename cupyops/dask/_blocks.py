@@ -1,0 +1,78 @@
+"""Runs a linear operator whose every output depends on the whole input, a block at a time."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import accumulate, pairwise
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+
+from cupyops.dask._arrays import lazy
+from cupyops.runtime import checks, dispatch
+from cupyops.runtime.operator import OPERATORS, Operator
+from cupyops.runtime.spec import dense, numpy_dtype, working_type
+
+
+def call(
+    function: Callable[..., Any], operator: Operator, inputs: Sequence[Any], options: Any
+) -> Any:
+    """The input's first axis after the batch keeps its chunks, and the result's gets as many. Each
+    of those is a sum over the input's."""
+    source = lazy(operator.inputs[0], inputs[0])
+    spec = dense(source.shape, source.dtype.name)
+    step = operator.forward([spec], options, ())
+    checks.warn(*step.doubts)
+    result, axis = step.outputs[0], step.batches[0].axes
+    meta = meta_from_array(source, dtype=numpy_dtype(result.dtype))
+    if result.size == 0:
+        return da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
+
+    lengths = tuple(filter(None, source.chunks[axis]))
+    source = source.rechunk(
+        (*source.chunks[:axis], lengths, *source.shape[axis + 1 :]), method="tasks"
+    )
+    count = min(len(lengths), result.shape[axis])
+    targets = _ranges([result.shape[axis] * i // count for i in range(count + 1)])
+    # One more axis, which runs over the result's chunks, stands before the input's.
+    pairs = source[(*[slice(None)] * axis, None)]
+    pairs = da.concatenate([pairs] * count, axis)
+    real = working_type(spec)
+    products = da.map_blocks(
+        partial(
+            _product, function, options, axis, _ranges([0, *accumulate(lengths)]), targets, real
+        ),
+        pairs,
+        chunks=(
+            *source.chunks[:axis],
+            tuple(map(len, targets)),
+            (1,) * len(lengths),
+            *[(n,) for n in result.shape[axis + 1 :]],
+        ),
+        meta=meta_from_array(pairs, dtype=real),
+        token=operator.name,
+    )
+    return products.sum(axis + 1).astype(meta.dtype)
+
+
+def _ranges(ends: Sequence[int]) -> list[range]:
+    return [range(*each) for each in pairwise(ends)]
+
+
+def _product(
+    function: Callable[..., Any],
+    options: Any,
+    axis: int,
+    sources: Sequence[range],
+    targets: Sequence[range],
+    real: str,
+    chunk: Any,
+    block_id: tuple[int, ...],
+) -> Any:
+    """Return one block times its chunk, in the working type so that the sum loses no digits."""
+    operator = OPERATORS[function]
+    assert operator.block
+    options = operator.block(options, sources[block_id[axis + 1]], targets[block_id[axis]])
+    product = dispatch.call(operator, [chunk.squeeze(axis).astype(real, copy=False)], options)
+    return np.expand_dims(product, axis + 1)
