@@ -20,7 +20,6 @@ NAMES = (
     "crop_resize",
     "bilateral",
     "mode_seeking",
-    "projection",
     "proximal",
     "restoration",
     "iterations",
