@@ -1,6 +1,8 @@
-"""Whatever a user passes, as a Dask array."""
+"""Dask arrays as both ways of running need them: made from inputs, described and cut."""
 
+from collections.abc import Iterable
 from functools import partial
+from itertools import accumulate, pairwise
 from typing import Any
 
 import dask.array as da
@@ -8,6 +10,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.spec import Spec, dense
 
 
 def lazy(name: str, value: Any) -> Any:
@@ -19,3 +22,17 @@ def lazy(name: str, value: Any) -> Any:
     # A masked chunk is refused here, before any step that would drop its mask.
     meta = interchange.as_array(name, meta_from_array(value))
     return value.map_blocks(partial(interchange.as_array, name), meta=meta)
+
+
+def empty(meta: Any, shape: tuple[int, ...]) -> Any:
+    """Return a result that has no elements, of `meta`'s kind and type."""
+    return da.from_array(np.empty_like(meta, shape=shape), asarray=False)
+
+
+def specs_of(arrays: Iterable[Any]) -> list[Spec]:
+    return [dense(array.shape, array.dtype.name) for array in arrays]
+
+
+def chunk_ranges(lengths: Iterable[int]) -> list[range]:
+    """Return the indices along an axis of each chunk that is not empty."""
+    return [range(*ends) for ends in pairwise([0, *accumulate(filter(None, lengths))])]

@@ -2,17 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from itertools import accumulate, pairwise
+from itertools import pairwise
 from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from cupyops.dask._arrays import lazy
+from cupyops.dask._arrays import chunk_ranges, empty, lazy, specs_of
 from cupyops.runtime import checks, dispatch
 from cupyops.runtime.operator import OPERATORS, Operator
-from cupyops.runtime.spec import dense, numpy_dtype, working_type
+from cupyops.runtime.spec import numpy_dtype, working_type
 
 
 def call(
@@ -21,28 +21,27 @@ def call(
     """The input's first axis after the batch keeps its chunks, and the result's gets as many. Each
     of those is a sum over the input's."""
     source = lazy(operator.inputs[0], inputs[0])
-    spec = dense(source.shape, source.dtype.name)
+    (spec,) = specs_of([source])
     step = operator.forward([spec], options, ())
     checks.warn(*step.doubts)
     result, axis = step.outputs[0], step.batches[0].axes
     meta = meta_from_array(source, dtype=numpy_dtype(result.dtype))
     if result.size == 0:
-        return da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
+        return empty(meta, result.shape)
 
     lengths = tuple(filter(None, source.chunks[axis]))
     source = source.rechunk(
         (*source.chunks[:axis], lengths, *source.shape[axis + 1 :]), method="tasks"
     )
     count = min(len(lengths), result.shape[axis])
-    targets = _ranges([result.shape[axis] * i // count for i in range(count + 1)])
+    ends = [result.shape[axis] * i // count for i in range(count + 1)]
+    targets = [range(*each) for each in pairwise(ends)]
     # One more axis, which runs over the result's chunks, stands before the input's.
     pairs = source[(*[slice(None)] * axis, None)]
     pairs = da.concatenate([pairs] * count, axis)
     real = working_type(spec)
     products = da.map_blocks(
-        partial(
-            _product, function, options, axis, _ranges([0, *accumulate(lengths)]), targets, real
-        ),
+        partial(_product, function, options, axis, chunk_ranges(lengths), targets, real),
         pairs,
         chunks=(
             *source.chunks[:axis],
@@ -54,10 +53,6 @@ def call(
         token=operator.name,
     )
     return products.sum(axis + 1).astype(meta.dtype)
-
-
-def _ranges(ends: Sequence[int]) -> list[range]:
-    return [range(*each) for each in pairwise(ends)]
 
 
 def _product(

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial, reduce
-from itertools import accumulate, pairwise
 from math import prod
 from operator import add
 from typing import Any
@@ -13,12 +12,12 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 import cupyops
-from cupyops.dask._arrays import lazy
+from cupyops.dask._arrays import chunk_ranges, empty, lazy, specs_of
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, dispatch, parameters
 from cupyops.runtime.layout import Layout, resolve_layout
 from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region
-from cupyops.runtime.spec import Spec, dense, numpy_dtype
+from cupyops.runtime.spec import Spec, numpy_dtype
 
 
 @dataclass(frozen=True)
@@ -69,14 +68,13 @@ def call(
         values = tuple(map(_on_host, inputs[operator.images :]))
         arrays, options, _ = parameters.gather(operator, values, options, None)
         numbers = [array.copy() for array in arrays]  # the user may change them before `compute`
-    specs = _specs([*images, *numbers])
+    specs = specs_of([*images, *numbers])
     step = operator.forward(specs, options, ())
     checks.warn(*step.doubts)
     result = step.outputs[0]
     meta = meta_from_array(images[0], dtype=numpy_dtype(result.dtype))
     if result.size == 0:
-        empty = da.from_array(np.empty_like(meta, shape=result.shape), asarray=False)
-        return operator.returned([empty] * operator.results(options), options)
+        return operator.returned([empty(meta, result.shape)] * operator.results(options), options)
 
     # A tile's shape may suggest another layout than the image's.
     layout = resolve_layout(options.layout, operator.inputs[0], images[0].shape)
@@ -110,7 +108,7 @@ def _tiled(
 ) -> Any:
     """A result that is a map, of `meta`'s kind and type."""
     operator, images = OPERATORS[function].on(images, optional)
-    specs = _specs([*images, *numbers])
+    specs = specs_of([*images, *numbers])
     shape = operator.forward(specs, options, ()).outputs[0].shape
     assert operator.region
     parts, regions = _cut(images[0], shape, layout, partial(operator.region, specs, options))
@@ -156,10 +154,6 @@ def _logarithm(chunk: Any) -> Any:
         return np.log10(chunk)
 
 
-def _specs(arrays: Sequence[Any]) -> list[Spec]:
-    return [dense(array.shape, array.dtype.name) for array in arrays]
-
-
 def _on_host(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_on_host, value))
@@ -177,7 +171,7 @@ def _cut(
             # Equal chunks, of which neither one nor what it reads is much larger than the image's.
             side = max(min(max(chunks), round(max(chunks) * n / sum(chunks))), 1)
             chunks = [side] * (n // side) + [n % side]
-        ranges = [range(*ends) for ends in pairwise([0, *accumulate(filter(None, chunks))])]
+        ranges = chunk_ranges(chunks)
         needed = [region((*corner[:axis], r, *corner[axis + 1 :]))[axis] for r in ranges]
         # Chunks that all need the same, as channels may, are computed once.
         is_enlarged = axis in layout.spatial and n > image.shape[axis]

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ _SLICES = 16  # of a thread's run in an upright scan
 _STAGED_BYTES = 256  # of one image in one view, in 2D
 _FILTER_THREADS = 128
 _FILTER_LINES = 16
+
+
+class _Choice(NamedTuple):
+    """A kernel that writes images or volumes."""
+
+    name: str
+    settings: dict[str, int]
+    blocks_per_tile: int  # of the plane
+    shared_bytes: int = 0
 
 
 def scratch(call: ProjectionCall) -> dict[str, Spec]:
@@ -144,28 +153,36 @@ def _to_sinogram(call: ProjectionCall, volume: Spec, swapped: Spec, sinogram: Sp
 
 
 def _to_volume(call: ProjectionCall, sinogram: Spec, volume: Spec) -> Launch:
-    matrix, index = call.matrix, _index_type(call, (volume, sinogram))
-    depth, height, width = (1, *matrix.volume_shape)[-3:]
-    size, run, shared_bytes = item_size(call.real), _items_in_run(call), 0
-    runs = depth * ceil_div(_items(call), run)
-    if len(matrix.volume_shape) == 2:
-        staged = _STAGED_BYTES // size
-        name, settings = (
-            "gather_slices",
-            {"UPRIGHT": 0, "SMEARS": bool(matrix.window), "WIDTH": staged},
-        )
-        column, shadow = ceil_div((run + 3) * size, 16) * 16, 7 * size + 8
-        shared_bytes = _THREADS // WARP * (staged * column + shadow)
-    else:
-        upright = bool(matrix.window) or matrix.rays.are_upright(_detector(call)[0])
-        name, settings = "smear" if matrix.window else "backproject", {"UPRIGHT": upright}
-        if upright:
-            run = _SLICES * 4 // size
-            runs = ceil_div(depth, run) * _items(call)
-    kernel = _kernel(name, call, sinogram, volume, Index=index, RUN=run, **settings)
-    blocks = runs * ceil_div(height, _TILE) * ceil_div(width, _TILE)
+    index = _index_type(call, (volume, sinogram))
+    choose = _image_kernel if len(call.matrix.volume_shape) == 2 else _volume_kernel
+    name, settings, blocks_per_tile, shared_bytes = choose(call)
+    kernel = _kernel(name, call, sinogram, volume, Index=index, **settings)
+    height, width = call.matrix.volume_shape[-2:]
+    blocks = blocks_per_tile * ceil_div(height, _TILE) * ceil_div(width, _TILE)
     parameters = struct(scan=_scan(call, volume, sinogram, index))
     return Launch(kernel, blocks, _THREADS, shared_bytes, parameters, ())
+
+
+def _image_kernel(call: ProjectionCall) -> _Choice:
+    size, run = item_size(call.real), _items_in_run(call)
+    staged = _STAGED_BYTES // size
+    settings = {"RUN": run, "UPRIGHT": 0, "SMEARS": bool(call.matrix.window), "WIDTH": staged}
+    column, shadow = ceil_div((run + 3) * size, 16) * 16, 7 * size + 8
+    shared_bytes = _THREADS // WARP * (staged * column + shadow)
+    return _Choice("gather_slices", settings, ceil_div(_items(call), run), shared_bytes)
+
+
+def _volume_kernel(call: ProjectionCall) -> _Choice:
+    matrix, depth = call.matrix, call.matrix.volume_shape[0]
+    upright = bool(matrix.window) or matrix.rays.are_upright(_detector(call)[0])
+    if upright:
+        run = _SLICES * 4 // item_size(call.real)
+        runs = ceil_div(depth, run) * _items(call)
+    else:
+        run = _items_in_run(call)
+        runs = depth * ceil_div(_items(call), run)
+    name = "smear" if matrix.window else "backproject"
+    return _Choice(name, {"RUN": run, "UPRIGHT": upright}, runs)
 
 
 def _ramp_filter(call: ProjectionCall, source: Spec, target: Spec) -> Launch:

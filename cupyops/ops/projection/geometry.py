@@ -33,9 +33,9 @@ class Rays(NamedTuple):
         return maps
 
     def are_upright(self, rows: int) -> bool:
-        """Whether the detector's rows are level and its columns vertical in every view, and no ray
-        comes near to having z as its main axis."""
-        if self.points.shape[1] < 3 or self.steps[:, 0, 0].any() or self.steps[:, 1, 1:].any():
+        """In 3D, whether the detector's rows are level and its columns vertical in every view, and
+        no ray comes near to having z as its main axis."""
+        if self.steps[:, 0, 0].any() or self.steps[:, 1, 1:].any():
             return False
         (upward, down, right), across = self.directions.T, self.steps[:, 0, 1:]
         steepest = abs(upward) + self.diverge * abs(self.steps[:, 1, 0]) * rows / 2
