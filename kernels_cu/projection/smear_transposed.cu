@@ -1,5 +1,6 @@
-// The exact transpose of filtered backprojection's last step (smear.cu), as a gather. A pixel sums
-// the voxels whose own rays land within one pixel of it, which fill a wedge around its ray.
+// The exact transpose of filtered backprojection's last step (gather_slices.cu), as a gather. A
+// pixel sums the voxels whose own rays land within one pixel of it, which fill a wedge around its
+// ray.
 //
 // A thread goes through the wedge a plane at a time (pixels.cuh). Bound by instruction issue.
 #include "projection/pixels.cuh"

@@ -290,6 +290,11 @@ static int __float2int_rn(float v) {
   return v == v ? int(__builtin_rintf(v)) : 0;
 }
 
+static unsigned __double2uint_ru(double v) {
+  return v > 0 ? unsigned(fmin(__builtin_ceil(v), 4294967295.0)) : 0;
+}
+
+#define __float2uint_ru(v) __double2uint_ru(v)
 #define __double2int_rn(v) int(__builtin_rint(v))
 #define __clz(v) ((v) ? __builtin_clz(v) : 32)
 #define __double2int_rd(v) int(__builtin_floor(v))

@@ -4,7 +4,7 @@ from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -18,18 +18,10 @@ from cupyops.runtime.structs import Struct, of_type, struct
 _THREADS = 256
 _TILE = 16  # the side of a block's voxels, as in voxels.cuh
 _SLICES = 16  # of a thread's run in an upright scan
-_STAGED_BYTES = 256  # of one image in one view, in 2D
+_STAGED_LINE_BYTES = {2: 256, 3: 160}  # of a view's columns, in 2D and in 3D
+_STAGED_ROWS = 38
 _FILTER_THREADS = 128
 _FILTER_LINES = 16
-
-
-class _Choice(NamedTuple):
-    """A kernel that writes images or volumes."""
-
-    name: str
-    settings: dict[str, int]
-    blocks_per_tile: int  # of the plane
-    shared_bytes: int = 0
 
 
 def scratch(call: ProjectionCall) -> dict[str, Spec]:
@@ -153,36 +145,32 @@ def _to_sinogram(call: ProjectionCall, volume: Spec, swapped: Spec, sinogram: Sp
 
 
 def _to_volume(call: ProjectionCall, sinogram: Spec, volume: Spec) -> Launch:
-    index = _index_type(call, (volume, sinogram))
-    choose = _image_kernel if len(call.matrix.volume_shape) == 2 else _volume_kernel
-    name, settings, blocks_per_tile, shared_bytes = choose(call)
-    kernel = _kernel(name, call, sinogram, volume, Index=index, **settings)
-    height, width = call.matrix.volume_shape[-2:]
-    blocks = blocks_per_tile * ceil_div(height, _TILE) * ceil_div(width, _TILE)
+    matrix, index = call.matrix, _index_type(call, (volume, sinogram))
+    *depth, height, width = matrix.volume_shape
+    upright = bool(depth and (matrix.window or matrix.rays.are_upright(_detector(call)[0])))
+    if upright:
+        run = _SLICES * 4 // item_size(call.real)
+        runs = ceil_div(depth[0], run) * _items(call)
+    else:
+        run = _items_in_run(call)
+        runs = prod(depth) * ceil_div(_items(call), run)
+    is_staged = upright or not depth
+    stage, shared_bytes = _stage(call, run) if is_staged else ({}, 0)
+    name = "gather_slices" if is_staged else "backproject"
+    kernel = _kernel(name, call, sinogram, volume, Index=index, RUN=run, UPRIGHT=upright, **stage)
+    blocks = runs * ceil_div(height, _TILE) * ceil_div(width, _TILE)
     parameters = struct(scan=_scan(call, volume, sinogram, index))
     return Launch(kernel, blocks, _THREADS, shared_bytes, parameters, ())
 
 
-def _image_kernel(call: ProjectionCall) -> _Choice:
-    size, run = item_size(call.real), _items_in_run(call)
-    staged = _STAGED_BYTES // size
-    settings = {"RUN": run, "UPRIGHT": 0, "SMEARS": bool(call.matrix.window), "WIDTH": staged}
-    column, shadow = ceil_div((run + 3) * size, 16) * 16, 7 * size + 8
-    shared_bytes = _THREADS // WARP * (staged * column + shadow)
-    return _Choice("gather_slices", settings, ceil_div(_items(call), run), shared_bytes)
-
-
-def _volume_kernel(call: ProjectionCall) -> _Choice:
-    matrix, depth = call.matrix, call.matrix.volume_shape[0]
-    upright = bool(matrix.window) or matrix.rays.are_upright(_detector(call)[0])
-    if upright:
-        run = _SLICES * 4 // item_size(call.real)
-        runs = ceil_div(depth, run) * _items(call)
-    else:
-        run = _items_in_run(call)
-        runs = depth * ceil_div(_items(call), run)
-    name = "smear" if matrix.window else "backproject"
-    return _Choice(name, {"RUN": run, "UPRIGHT": upright}, runs)
+def _stage(call: ProjectionCall, run: int) -> tuple[dict[str, int], int]:
+    """Return the settings of gather_slices.cu, and the size of its struct Shared."""
+    size, axes = item_size(call.real), len(call.matrix.volume_shape)
+    width, height = _STAGED_LINE_BYTES[axes] // size, run if axes == 2 else _STAGED_ROWS
+    sizes = (height + 3 * (axes - 1)) * size, 14 * size + 16
+    column, part = (ceil_div(each, 16) * 16 for each in sizes)
+    settings = {"SMEARS": bool(call.matrix.window), "WIDTH": width, "HEIGHT": height}
+    return settings, _THREADS // WARP * (width * column + part)
 
 
 def _ramp_filter(call: ProjectionCall, source: Spec, target: Spec) -> Launch:

@@ -164,6 +164,17 @@ def test_pixels_much_finer_or_coarser_than_voxels(backend, spacing, rows):
         )
 
 
+@pytest.mark.parametrize("row_step", [0.21, -0.21, 1])
+@pytest.mark.parametrize("beam", ["cone", "parallel"])
+def test_a_shadow_that_is_taller_and_wider_than_the_stage(backend, beam, row_step):
+    vectors = cone_vectors(np.arange(9) * 0.8, 90, 0, (row_step, 0.3))
+    vectors[:, 2] = 9  # The rays descend, or climb if they are parallel.
+    scan = co.Scan.from_vectors((19, 17, 18), vectors, (101, 90), beam=beam)
+    y = noise((9, 101, 90))
+    result = backend.get(co.backproject(backend.put(y), scan))
+    assert relative_error(result, co.backproject(y.astype("f8"), scan)) < 1e-5
+
+
 def test_a_distant_source_in_any_unit_keeps_its_digits(backend):
     x = noise((30, 41))
     expected = co.project(x.astype("f8"), co.Scan.parallel(x.shape, ANGLES, 50))
