@@ -50,7 +50,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const Scan& scan = p.scan;
   const Voxels voxels(scan);
   if (!voxels.exist) return;
-  const Sinograms sinograms(sinogram, scan.sinogram_item, voxels.item, scan.items);
+  const Items sinograms(sinogram, scan.sinogram_item, voxels.item, scan.items);
   Real sums[RUN] = {};
 #pragma unroll 1
   for (int v = 0; v < scan.views; ++v) {

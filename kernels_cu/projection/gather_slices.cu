@@ -10,7 +10,7 @@
 #include "projection/staged_column.cuh"
 
 constexpr int VIEWS = THREADS / WARP;
-constexpr int BLOCKS = sizeof(Real) == 8 ? 1 : AXES == 2 || SMEARS ? 3 : 2;  // on a multiprocessor
+constexpr int BLOCKS = sizeof(Real) == 8 ? 1 : AXES == 2 ? 4 : 3;  // on a multiprocessor
 
 // The part of a shadow that is staged. In 3D, the ray of its first row starts at the height `start`
 // and has `climb` in its direction. The next rows add `row_step`.
@@ -95,7 +95,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       if (lane == 0) shared.parts[warp] = part_of(scan, views[v], shadow, corner);
 #pragma unroll 1
       for (int c = first + lane; c <= shadow.columns.last; c += WARP) {
-        const Sinograms sinograms(sinogram, scan.sinogram_item, voxels.item, scan.items);
+        const Items sinograms(sinogram, scan.sinogram_item, voxels.item, scan.items);
         const Index offset = v * scan.view_stride + c * scan.column_stride;
         stage(shared.columns[warp][c - first], scan, views[v], c, shadow.rows, sinograms, offset);
       }

@@ -59,5 +59,5 @@ extern "C" __global__ void __launch_bounds__(THREADS)
       }
     }
   }
-  pixel.store(scan, sinogram, 1, sums);
+  pixel.store(scan, sinogram, sums);
 }

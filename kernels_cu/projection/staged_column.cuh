@@ -20,7 +20,7 @@ struct alignas(16) Column {
 };
 
 __device__ __forceinline__ void stage(Column& staged, const Scan& scan, const View& view,
-                                      int column, Range rows, const Sinograms& sinograms,
+                                      int column, Range rows, const Items& sinograms,
                                       Index offset) {
   const Ray ray(view, column - centre_of(scan.columns), 0);
   const int main = ray.main_axis_in_plane();
@@ -89,10 +89,10 @@ __device__ __forceinline__ void add_rays(const Real* values, int count, Real bot
 #pragma unroll
     for (int k = -1; k < RUN; ++k) {
       const int i = first_above(k) + turn;
-      const Real value = i < first_above(k + 1) ? values[i * stride] : 0;
-      const Real upper = fma(Real(i), rise * weight, fma(Real(-k), weight, bottom * weight));
-      if (k >= 0) sums[k] = fma(weight - upper, value, sums[k]);
-      if (k + 1 < RUN) sums[k + 1] = fma(upper, value, sums[k + 1]);
+      const Real value = weight * (i < first_above(k + 1) ? values[i * stride] : 0);
+      const Real fraction = fma(Real(i), rise, bottom) - k;
+      if (k >= 0) sums[k] = fma(1 - fraction, value, sums[k]);
+      if (k + 1 < RUN) sums[k + 1] = fma(fraction, value, sums[k + 1]);
     }
   }
 }

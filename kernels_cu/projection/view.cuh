@@ -3,14 +3,17 @@
 // Points are in voxels from the volume's centre, along the axes (z,) y and x. Columns and rows are
 // counted from the detector's centre.
 //
-// Compile-time: Real (the working type), Index (within one volume or sinogram), AXES (2 or 3),
-// DIVERGES (whether rays leave a source, or are parallel).
+// Compile-time: In and Out (the stored types), Real (the working type), Index (within one volume or
+// sinogram), AXES (2 or 3), DIVERGES (whether rays leave a source, or are parallel), RUN (a
+// thread's results), UPRIGHT (in 3D, whether the detector's rows are level and its columns
+// vertical).
 #ifndef CUPYOPS_VIEW_CUH
 #define CUPYOPS_VIEW_CUH
 
 #include "common/pixel.cuh"
 
 constexpr int Y = AXES - 2, X = AXES - 1;
+constexpr int ITEMS = UPRIGHT ? 1 : RUN;  // of the batch, in a thread's run
 
 // Lengths within this ratio are a tie, so that rounding does not decide a ray's main axis at 45°.
 constexpr Real TIE = sizeof(Real) == 4 ? 1 + 0x1p-20 : 1 + 0x1p-40;
@@ -151,14 +154,13 @@ struct Bounds {
   }
 };
 
-// A thread's COUNT items of a batch. Those past its end repeat the last.
-template <typename T, int COUNT>
+// A thread's items of a batch. Those past its end repeat the last.
 struct Items {
-  const T* starts[COUNT];
+  const In* starts[ITEMS];
 
-  __device__ __forceinline__ Items(const T* batch, int64 stride, int64 first, int64 items) {
+  __device__ __forceinline__ Items(const In* batch, int64 stride, int64 first, int64 items) {
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
+    for (int i = 0; i < ITEMS; ++i) {
       starts[i] = settled(batch + min(first + i, items - 1) * stride);
     }
   }
@@ -166,7 +168,7 @@ struct Items {
   // Adds the weighted element at an offset to each item's sum.
   __device__ __forceinline__ void add(Real weight, Index offset, Real* sums) const {
 #pragma unroll
-    for (int i = 0; i < COUNT; ++i) {
+    for (int i = 0; i < ITEMS; ++i) {
       sums[i] = fma(weight, Real(starts[i][offset]), sums[i]);
     }
   }
@@ -176,6 +178,15 @@ struct Items {
     if (weight > 0) add(weight, offset, sums);
   }
 };
+
+// Stores a thread's results, as far as there is `room`.
+__device__ __forceinline__ void store_run(Out* first, int64 stride, int64 room,
+                                          const Real (&sums)[RUN]) {
+#pragma unroll
+  for (int i = 0; i < RUN; ++i) {
+    if (i < room) first[i * stride] = Out(sums[i]);
+  }
+}
 
 // The weight of linear interpolation at a distance from a sample. Beyond 1 it is negative.
 __device__ __forceinline__ Real hat(Real distance) {

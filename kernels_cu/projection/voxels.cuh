@@ -3,9 +3,6 @@
 // A thread owns RUN voxels that share their place in the plane: those of RUN items of the batch or,
 // if the scan is UPRIGHT, of RUN slices. A warp is a patch of 8 by 4, whose shadow on the detector
 // is small from any side.
-//
-// Compile-time: In and Out (the stored types), RUN, UPRIGHT (whether the detector's rows are level
-// and its columns vertical, in 3D), and what the header lists.
 #ifndef CUPYOPS_VOXELS_CUH
 #define CUPYOPS_VOXELS_CUH
 
@@ -13,7 +10,6 @@
 
 constexpr int TILE = 16;  // a block's side
 constexpr int THREADS = TILE * TILE;
-constexpr int ITEMS = UPRIGHT ? 1 : RUN;
 
 struct ToVolume {
   Scan scan;
@@ -46,15 +42,9 @@ struct Voxels {
     for (int axis = 0; axis < AXES; ++axis) {
       volume += index[axis] * scan.volume_strides[axis];
     }
-    const int64 left = UPRIGHT ? scan.shape[0] - index[0] : scan.items - item;
-#pragma unroll
-    for (int i = 0; i < RUN; ++i) {
-      if (i < left)
-        volume[i * (UPRIGHT ? scan.volume_strides[0] : scan.volume_item)] = Out(sums[i]);
-    }
+    store_run(volume, UPRIGHT ? scan.volume_strides[0] : scan.volume_item,
+              UPRIGHT ? scan.shape[0] - index[0] : scan.items - item, sums);
   }
 };
-
-using Sinograms = Items<In, ITEMS>;
 
 #endif

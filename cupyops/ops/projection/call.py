@@ -42,6 +42,12 @@ class Matrix:
         return self.geometry.rays(self.views, self.slab)
 
     @cached_property
+    def is_upright(self) -> bool:
+        """See `Rays.are_upright`. fbp's scans are circular, and it follows no ray along an axis."""
+        *rows, _ = self.geometry.detector
+        return bool(rows and (self.window or self.rays.are_upright(*rows)))
+
+    @cached_property
     def filtering(self) -> Filtering:
         assert self.window
         filtering = filtering_of(self.geometry, self.window).of_views(self.views)

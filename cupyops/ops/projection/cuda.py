@@ -17,7 +17,7 @@ from cupyops.runtime.structs import Struct, of_type, struct
 
 _THREADS = 256
 _TILE = 16  # the side of a block's voxels, as in voxels.cuh
-_SLICES = 16  # of a thread's run in an upright scan
+_SLICES, _ROWS = 16, 4  # of a thread's run in an upright scan
 _STAGED_LINE_BYTES = {2: 256, 3: 160}  # of a view's columns, in 2D and in 3D
 _STAGED_ROWS = 38
 _FILTER_THREADS = 128
@@ -131,23 +131,26 @@ def _kernel(name: str, call: ProjectionCall, source: Spec, target: Spec, **setti
 
 
 def _to_sinogram(call: ProjectionCall, volume: Spec, swapped: Spec, sinogram: Spec) -> Launch:
-    index, run = _index_type(call, (volume, swapped, sinogram)), _items_in_run(call)
+    index = _index_type(call, (volume, swapped, sinogram))
+    upright = not call.matrix.window and call.matrix.is_upright
+    items, rows = (1, _ROWS) if upright else (_items_in_run(call), 1)
     parameters = struct(
         scan=_scan(call, volume, sinogram, index),
         **of_type("int64", swapped_item=swapped.merged_stride(call.batch_axes)),
         **of_type(index, swapped_strides=swapped.strides[call.batch_axes :]),
     )
     name = "smear_transposed" if call.matrix.window else "project"
-    kernel = _kernel(name, call, volume, sinogram, Index=index, RUN=run, THREADS=_THREADS)
+    settings = {"RUN": items * rows, "UPRIGHT": upright, "THREADS": _THREADS}
+    kernel = _kernel(name, call, volume, sinogram, Index=index, **settings)
     *views, lines, columns = call.matrix.sinogram_shape
-    blocks = prod(views) * ceil_div(lines, _THREADS // WARP) * ceil_div(columns, WARP)
-    return Launch(kernel, blocks * ceil_div(_items(call), run), _THREADS, 0, parameters, ())
+    blocks = prod(views) * ceil_div(lines, _THREADS // WARP * rows) * ceil_div(columns, WARP)
+    return Launch(kernel, blocks * ceil_div(_items(call), items), _THREADS, 0, parameters, ())
 
 
 def _to_volume(call: ProjectionCall, sinogram: Spec, volume: Spec) -> Launch:
     matrix, index = call.matrix, _index_type(call, (volume, sinogram))
     *depth, height, width = matrix.volume_shape
-    upright = bool(depth and (matrix.window or matrix.rays.are_upright(_detector(call)[0])))
+    upright = matrix.is_upright
     if upright:
         run = _SLICES * 4 // item_size(call.real)
         runs = ceil_div(depth[0], run) * _items(call)
