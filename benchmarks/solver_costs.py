@@ -13,6 +13,7 @@ from typing import Any
 import cupy
 import numpy as np
 
+from benchmarks import mri
 from benchmarks.peak import peak_bytes
 from cupyops import proximal as px
 from examples.inverse_problems import CASES
@@ -70,6 +71,14 @@ def report_memory(title: str, terms: Terms, shape: tuple[int, ...], solver: str 
     print(f"{title}: {peak / 4 / elements:.2f} images, in {time.perf_counter() - start:.1f} s")
 
 
+def report_coils(solver: str, prior: Terms) -> None:
+    """The peak has the problem's copies of the maps and the data, but not the caller's own."""
+    x, (maps, mask, y) = px.Variable((256,) * 3, complex=True), mri.scan((256,) * 3)
+    peak = peak_bytes(cupy, lambda: solve(mri.misfit(x, maps, mask, y) + prior(x), solver, 200))
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    print(f"8 coils of 256³ by {solver}: {peak / y.nbytes:.2f} arrays of the coils' size")
+
+
 def report_planning(title: str, terms: Callable[..., Any]) -> None:
     """Each time is that of making a `Problem` and of 100 iterations."""
     sizes = [tuple(map(int, each)) for each in _RANDOM.integers(480, 545, (21, 2))]
@@ -99,6 +108,8 @@ def main() -> None:
     )
     report_memory("TV by ADMM, 4096²", denoising, (4096, 4096), "admm")
     report_memory("eight frames, 2048²", frames, (2048, 2048))
+    report_coils("pc", lambda x: 0.1 * px.tv(x))
+    report_coils("fista", lambda x: 0.1 * px.norm1(px.wavelet(x)))
     if is_large:
         report_memory("TV, 1024³", denoising, (1024,) * 3)
     report_planning("TV", denoising)

@@ -117,7 +117,16 @@ def language(put):
         px.Problem(terms).solve(solver, max_iters=3, eps_rel=0)
 
 
-PARTS = operators, projections, graphs, solvers, language
+def transforms(put):
+    for shape, axes in (((3, 600), 1), ((40, 136), None), ((12, 20, 36), None)):
+        graph = px.CompGraph(px.wavelet(px.Variable(shape, complex=True), "db4", 2, axes))
+        graph.adjoint(graph.forward(put(noise(shape))))
+    x, maps = px.Variable((20, 21), complex=True), put(noise((4, 20, 21)) * 1j)
+    coils = px.fft(maps * px.broadcast_to(x, maps.shape), (1, 2), centered=True)
+    px.Problem(px.sum_squares(coils - maps) + px.tv(x)).solve(max_iters=3, eps_rel=0)
+
+
+PARTS = operators, projections, graphs, solvers, language, transforms
 
 if __name__ == "__main__":
     import cupy

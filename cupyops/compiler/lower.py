@@ -138,7 +138,8 @@ class _Lowering:
         scratch = {object(): spec.size * item_size(spec.dtype) for spec in step.scratch()}
         self._sizes |= scratch
         keys = [self._key(stage.source), *further, node, *scratch]
-        self._add(step, memory.Use(keys), stage.start * item_size(dtype))
+        use = memory.Use(keys, node, keys[:1] if node.may_overwrite else ())
+        self._add(step, use, stage.start * item_size(dtype))
         self._outline.append(title)
 
     def _loop(self, node: Loop) -> tuple[Pass, list[Hashable]]:

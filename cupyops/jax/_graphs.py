@@ -36,17 +36,26 @@ class _Layer(Layer):
     def __init__(self, expr: LinOp) -> None:
         super().__init__(expr)
         options, sizes, shape = self._pair.holding_options(), self._sizes, self._shape
+        takes_complex, gives_complex = any(self._complex), self._gives_complex
 
         def linear_operator(batch: tuple[int, ...], *variables: jax.Array) -> jax.Array:
             dtype = jnp.result_type(float, *variables)
-            if dtype.kind == "c":
-                raise TypeError(f"The variables have type {dtype}, but must hold real numbers.")
+            working = jnp.promote_types(dtype, jnp.complex64 if takes_complex else jnp.float32)
             flat = [v.reshape(*batch, n) for v, n in zip(variables, sizes, strict=True)]
-            vectors = jnp.concatenate(flat, -1, jnp.promote_types(dtype, jnp.float32))
-            return call(GRAPH, [vectors], options).reshape((*batch, *shape)).astype(dtype)
+            vectors = jnp.concatenate(flat, -1, working)
+            if takes_complex:
+                vectors = jnp.stack([vectors.real, vectors.imag], -1).reshape(
+                    *batch, 2 * sum(sizes)
+                )
+            result = call(GRAPH, [vectors], options)
+            if gives_complex:
+                pairs = result.reshape((*batch, *shape, 2))
+                return jax.lax.complex(pairs[..., 0], pairs[..., 1])
+            return result.reshape((*batch, *shape)).astype(jnp.finfo(dtype).dtype)
 
         self._compiled = jax.jit(linear_operator, static_argnums=0)
 
     def __call__(self, *variables: jax.Array) -> jax.Array:
         batch = self._batch_shape([jnp.shape(variable) for variable in variables])
+        self._check_complex([jnp.iscomplexobj(variable) for variable in variables])
         return self._compiled(batch, *variables)  # type: ignore[no-any-return]

@@ -56,6 +56,7 @@ from cupyops.proximal.operators import (
     warp,
 )
 from cupyops.proximal.problem import Problem
+from cupyops.proximal.transforms import conj, fft, ifft, imag, real, wavelet
 
 __all__ = [
     "CompGraph",
@@ -72,17 +73,21 @@ __all__ = [
     "box",
     "broadcast_to",
     "cg_options",
+    "conj",
     "conv",
     "conv_nofft",
     "denoiser",
     "diff_fn",
     "dot_test",
     "est_CompGraph_norm",
+    "fft",
     "grad",
     "group_norm1",
     "hqs",
     "hstack",
     "huber",
+    "ifft",
+    "imag",
     "ladmm",
     "lsqr_options",
     "masked_nonneg",
@@ -97,6 +102,7 @@ __all__ = [
     "poisson_norm",
     "project",
     "pxwise_matrixmult",
+    "real",
     "reshape",
     "resize",
     "scale",
@@ -111,6 +117,7 @@ __all__ = [
     "uneven_subsample",
     "vstack",
     "warp",
+    "wavelet",
     "weighted_group_norm1",
     "weighted_nonneg",
     "weighted_norm1",

@@ -4,17 +4,38 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.compiler.graph.known import Given
+from cupyops.compiler.graph.known import Given, dense
+from cupyops.compiler.graph.pairs import COMPLEX, paired, unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
 from cupyops.runtime.gpu import Gpu
 
 
-def real_array(name: str, value: Any) -> Any:
+def number_array(name: str, value: Any, may_be_complex: bool = True) -> Any:
     array = interchange.as_array(name, value)
-    if array.dtype.kind not in "biuf" and array.dtype.name != "bfloat16":
-        raise TypeError(f"{name} has type {array.dtype}, but it must hold real numbers.")
+    if array.dtype.kind not in "biuf" + "c" * may_be_complex and array.dtype.name != "bfloat16":
+        numbers = "numbers" if may_be_complex else "real numbers"
+        raise TypeError(f"{name} has type {array.dtype}, but it must hold {numbers}.")
     return array
+
+
+def real_array(name: str, value: Any) -> Any:
+    return number_array(name, value, False)
+
+
+def inward(array: Any, is_complex: bool, device: Gpu | None, dtype: str) -> Any:
+    """Return a user's array as a graph reads it: dense, and as pairs if it counts as complex."""
+    return (paired if is_complex else dense)(array, device, dtype)
+
+
+def outward(array: Any, is_complex: bool) -> Any:
+    """Return a graph's array, in its node's shape, as a user sees it."""
+    return unpaired(array) if is_complex else array
+
+
+def as_pairs(array: Any) -> Any:
+    """Return an array as pairs, where it is and in its own precision."""
+    return paired(array, interchange.device_of(array), arithmetic_type(array))
 
 
 def copied(array: Any) -> Any:
@@ -22,12 +43,11 @@ def copied(array: Any) -> Any:
     return device.copy(array) if device else np.array(array)
 
 
-def given(name: str, value: Any) -> Given:
+def given(name: str, array: Any) -> Given:
     """Return a leaf with a copy of what a user passed, so that a later write changes nothing."""
-    array = real_array(name, value)
     if not array.size:
         raise ValueError(f"{name} has shape {array.shape}, so it is empty.")
-    return Given(name, copied(array))
+    return Given(name, copied(as_pairs(array) if array.dtype.kind == "c" else array))
 
 
 def shown(array: Any, shape: tuple[int, ...]) -> Any:
@@ -37,8 +57,16 @@ def shown(array: Any, shape: tuple[int, ...]) -> Any:
 
 def arithmetic_type(*arrays: Any) -> str:
     """Return float32, unless an array holds numbers that only float64 can."""
-    wide = any(a.itemsize > (4 if a.dtype.kind == "f" else 2) for a in arrays)
+    wide = any(a.itemsize > {"f": 4, "c": 8}.get(a.dtype.kind, 2) for a in arrays)
     return "float64" if wide else "float32"
+
+
+def precision(dtype: Any) -> str:
+    """Return the real type that a `dtype` argument names. A complex one names that of its parts."""
+    name = np.dtype(dtype).name
+    name = next((real for real, twice in COMPLEX.items() if twice == name), name)
+    checks.choice("dtype", name, (*COMPLEX,))
+    return name
 
 
 def wants_gpu(device: str | None) -> bool:

@@ -7,11 +7,13 @@ from cupyops.compiler.graph.node import Node
 from cupyops.proximal.expression import SUM, Coefficient, LinOp
 
 
-def call(name: str, node: Node, *arguments: Any, **keywords: Any) -> LinOp:
+def call(
+    name: str, node: Node, *arguments: Any, is_complex: bool | None = None, **keywords: Any
+) -> LinOp:
     """Return the expression for a node, which reads as this call. Keywords are plain data."""
     named = [f", {key}={value!r}" for key, value in keywords.items()]
     record = (name, *arguments, {"keywords": keywords}) if keywords else (name, *arguments)
-    return LinOp(node, record, [f"{name}(", *_words(arguments), *named, ")"])
+    return LinOp(node, record, [f"{name}(", *_words(arguments), *named, ")"], is_complex=is_complex)
 
 
 def changed(**options: tuple[Any, Any]) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from cupyops.compiler.graph.known import dense, first_gpu, sources_of
 from cupyops.compiler.graph.linear import constant_part, linear_part
 from cupyops.compiler.graph.node import Literal
 from cupyops.compiler.program import Program
-from cupyops.proximal.arrays import arithmetic_type, real_array
+from cupyops.proximal.arrays import number_array, outward
 from cupyops.proximal.calls import call
 from cupyops.proximal.expression import Constant, LinOp, Variable
 from cupyops.proximal.functions import parameters
@@ -21,6 +21,7 @@ from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.graph import CompGraph
 from cupyops.proximal.problem import Problem
 from cupyops.proximal.solvers.options import SOLVERS
+from cupyops.proximal.transforms import conj, real
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
 from cupyops.runtime.gpu import working_on
@@ -109,7 +110,7 @@ def absorb_offset(fn: ProxFn) -> ProxFn:
     moved._lin_op = linear_part_of(fn.lin_op)
     moved._set(**moved._arrays(b=b - beta * k))
     if fn._definition().has_outer_terms:
-        rest = parameters.number("d", d + ((c + gamma * k) * k).sum())
+        rest = parameters.number("d", d + real((c + gamma * k) * conj(k)).sum())
         moved._set(d=rest, **moved._arrays(c=c + gamma * (2 * k)))
     return moved
 
@@ -122,8 +123,7 @@ def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = Tr
     tol = checks.number("tol", tol, 0, inf)
     if try_fast_norm and isfinite(K.norm_bound):
         return K.norm_bound
-    noise, norm = np.random.default_rng(0).standard_normal(K.input_size), 0.0
-    x = dense(noise, K._device, "float64")
+    x, norm = K._noise(np.random.default_rng(0), K._device)[0], 0.0
     with working_on(K._device):
         for _ in range(_MOST_POWER_ITERATIONS):
             x = K.adjoint(K.forward(x / np.linalg.norm(x)))
@@ -136,14 +136,15 @@ def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = Tr
 
 def offset_of(x: LinOp) -> Any:
     """Return the value at 0, in float64 and where the expression's arrays are."""
-    offset = spread(constant_part(x._node, [v._node for v in x.variables()]), x.shape)
+    offset = spread(constant_part(x._node, [v._node for v in x.variables()]), x._node.shape)
     device = first_gpu(source.home for source in sources_of(in_order([x._node])))
-    return Program("offset", [offset])(device, "float64", ())[0].reshape(x.shape)
+    (flat,) = Program("offset", [offset])(device, "float64", ())
+    return outward(flat.reshape(offset.shape), x._is_complex)
 
 
 def linear_part_of(x: LinOp) -> LinOp:
     variables = {v._node: v._node for v in x.variables()}
-    node = linear_part(x._node, variables) if variables else Literal((), x.shape)
+    node = linear_part(x._node, variables) if variables else Literal((), x._node.shape)
     return call("linear_part", node, x)
 
 
@@ -152,23 +153,25 @@ def forward(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     _one_each("outputs", outputs, [x])
     with working_on(device := interchange.device_of(parts[0])):
         flat = np.concatenate([part.ravel() for part in parts])
-    CompGraph(x).forward(dense(flat, device, arithmetic_type(flat)), outputs[0])
+    CompGraph(x).forward(dense(flat, device, flat.dtype.name), outputs[0])
 
 
 def adjoint(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     (u,) = _one_each("inputs", inputs, [x])
-    targets = _one_each("outputs", outputs, x.variables())
+    _one_each("outputs", outputs, x.variables())
     flat = CompGraph(x).adjoint(u)
-    for given, target in zip(outputs, targets, strict=True):
-        identity = CompGraph(Variable(target.size))  # which checks the array that it fills
-        identity.forward(flat[: target.size], given)
-        flat = flat[target.size :]
+    for given, v in zip(outputs, x.variables(), strict=True):
+        part, flat = flat[: v.size], flat[v.size :]
+        # The identity checks the array that it fills.
+        CompGraph(Variable(v.size, complex=v._is_complex)).forward(
+            part if v._is_complex else part.real, given
+        )
 
 
 def _one_each(name: str, arrays: Sequence[Any], owners: Sequence[LinOp]) -> list[Any]:
     """Return a list's arrays, each of which must have its owner's size."""
     is_list = isinstance(arrays, list | tuple)
-    found = [real_array(f"{name}[{i}]", each) for i, each in enumerate(arrays if is_list else ())]
+    found = [number_array(f"{name}[{i}]", each) for i, each in enumerate(arrays if is_list else ())]
     if not owners or [each.size for each in found] != [each.size for each in owners]:
         shapes = [each.shape for each in owners]
         raise ValueError(f"{name} must be a list of arrays of the shapes {shapes}.")

@@ -2,24 +2,35 @@
 
 import time
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib import import_module
 from itertools import count
+from math import prod
 from operator import attrgetter
 from typing import Any
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.formulas import total
-from cupyops.compiler.graph.known import Given, Known, check_reaches, dense, first_gpu, table
+from cupyops.compiler.graph.known import Given, Known, check_reaches, first_gpu, table
 from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.compiler.program import Program, evaluated
-from cupyops.proximal.arrays import arithmetic_type, copied, given, real_array, shown
+from cupyops.proximal.arrays import (
+    arithmetic_type,
+    as_pairs,
+    copied,
+    given,
+    inward,
+    number_array,
+    outward,
+    shown,
+)
 from cupyops.proximal.shapes import broadcasts, check_broadcasts, whole_numbers
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import formats
+from cupyops.runtime import checks, formats
 
 # How tightly the text of an expression binds.
 SUM, PRODUCT, ATOM = range(3)
@@ -30,7 +41,7 @@ Words = Sequence["str | Coefficient | tuple[LinOp, int]"]
 # The name of a public function, or of an arithmetic sign, and then its arguments.
 Call = tuple[Any, ...]
 
-_OWN = ("_node", "_call", "_words", "_tightness", "_operands")
+_OWN = ("_node", "_call", "_words", "_tightness", "_operands", "_is_complex")
 
 
 class _Clock:
@@ -53,6 +64,7 @@ class LinOp:
     Expressions add and subtract. A number or an array, on either side, is added to them or
     multiplies them element by element, and broadcasts to their shape. Basic indexing, ``A @ x``
     with a dense or sparse matrix, `T`, `reshape`, `ravel` and `sum` mean what they do in NumPy.
+    An expression is complex if a variable or an array in it is.
 
     Examples
     --------
@@ -68,20 +80,33 @@ class LinOp:
 
     __array_ufunc__ = None  # so that NumPy and CuPy leave `array - x` to us
 
-    def __init__(self, node: Node, call: Call, words: Words, tightness: int = ATOM) -> None:
+    def __init__(
+        self,
+        node: Node,
+        call: Call,
+        words: Words,
+        tightness: int = ATOM,
+        is_complex: bool | None = None,
+    ) -> None:
+        """By default it is complex if any of its words is. Its node then holds pairs."""
         self._node = node
         self._call = call
         self._words = words
         self._tightness = tightness
         self._operands = [word[0] for word in words if isinstance(word, tuple)]
+        if is_complex is None:
+            is_complex = any(each._is_complex for each in self._operands) or any(
+                word.is_complex for word in words if isinstance(word, Coefficient)
+            )
+        self._is_complex: bool = is_complex
 
     @property
     def shape(self) -> Shape:
-        return self._node.shape
+        return self._node.shape[:-1] if self._is_complex else self._node.shape
 
     @property
     def size(self) -> int:
-        return self._node.size
+        return prod(self.shape)
 
     def variables(self) -> list["Variable"]:
         """In the order of their creation."""
@@ -104,8 +129,9 @@ class LinOp:
             check_reaches("A variable's value", each, device)
         constants = [each._node.array for each in self._parts() if isinstance(each, Constant)]
         dtype = arithmetic_type(*[variable.value for variable in variables] or constants)
-        arrays = [dense(variable.value, device, dtype) for variable in variables]
-        return program(device, dtype, arrays)[0].reshape(self.shape)
+        arrays = [inward(v.value, v._is_complex, device, dtype) for v in variables]
+        result = program(device, dtype, arrays)[0]
+        return outward(result.reshape(self._node.shape), self._is_complex)
 
     def __add__(self, other: Any) -> "LinOp":
         return added([self, other])
@@ -129,20 +155,21 @@ class LinOp:
         if not isinstance(other, LinOp) and getattr(other, "__array_ufunc__", True) is None:
             return NotImplemented  # A function does its own arithmetic, with this as its weight.
         if isinstance(other, LinOp) and other.variables():
-            return multiplied(coefficients("weight", self), other)
-        weight = coefficients("weight", other)
+            return multiplied(weight_from(self), other)
+        weight = weight_from(other)
         if not broadcasts(weight.shape, self.shape) and not self.variables():
-            return multiplied(coefficients("weight", self), as_expression(weight.stored))
+            return multiplied(weight_from(self), as_expression(weight.stored))
         return multiplied(weight, self)
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> "LinOp":
-        divisor = coefficients("weight", other)
-        inverse = table("weight", divisor.shape, _inverse, divisor.leaf)
+        divisor = weight_from(other)
+        invert = partial(_inverse, divisor.is_complex)
+        inverse = table("weight", divisor.leaf.shape, invert, divisor.leaf)
         if not divisor.expression:
-            return multiplied(Coefficient("weight", Given("weight", inverse.array)), self)
-        node = multiplied(Coefficient("weight", inverse), self)._node
+            return multiplied(replace(divisor, leaf=Given("weight", inverse.array)), self)
+        node = multiplied(replace(divisor, leaf=inverse), self)._node
         return LinOp(node, ("divide", self, divisor), [(self, PRODUCT), " / ", divisor], PRODUCT)
 
     def __matmul__(self, other: Any) -> "LinOp":
@@ -197,6 +224,15 @@ class LinOp:
         state = format1.expression(state) if formats.version(state) == 1 else state
         vars(self).update(vars(steps.replayed(state["steps"])), **state["attributes"])
 
+    @property
+    def _pair(self) -> Shape:
+        """The axis that its node has beyond its shape."""
+        return (2,) if self._is_complex else ()
+
+    @property
+    def _as_pairs(self) -> Node:
+        return self._node if self._is_complex else pairs.promoted(self._node)
+
     def _parts(self) -> list["LinOp"]:
         return in_order([self], attrgetter("_operands"))
 
@@ -216,13 +252,13 @@ class LinOp:
 
         def spell(word: str | Coefficient | tuple[LinOp, int]) -> str:
             if not isinstance(word, tuple):
-                return word if isinstance(word, str) else summary(word.leaf)
+                return word if isinstance(word, str) else str(word)
             text, tightness = texts[word[0]]
             return text if tightness >= word[1] else f"({text})"
 
         for part in parts:
             if isinstance(part, Constant):
-                texts[part] = summary(part._node), ATOM
+                texts[part] = str(part._as_coefficient), ATOM
             elif part not in texts:
                 texts[part] = "".join(map(spell, part._words)), part._tightness
                 if uses[part] > 1:
@@ -236,13 +272,16 @@ class LinOp:
 class Variable(LinOp):
     """An unknown array of the given shape. Its `value` is None until it is set.
 
-    A solve that is given no `x0` starts from `initval`, if that is set.
+    With ``complex=True`` it holds complex numbers. Otherwise it stays real, even under complex
+    coefficients. A solve that is given no `x0` starts from `initval`, if that is set.
     """
 
     initval: Any = None
 
-    def __init__(self, shape: int | Sequence[int]) -> None:
-        super().__init__(Leaf((), whole_numbers("shape", shape, 1)), (), ())
+    def __init__(self, shape: int | Sequence[int], *, complex: bool = False) -> None:
+        is_complex = checks.flag("complex", complex)
+        leaf = Leaf((), whole_numbers("shape", shape, 1) + (2,) * is_complex)
+        super().__init__(leaf, (), (), is_complex=is_complex)
         self._created: tuple[int, ...] = (_CLOCK.now(),)  # and then when it was copied, each time
         self._value = None
 
@@ -252,20 +291,24 @@ class Variable(LinOp):
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._value = None if value is None else _fitting(real_array("value", value), self)
+        array = None if value is None else _fitting(value, self)
+        self._value = array
+        if array is not None and self._is_complex and array.dtype.kind != "c":
+            self._value = pairs.unpaired(as_pairs(array))
 
     def __repr__(self) -> str:
-        return f"Variable({self.shape})"
+        return f"Variable({self.shape}{', complex=True' * self._is_complex})"
 
     def __getstate__(self) -> dict[str, Any]:
         fields = {"shape": self.shape, "created": self._created, "hidden": isinstance(self, Hidden)}
+        fields |= {"complex": True} if self._is_complex else {}
         return formats.state(self, (*_OWN, "_created", "_value"), value=self._value, **fields)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         from cupyops.proximal import format1
 
         state = format1.variable(state, type(self)) if formats.version(state) == 1 else state
-        Variable.__init__(self, state["shape"])
+        Variable.__init__(self, state["shape"], complex=state.get("complex", False))
         self._created = (*state["created"], _CLOCK.now(after=state["created"][-1]))
         self._value = state["value"]
         vars(self).update(state["attributes"])
@@ -298,21 +341,27 @@ class Constant(LinOp):
     _node: Given
 
     def __init__(self, value: Any) -> None:
-        super().__init__(given("value", value), (), ())
+        array = number_array("value", value)
+        super().__init__(given("value", array), (), (), is_complex=array.dtype.kind == "c")
 
     @property
     def value(self) -> Any:
-        return shown(self._node.array, self.shape)
+        return shown(self._as_coefficient.array, self.shape)
 
     @value.setter
     def value(self, value: Any) -> None:
-        self._node.replace(copied(_fitting(real_array("value", value), self)))
+        array = _fitting(value, self)
+        self._node.replace(copied(as_pairs(array) if self._is_complex else array))
+
+    @property
+    def _as_coefficient(self) -> "Coefficient":
+        return Coefficient("constant", self._node, self, self._is_complex)
 
     def __repr__(self) -> str:
-        return f"Constant({summary(self._node)})"
+        return f"Constant({self._as_coefficient})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return formats.state(self, _OWN, value=self._node.array)
+        return formats.state(self, _OWN, value=self._as_coefficient.array)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         from cupyops.proximal import format1
@@ -329,15 +378,37 @@ class Coefficient:
     name: str
     leaf: Known
     expression: LinOp | None = None
+    is_complex: bool = False  # Its leaf then holds pairs.
 
     @property
     def shape(self) -> Shape:
-        return self.leaf.shape
+        return self.leaf.shape[:-1] if self.is_complex else self.leaf.shape
+
+    @property
+    def array(self) -> Any:
+        return outward(self.leaf.array, self.is_complex)
 
     @property
     def stored(self) -> Any:
         """What a user would pass for it."""
-        return self.expression or self.leaf.array
+        return self.expression or self.array
+
+    def applied(self, x: LinOp, operator: Callable[[Known, Node], Node]) -> Node:
+        """Return `operator(leaf, node)`, which is linear in a real leaf, and takes a real node or
+        pairs. A complex coefficient is applied as its two parts."""
+        if not self.is_complex:
+            return operator(self.leaf, x._node)
+        z = x._as_pairs
+        real, imaginary = (
+            operator(table(self.leaf.name, self.shape, partial(_part, i), self.leaf), z)
+            for i in (0, 1)
+        )
+        return real + pairs.turned(imaginary, 1j)
+
+    def __str__(self) -> str:
+        if not self.shape and not self.leaf.device:
+            return f"({complex(self.array):g})" if self.is_complex else f"{float(self.array):g}"
+        return f"array[{'×'.join(map(str, self.shape))}]"
 
 
 # These modules need this one, so they are imported at their first use.
@@ -354,22 +425,27 @@ def as_expression(value: Any) -> LinOp:
     return value if isinstance(value, LinOp) else Constant(value)
 
 
-def coefficients(name: str, value: Any) -> Coefficient:
+def coefficients(name: str, value: Any, may_be_complex: bool = False) -> Coefficient:
     if not isinstance(value, LinOp):
-        return Coefficient(name, given(name, value))
+        array = number_array(name, value, may_be_complex)
+        return Coefficient(name, given(name, array), None, array.dtype.kind == "c")
     if value.variables():
         raise TypeError(
             f"{name} depends on a variable, and a product of two variables is not linear. "
             "Pass a number, an array or a Constant."
         )
-    return Coefficient(name, evaluated(value._node, name), value)
+    if value._is_complex and not may_be_complex:
+        raise TypeError(f"{name} is complex, but it must hold real numbers.")
+    return Coefficient(name, evaluated(value._node, name), value, value._is_complex)
 
 
-def summary(leaf: Known) -> str:
-    """Return short text for an array."""
-    if not leaf.shape and not leaf.device:
-        return f"{float(leaf.array):g}"
-    return f"array[{'×'.join(map(str, leaf.shape))}]"
+weight_from = partial(coefficients, "weight", may_be_complex=True)
+
+
+def in_one_field(terms: Sequence[LinOp]) -> list[Node]:
+    """Return their nodes, which all hold pairs if any does."""
+    is_complex = any(term._is_complex for term in terms)
+    return [term._as_pairs if is_complex else term._node for term in terms]
 
 
 def added(terms: Sequence[Any]) -> LinOp:
@@ -381,7 +457,12 @@ def added(terms: Sequence[Any]) -> LinOp:
 def multiplied(weight: Coefficient, x: LinOp) -> LinOp:
     check_broadcasts(weight.name, weight.shape, x.shape)
     call = "mul_elemwise", weight, x
-    return LinOp(weight.leaf * x._node, call, [weight, " * ", (x, PRODUCT)], PRODUCT)
+    node: Node
+    if weight.is_complex:
+        node = pairs.ComplexProduct((x._as_pairs, weight.leaf), (*x.shape, 2))
+    else:
+        node = (pairs.for_pairs(weight.leaf) if x._is_complex else weight.leaf) * x._node
+    return LinOp(node, call, [weight, " * ", (x, PRODUCT)], PRODUCT)
 
 
 def _subtracted(left: LinOp, right: LinOp) -> LinOp:
@@ -390,10 +471,15 @@ def _subtracted(left: LinOp, right: LinOp) -> LinOp:
     return LinOp(first - second, ("subtract", left, right), words, SUM)
 
 
-def _inverse(xp: Any, divisor: Any) -> Any:
+def _inverse(is_complex: bool, xp: Any, array: Any) -> Any:
+    divisor = outward(array, is_complex)
     if not divisor.all():
         raise ZeroDivisionError("An expression is divided by 0.")
-    return xp.asarray(1 / divisor)
+    return as_pairs(xp.asarray(1 / divisor)) if is_complex else xp.asarray(1 / divisor)
+
+
+def _part(position: int, xp: Any, array: Any) -> Any:
+    return array[..., position]
 
 
 def _aligned(terms: Sequence[LinOp]) -> list[Node]:
@@ -407,10 +493,16 @@ def _aligned(terms: Sequence[LinOp]) -> list[Node]:
                 f"Shapes {shapes[0]} and {shapes[-1]} cannot be added. Expressions need one "
                 "shape, and an array must broadcast to it. To repeat one, use broadcast_to."
             )
-    return [term._node for term in terms]
+    return in_one_field(terms)
 
 
-def _fitting(array: Any, leaf: LinOp) -> Any:
+def _fitting(value: Any, leaf: LinOp) -> Any:
+    array = number_array("value", value)
+    if array.dtype.kind == "c" and not leaf._is_complex:
+        raise TypeError(
+            f"value has type {array.dtype}, but {leaf!r} holds real numbers. Make it complex, or "
+            "pass value.real."
+        )
     if array.shape != leaf.shape:
         raise ValueError(f"value has shape {array.shape}, but {leaf!r} has shape {leaf.shape}.")
     return array

@@ -3,26 +3,43 @@
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupyops.compiler.gains import norm_bound
 from cupyops.compiler.graph.indexing import sliced, stacked
 from cupyops.compiler.graph.known import dense, first_gpu, is_dense, versions_of
-from cupyops.compiler.graph.linear import linear_part, norm_bound, vjp
+from cupyops.compiler.graph.linear import linear_part, vjp
 from cupyops.compiler.graph.node import Leaf
+from cupyops.compiler.graph.pairs import COMPLEX, part, promoted
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
-from cupyops.proximal.arrays import arithmetic_type, chosen_device, real_array, wants_gpu
+from cupyops.proximal.arrays import (
+    arithmetic_type,
+    chosen_device,
+    inward,
+    number_array,
+    outward,
+    precision,
+    wants_gpu,
+)
 from cupyops.proximal.expression import LinOp
 from cupyops.runtime import arrays as interchange
-from cupyops.runtime import checks, formats, gpu
+from cupyops.runtime import formats, gpu
 from cupyops.runtime.gpu import Gpu, working_on
 from cupyops.runtime.installation import import_cupy
 
-_OWN = {"_expr", "_variables", "_root", "_starts", "_input_size", "_output_size"}
+_OWN = {"_expr", "_variables", "_root", "_places", "_sides"}
 _OWN |= {"_bound", "_captured", "_forward", "_adjoint"}
+
+
+class _Side(NamedTuple):
+    """The vectors on one side of a graph."""
+
+    size: int
+    is_complex: bool
 
 
 class CompGraph:
@@ -31,6 +48,9 @@ class CompGraph:
     K maps the variables, flat and in the order of their creation, to the flat expression. A vector
     may have any shape of the right size. Its type, float32 or float64, decides the arithmetic.
     `implem` is ignored.
+
+    A vector is complex if its expression is, or any of its variables, with one element for each
+    entry. A real variable's are then real. The adjoint is that of the inner product Re⟨a, b⟩.
 
     Examples
     --------
@@ -51,8 +71,10 @@ class CompGraph:
             raise ValueError(f"{expr!r} holds no variable, so it has no linear part.")
         self._expr = expr
         self._root = linear_part(expr._node, {node: node for node in self._variables})
-        *self._starts, self._input_size = 0, *accumulate(node.size for node in self._variables)
-        self._output_size = expr.size
+        *starts, size = 0, *accumulate(variable.size for variable in expr.variables())
+        self._places = dict(zip(expr.variables(), starts, strict=True))
+        is_complex = any(variable._is_complex for variable in self._places)
+        self._sides = _Side(size, is_complex), _Side(expr.size, expr._is_complex)
         self._bound: tuple[list[int] | None, float] | None = None  # with its arrays' versions
         self._captured: list[Any] = []  # what captured CUDA graphs write to
 
@@ -63,11 +85,11 @@ class CompGraph:
 
     @property
     def input_size(self) -> int:
-        return self._input_size
+        return self._sides[0].size
 
     @property
     def output_size(self) -> int:
-        return self._output_size
+        return self._sides[1].size
 
     @property
     def norm_bound(self) -> float:
@@ -88,27 +110,28 @@ class CompGraph:
 
     def forward(self, x: Any, y: Any = None) -> Any:
         """K x, computed where `x` is. If `y` is given, it is filled and returned."""
-        return self._apply(self._forward, ("x", "y"), x, y, False)
+        return self._apply(0, x, y, False)
 
     def adjoint(self, u: Any, v: Any = None) -> Any:
         """Kᵀ u, computed where `u` is. If `v` is given, it is filled and returned."""
-        return self._apply(self._adjoint, ("u", "v"), u, v, False)
+        return self._apply(1, u, v, False)
 
     def forward_cuda(self, x: Any, y: Any = None, printt: bool = False) -> Any:
         """`forward` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
-        return self._apply(self._forward, ("x", "y"), x, y, True)
+        return self._apply(0, x, y, True)
 
     def adjoint_cuda(self, u: Any, v: Any = None, printt: bool = False) -> Any:
         """`adjoint` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
-        return self._apply(self._adjoint, ("u", "v"), u, v, True)
+        return self._apply(1, u, v, True)
 
     def as_linear_operator(self, device: str | None = None, *, dtype: Any = "float64") -> Any:
         """K as SciPy's `LinearOperator`, or with ``device="cuda"`` as CuPy's, for their solvers.
 
-        CuPy's solvers work in the operator's `dtype`, which is float64 or float32.
+        CuPy's solvers work in the operator's `dtype`, which is float64 or float32. A graph with a
+        complex side has the complex type of that precision.
         """
-        checks.choice("dtype", np.dtype(dtype).name, ("float32", "float64"))
-        shape = self._output_size, self._input_size
+        dtype, shape = precision(dtype), (self.output_size, self.input_size)
+        dtype = COMPLEX[dtype] if any(side.is_complex for side in self._sides) else dtype
         if wants_gpu(device):
             import_cupy()
             from cupyx.scipy.sparse.linalg import LinearOperator
@@ -119,7 +142,7 @@ class CompGraph:
         return LinearOperator(shape, self.forward, self.adjoint, dtype=dtype)
 
     def __repr__(self) -> str:
-        return f"<CompGraph of {self._output_size}×{self._input_size}: {self._expr._spelled()}>"
+        return f"<CompGraph of {self.output_size}×{self.input_size}: {self._expr._spelled()}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return formats.state(self, _OWN, expression=self._expr)
@@ -131,41 +154,74 @@ class CompGraph:
 
     @cached_property
     def _forward(self) -> Program:
-        x = Leaf((), (self._input_size,), "x")
-        pairs = zip(self._variables, self._starts, strict=True)
-        parts = {node: sliced(x, node.shape, start) for node, start in pairs}
+        size, is_complex = self._sides[0]
+        x, parts = Leaf((), (size << is_complex,), "x"), {}
+        for v, start in self._places.items():
+            own = sliced(x, v.shape + (2,) * is_complex, start << is_complex)
+            parts[v._node] = own if v._is_complex == is_complex else part(own, 0)
         return Program("forward", substituted([self._root], parts), [x])
 
     @cached_property
     def _adjoint(self) -> Program:
-        u = Leaf((), (self._output_size,), "u")
+        u = Leaf((), (self._root.size,), "u")
         parts = vjp(self._root, sliced(u, self._root.shape), self._variables)
+        if self._sides[0].is_complex:
+            pairs = zip(self._places, parts, strict=True)
+            parts = [each if v._is_complex else promoted(each) for v, each in pairs]
         return Program("adjoint", [stacked(parts)], [u])
 
     @property
     def _device(self) -> Gpu | None:
         return first_gpu(source.home for source in self._forward.sources)
 
-    def _apply(self, program: Program, names: tuple[str, str], x: Any, y: Any, cuda: bool) -> Any:
-        size, result_size = program.sizes
-        x = _vector(names[0], x, size)
+    @cached_property
+    def _real_runs(self) -> list[slice]:
+        """The places of the real variables in a complex vector."""
+        places = self._places.items() if self._sides[0].is_complex else ()
+        return [slice(start, start + v.size) for v, start in places if not v._is_complex]
+
+    def _noise(self, random: np.random.Generator, device: Gpu | None) -> list[Any]:
+        """Return a normal vector for each side, in float64."""
+        x, u = (
+            outward(random.standard_normal((size, 2) if is_complex else size), is_complex)
+            for size, is_complex in self._sides
+        )
+        for run in self._real_runs:
+            x[run].imag = 0
+        return [dense(each, device, each.dtype.name) for each in (x, u)]
+
+    def _check_real_parts(self, x: Any, device: Gpu | None) -> None:
+        if x.dtype.kind == "c" and not (device and device.capturing()):
+            with working_on(device):
+                if any(x.ravel()[run].imag.any() for run in self._real_runs):
+                    raise ValueError("x has an imaginary part in the elements of a real variable.")
+
+    def _apply(self, side: int, x: Any, y: Any, cuda: bool) -> Any:
+        """Map a vector from one side to the other."""
+        program, names = (self._adjoint, ("u", "v")) if side else (self._forward, ("x", "y"))
+        source, other = self._sides[side], self._sides[1 - side]
+        x = _vector(names[0], x, source)
         dtype, device = arithmetic_type(x), interchange.device_of(x)
+        if not side and self._real_runs:
+            self._check_real_parts(x, device)
         if y is None:
             device = device or (gpu.current_gpu() if cuda else None)
-            return program(device, dtype, (dense(x, device, dtype),))[0]
+            (result,) = program(device, dtype, (inward(x, source.is_complex, device, dtype),))
+            return outward(result.reshape(-1, 2), True) if other.is_complex else result
 
-        target = _target(names[1], y, result_size)
+        target = _target(names[1], y, other)
         place = interchange.device_of(target)
         if place is not device and not (cuda and None in (place, device)):
             raise interchange.mixed_devices(names, (device, place))
-        x, result = dense(x, place, dtype) if place else x, target
-        if place and is_dense(target, place, dtype) and _are_apart(x, target, place):
-            program(place, dtype, (x,), into=(target,))
+        x = dense(x, place, COMPLEX[dtype] if source.is_complex else dtype) if place else x
+        result, wanted = target, COMPLEX[dtype] if other.is_complex else dtype
+        if place and is_dense(target, place, wanted) and _are_apart(x, target, place):
+            program(place, dtype, (x,), into=(target,))  # which needs only their addresses
         else:
-            result = self._apply(program, names, x, None, cuda).reshape(target.shape)
-            source = interchange.device_of(result)
+            result = self._apply(side, x, None, cuda).reshape(target.shape)
+            home = interchange.device_of(result)
             with working_on(place):
-                target[...] = source.to_host(result) if source and not place else result
+                target[...] = home.to_host(result) if home and not place else result
         if place and place.capturing():
             self._captured.append(result)  # and with it the scratch, which a replay uses again
         return target if place or not cuda else result
@@ -184,14 +240,16 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     """
     graph = CompGraph(expr)
     place = chosen_device(device, graph._device)
-    random = np.random.default_rng(0)
-    sizes = graph.input_size, graph.output_size
-    x, u = (dense(random.standard_normal(n), place, "float64") for n in sizes)
+    x, u = graph._noise(np.random.default_rng(0), place)
     image, back = graph.forward(x), graph.adjoint(u)
     with working_on(place):
-        error = abs(float((image * u).sum()) - float((x * back).sum()))
-        usual = max(float((each * each).sum()) for each in (image, back)) ** 0.5
+        error = abs(_dot(image, u) - _dot(x, back))
+        usual = max(_dot(each, each) for each in (image, back)) ** 0.5
     return error / usual if usual else error
+
+
+def _dot(a: Any, b: Any) -> float:
+    return float((a.conj() * b).real.sum())
 
 
 def _are_apart(a: Any, b: Any, device: Gpu) -> bool:
@@ -199,19 +257,23 @@ def _are_apart(a: Any, b: Any, device: Gpu) -> bool:
     return gap >= a.nbytes or -gap >= b.nbytes  # type: ignore[no-any-return]
 
 
-def _vector(name: str, value: Any, size: int) -> Any:
-    array = real_array(name, value)
-    if array.size != size:
+def _vector(name: str, value: Any, side: _Side) -> Any:
+    array = number_array(name, value, side.is_complex)
+    if array.size != side.size:
         raise ValueError(
-            f"{name} has {array.size} elements, in shape {array.shape}, but the graph needs {size}."
+            f"{name} has {array.size} elements, in shape {array.shape}, but the graph needs "
+            f"{side.size}."
         )
     return array
 
 
-def _target(name: str, value: Any, size: int) -> Any:
+def _target(name: str, value: Any, side: _Side) -> Any:
     if isinstance(value, list | tuple):
         raise TypeError(f"{name} is a {type(value).__name__}, but only an array can be filled.")
-    array = _vector(name, value, size)
-    if array.dtype.kind != "f":
-        raise TypeError(f"{name} has type {array.dtype}, which cannot hold the result. Use floats.")
+    array = _vector(name, value, side)
+    kind, numbers = ("c", "complex numbers") if side.is_complex else ("f", "floats")
+    if array.dtype.kind != kind:
+        raise TypeError(
+            f"{name} has type {array.dtype}, which cannot hold the result. Use {numbers}."
+        )
     return array

@@ -11,7 +11,11 @@ from cupyops.proximal.graph import CompGraph
 
 
 class Layer:
-    """An adapter's subclass joins the variables' arrays into rows, and runs `GRAPH` on those."""
+    """An adapter's subclass joins the variables' arrays into rows, and runs `GRAPH` on those.
+
+    If any variable is complex, the rows hold pairs. The framework's own operations make and undo
+    those, so its gradients follow its own convention.
+    """
 
     def __init__(self, expr: LinOp) -> None:
         graph, self._expr = CompGraph(expr), expr
@@ -19,6 +23,8 @@ class Layer:
         self._shapes = [variable.shape for variable in expr.variables()]
         self._sizes = [variable.size for variable in expr.variables()]
         self._shape = expr.shape
+        self._complex = [variable._is_complex for variable in expr.variables()]
+        self._gives_complex = expr._is_complex
 
     def __reduce__(self) -> tuple[Any, ...]:
         adapter = sys.modules[type(self).__module__.rpartition(".")[0]]
@@ -26,6 +32,14 @@ class Layer:
 
     def __repr__(self) -> str:
         return f"<linear_operator of {self._expr._spelled()}>"
+
+    def _check_complex(self, are_complex: Sequence[bool]) -> None:
+        for i, (given, wanted) in enumerate(zip(are_complex, self._complex, strict=True)):
+            if given and not wanted:
+                raise TypeError(
+                    f"Array {i} is complex, but its variable must hold real numbers. Or write "
+                    "Variable(shape, complex=True)."
+                )
 
     def _batch_shape(self, shapes: Sequence[Sequence[int]]) -> Shape:
         """Return the batch axis that the arrays for the variables share: one length, or none."""

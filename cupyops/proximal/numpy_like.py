@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import partial
 from math import prod
 from numbers import Integral
 from typing import Any
@@ -10,10 +11,11 @@ import numpy as np
 
 from cupyops.compiler.graph import borders
 from cupyops.compiler.graph.indexing import Broadcast, Flip, Subsample, sliced
+from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.matrices import MatMul, SparseMatMul
 from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.sums import summed
-from cupyops.proximal.arrays import real_array
+from cupyops.proximal.arrays import number_array
 from cupyops.proximal.calls import call
 from cupyops.proximal.expression import ATOM, PRODUCT, LinOp, Words, as_expression, coefficients
 from cupyops.proximal.shapes import broadcasts, distinct_axes, whole_numbers
@@ -39,7 +41,8 @@ def pad(x: Any, width: Any, mode: str = "constant") -> LinOp:
         )
     flat = np.reshape(whole_numbers("width", given.ravel().tolist(), 0), given.shape)
     widths = tuple(map(tuple, np.broadcast_to(flat, (len(x.shape), 2)).tolist()))
-    return call("pad", borders.padded(x._node, widths, mode), x, widths, mode)
+    node = borders.padded(x._node, widths + ((0, 0),) * x._is_complex, mode)
+    return call("pad", node, x, widths, mode)
 
 
 def broadcast_to(x: Any, shape: int | Sequence[int]) -> LinOp:
@@ -47,7 +50,7 @@ def broadcast_to(x: Any, shape: int | Sequence[int]) -> LinOp:
     x, target = as_expression(x), whole_numbers("shape", shape, 1)
     if not broadcasts(x.shape, target):
         raise ValueError(f"An expression of shape {x.shape} cannot be broadcast to {target}.")
-    return call("broadcast_to", Broadcast((x._node,), target), x, target)
+    return call("broadcast_to", Broadcast((x._node,), target + x._pair), x, target)
 
 
 def indexed(x: LinOp, key: Any) -> LinOp:
@@ -68,7 +71,7 @@ def indexed(x: LinOp, key: Any) -> LinOp:
             shape.append(1 if part is None else len(runs[-1]))
     if not prod(shape):
         raise ValueError(f"The index [{_text_of(parts)}] takes no element of shape {x.shape}.")
-    node = sliced(_along_runs(x._node, runs), (*shape,))
+    node = sliced(_along_runs(x._node, [*runs, *map(range, x._pair)]), (*shape, *x._pair))
     return LinOp(node, ("indexed", x, parts), [(x, ATOM), f"[{_text_of(parts)}]"])
 
 
@@ -77,7 +80,7 @@ def sum_along(x: LinOp, axis: Any, keepdims: Any) -> LinOp:
     axes = distinct_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)
     node, keeps = summed(x._node, axes), checks.flag("keepdims", keepdims)
     if not keeps:
-        node = sliced(node, tuple(n for a, n in enumerate(x.shape) if a not in axes))
+        node = sliced(node, tuple(n for a, n in enumerate(x._node.shape) if a not in axes))
     text = f".sum({axes}{', keepdims=True' if keeps else ''})"
     return LinOp(node, ("sum_along", x, axes, keeps), [(x, ATOM), text])
 
@@ -93,11 +96,21 @@ def sparse_product(entries: Any, columns: Any, starts: Any, x: LinOp) -> LinOp:
     """Return ``A @ x`` for the three arrays of a matrix in the CSR format."""
     from scipy.sparse import csr_array
 
-    given, shape = coefficients("A", entries), (len(starts) - 1, x.shape[0])
-    matrix = csr_array((given.leaf.host_array.astype("float64"), columns, starts), shape)
-    node = _by_columns(x, shape[0], lambda each: SparseMatMul.of(each, matrix, given.leaf))
+    given, shape = coefficients("A", entries, True), (len(starts) - 1, x.shape[0])
+
+    def multiply(leaf: Known, node: Node) -> Node:
+        matrix = csr_array((leaf.host_array.astype("float64"), columns, starts), shape)
+        return SparseMatMul.of(node, matrix, leaf)
+
+    node = given.applied(x, partial(_by_columns, shape[0], multiply))
     words: Words = [f"sparse[{shape[0]}×{shape[1]}] @ ", (x, ATOM)]
-    return LinOp(node, ("sparse_product", given, columns, starts, x), words, PRODUCT)
+    return LinOp(
+        node,
+        ("sparse_product", given, columns, starts, x),
+        words,
+        PRODUCT,
+        given.is_complex or x._is_complex,
+    )
 
 
 def _is_sparse(matrix: Any) -> bool:
@@ -105,11 +118,11 @@ def _is_sparse(matrix: Any) -> bool:
 
 
 def _as_matrix(value: Any) -> Any:
-    return value if _is_sparse(value) or isinstance(value, LinOp) else real_array("A", value)
+    return value if _is_sparse(value) or isinstance(value, LinOp) else number_array("A", value)
 
 
 def _matrix_times(matrix: Any, x: LinOp) -> LinOp:
-    given = None if _is_sparse(matrix) else coefficients("A", matrix)
+    given = None if _is_sparse(matrix) else coefficients("A", matrix, True)
     if not (0 < len(matrix.shape) < 3 and 0 < len(x.shape) < 3 and matrix.shape[-1] == x.shape[0]):
         raise ValueError(
             f"A matrix of shape {matrix.shape} cannot multiply shape {x.shape}. An expression "
@@ -120,14 +133,15 @@ def _matrix_times(matrix: Any, x: LinOp) -> LinOp:
         return _matrix_times(matrix.reshape(1, -1), x)[0]
     if not given:
         return sparse_product(*_csr_arrays(matrix), x)
-    rows, leaf = matrix.shape[0], given.leaf
-    node = _by_columns(x, rows, lambda each: MatMul((each, leaf), (rows, each.shape[1])))
+    rows = matrix.shape[0]
+    multiply = partial(_by_columns, rows, lambda leaf, n: MatMul((n, leaf), (rows, n.shape[1])))
+    node = given.applied(x, multiply)
     return LinOp(node, ("matmul", given, x), [given, " @ ", (x, ATOM)], PRODUCT)
 
 
-def _by_columns(x: LinOp, rows: int, product: Callable[[Node], Node]) -> Node:
-    """Return a matrix's product with x, of which a vector is one column."""
-    return sliced(product(sliced(x._node, (*x.shape, 1)[:2])), (rows, *x.shape[1:]))
+def _by_columns(rows: int, product: Callable[[Known, Node], Node], matrix: Known, x: Node) -> Node:
+    """Return a matrix's product with x, all of whose axes after the first are columns."""
+    return sliced(product(matrix, sliced(x, (x.shape[0], prod(x.shape[1:])))), (rows, *x.shape[1:]))
 
 
 def _csr_arrays(matrix: Any) -> tuple[Any, np.ndarray, np.ndarray]:
@@ -137,13 +151,14 @@ def _csr_arrays(matrix: Any) -> tuple[Any, np.ndarray, np.ndarray]:
 
     if not matrix.shape[0]:
         raise ValueError(f"A has shape {matrix.shape}, so it is empty.")
-    device = interchange.device_of(real_array("A", (matrix := matrix.tocsr()).data))
-    on_host = csr_array(matrix.get() if device else matrix, dtype="float64", copy=True)
+    device = interchange.device_of(number_array("A", (matrix := matrix.tocsr()).data))
+    dtype = "complex128" if matrix.dtype.kind == "c" else "float64"
+    on_host = csr_array(matrix.get() if device else matrix, dtype=dtype, copy=True)
     on_host.sum_duplicates()
     if not on_host.nnz:  # No array of a kernel's may be empty.
-        on_host = csr_array(([0.0], ([0], [0])), matrix.shape)
+        on_host = csr_array(([0.0], ([0], [0])), matrix.shape, dtype)
     on_host.check_format()  # since a kernel trusts the indices
-    entries = device.put(on_host.data, "float64") if device else on_host.data
+    entries = device.put(on_host.data, dtype) if device else on_host.data
     return entries, on_host.indices, on_host.indptr
 
 

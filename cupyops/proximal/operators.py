@@ -40,7 +40,9 @@ from cupyops.proximal.expression import (
     added,
     as_expression,
     coefficients,
+    in_one_field,
     multiplied,
+    weight_from,
 )
 from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
 from cupyops.runtime import checks, spec
@@ -80,13 +82,12 @@ def conv(
     array([3., 0.])
     """
     checks.choice("mode", mode, tuple(_BORDERS))
-    x, given = as_expression(x), coefficients("kernel", kernel)
-    leaf, shape = given.leaf, _kernel_shape(given, x)
+    x, given = as_expression(x), coefficients("kernel", kernel, True)
+    shape = _kernel_shape(given, x)
     chosen = chosen_axes(dims, axes, x.shape)
     count = max(chosen) + 1
     if axes is not None:
-        leaf = _on_axes(given, chosen)
-        shape = with_all_axes(leaf.shape, x.shape)
+        shape = with_all_axes(_shape_on_axes(given.shape, chosen), x.shape)
     if not broadcasts(shape[count:], x.shape[count:]):
         raise ValueError(
             f"A kernel of shape {given.shape} does not fit shape {x.shape} with dims={dims}. On "
@@ -97,7 +98,12 @@ def conv(
             f'A kernel of shape {given.shape} is longer than shape {x.shape}, so mode="valid" '
             "leaves nothing."
         )
-    node = convolved(x._node, leaf, count, _BORDERS[mode], is_fixed=not given.expression)
+
+    def convolve(leaf: Known, node: Node) -> Node:
+        leaf = leaf if axes is None else _on_axes(leaf, chosen)
+        return convolved(node, leaf, count, _BORDERS[mode], is_fixed=not given.expression)
+
+    node = given.applied(x, convolve)
     keywords = changed(axes=(None if axes is None else chosen, None), mode=(mode, "wrap"))
     return call("conv", node, given, x, *([] if dims is None else [int(dims)]), **keywords)
 
@@ -110,9 +116,9 @@ def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
     >>> conv_nofft([1, 2, 3], [1, 0, 0, 0]).value
     array([5., 3., 0., 0.])
     """
-    x, given = as_expression(x), coefficients("kernel", kernel)
-    dims = len(_kernel_shape(given, x))
-    node = convolved(x._node, given.leaf, dims, "edge", not given.expression, may_transform=False)
+    x, given = as_expression(x), coefficients("kernel", kernel, True)
+    options = len(_kernel_shape(given, x)), "edge", not given.expression
+    node = given.applied(x, lambda leaf, node: convolved(node, leaf, *options, may_transform=False))
     return call("conv_nofft", node, given, x)
 
 
@@ -138,7 +144,8 @@ def grad(
     """
     x, periodic = as_expression(x), checks.flag("periodic", periodic)
     chosen = chosen_axes(dims, axes, x.shape)
-    node = Gradient((x._node,), (*x.shape, len(chosen)), chosen, periodic)
+    differences = Gradient((x._node,), (*x._node.shape, len(chosen)), chosen, periodic)
+    node = moved(differences, [len(x._node.shape)], [len(x.shape)])  # Pairs stay last.
     if chosen == tuple(range(len(chosen))):
         result = call("grad", node, x, len(chosen), **changed(periodic=(periodic, False)))
     else:
@@ -161,7 +168,8 @@ def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinO
     if len(each) != len(x.shape):
         raise ValueError(f"steps={each} must have one number for each axis of shape {x.shape}.")
     shape = tuple(len(range(0, n, step)) for n, step in zip(x.shape, each, strict=True))
-    return call("subsample", Subsample((x._node,), shape, tuple(map(min, each, x.shape))), x, each)
+    strides = (*map(min, each, x.shape), *[1] * x._is_complex)
+    return call("subsample", Subsample((x._node,), shape + x._pair, strides), x, each)
 
 
 def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
@@ -176,15 +184,16 @@ def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
             f"indices has shape {places.shape}, but its first axis must have one entry for each "
             f"axis of x's shape {x.shape}."
         )
-    flatten, count = partial(_flat_places, places.leaf, x.shape), prod(places.shape[1:])
-    flat = Derived("places", (count,), flatten, [places.leaf], index_type(x.size))
-    node = sliced(gathered(sliced(x._node, (x.size,)), flat), places.shape[1:])
+    shape, size = places.shape[1:] + x._pair, x._node.size
+    flatten = partial(_flat_places, places.leaf, x._node.shape)
+    flat = Derived("places", (prod(shape),), flatten, [places.leaf], index_type(size))
+    node = sliced(gathered(sliced(x._node, (size,)), flat), shape)
     return call("uneven_subsample", node, x, places)
 
 
 def pxwise_matrixmult(A: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``y[..., i] = Σ A[..., i, j] x[..., j]``. A's leading axes broadcast. The adjoint has Aᵀ."""
-    x, matrices = as_expression(x), coefficients("A", A)
+    x, matrices = as_expression(x), coefficients("A", A, True)
     return call("pxwise_matrixmult", _matrix_product(matrices, x), matrices, x)
 
 
@@ -193,25 +202,25 @@ def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
     if isinstance(mode, str):
         checks.choice("mode", mode, tuple(_COLOURS))
     x = as_expression(x)
-    matrix = coefficients("mode", _COLOURS[mode] if isinstance(mode, str) else mode)
+    matrix = coefficients("mode", _COLOURS[mode] if isinstance(mode, str) else mode, True)
     _check_3x3(matrix)
     node = _matrix_product(matrix, x)
     return call("mul_color", node, x, mode if isinstance(mode, str) else matrix)
 
 
 def mul_elemwise(w: Any, x: Any, *, implem: Any = None) -> LinOp:
-    """``w * x``, where `w` broadcasts. It is its own adjoint."""
-    return multiplied(coefficients("weight", w), as_expression(x))
+    """``w * x``, where `w` broadcasts. The adjoint has w's conjugate."""
+    return multiplied(weight_from(w), as_expression(x))
 
 
 def scale(s: Any, x: Any, *, implem: Any = None) -> LinOp:
     """``s * x`` for a number `s`."""
-    factor = coefficients("s", s)
+    factor = coefficients("s", s, True)
     if prod(factor.shape) != 1:
         raise ValueError(f"s has shape {factor.shape}, but must be one number. Use mul_elemwise.")
     if factor.shape:
         factor = coefficients(
-            "s", reshape(s, ()) if factor.expression else factor.stored.reshape(())
+            "s", reshape(s, ()) if factor.expression else factor.stored.reshape(()), True
         )
     return multiplied(factor, as_expression(x))
 
@@ -233,7 +242,7 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
     maps.on(maps.device, "float64")  # which checks H
     options = warping.Options(x.shape[:2], size[:2])
     bound = partial(_warp_gain, maps, options)
-    node = Applied((x._node, maps), (*size[:2], *x.shape[2:]), warping.WARP, options, bound)
+    node = Applied((x._node, maps), (*size[:2], *x._node.shape[2:]), warping.WARP, options, bound)
     return call("warp", node, x, matrix, size[:2])
 
 
@@ -283,7 +292,10 @@ def project(x: Any, scan: Scan, *, implem: Any = None) -> LinOp:
     """
     x, options = as_expression(x), ProjectionOptions(text_of(scan))
     shape = PROJECT.forward([spec.dense(x.shape, "float64")], options, ()).outputs[0].shape
-    node = Applied((x._node,), shape, PROJECT, options, partial(norm_bound, options))
+    bound = partial(norm_bound, options)
+    node = _on_each_part(
+        x._node, x._is_complex, lambda n: Applied((n,), x._pair + shape, PROJECT, options, bound)
+    )
     return call("project", node, x, scan)
 
 
@@ -293,7 +305,8 @@ def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
     order = distinct_axes("axes", axes, x.shape)
     if len(order) != len(x.shape):
         raise ValueError(f"axes={order} must name every axis of shape {x.shape}.")
-    node = Transpose((x._node,), tuple(x.shape[axis] for axis in order), order)
+    whole = (*order, *range(len(order), len(x._node.shape)))
+    node = Transpose((x._node,), tuple(x._node.shape[axis] for axis in whole), whole)
     return call("transpose", node, x, order)
 
 
@@ -303,7 +316,7 @@ def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
     lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
     if prod(lengths) != x.size or given.count(-1) > 1:
         raise ValueError(f"An expression of shape {x.shape} cannot be reshaped to {given}.")
-    return call("reshape", sliced(x._node, lengths), x, lengths)
+    return call("reshape", sliced(x._node, lengths + x._pair), x, lengths)
 
 
 def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
@@ -314,7 +327,8 @@ def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
 def vstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
     """A list of expressions, flattened and joined into one vector. The adjoint splits it."""
     parts = _listed("vstack", terms)
-    return call("vstack", stacked([part._node for part in parts]), parts)
+    flat, pair = stacked(in_one_field(parts)), max(part._pair for part in parts)
+    return call("vstack", sliced(flat, (flat.size // prod(pair), *pair)), parts)
 
 
 def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
@@ -325,8 +339,9 @@ def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
             raise ValueError(
                 f"hstack needs terms of one size, not of shapes {parts[0].shape} and {part.shape}."
             )
-    rows = sliced(stacked([part._node for part in parts]), (len(parts), parts[0].size))
-    return call("hstack", Transpose((rows,), rows.shape[::-1], (1, 0)), parts)
+    pair = max(part._pair for part in parts)
+    rows = sliced(stacked(in_one_field(parts)), (len(parts), parts[0].size, *pair))
+    return call("hstack", moved(rows, [0], [1]), parts)
 
 
 def LinOpFactory(
@@ -339,8 +354,9 @@ def LinOpFactory(
     """An operator of your own, to apply to expressions of `in_shape`.
 
     `forward` and `adjoint` are called as ``f(input, output)``, and fill `output`. Both arrays have
-    their shapes, and are NumPy or CuPy arrays as the graph's vector is. Without `norm_bound`, that
-    of a graph is infinite. Check the pair with `dot_test`.
+    their shapes, and are NumPy or CuPy arrays as the graph's vector is. Both are complex if the
+    expression is, so apply an operator with complex results to ``x + 0j`` if x is real. Without
+    `norm_bound`, that of a graph is infinite. Check the pair with `dot_test`.
 
     >>> def flip(x, out):
     ...     out[...] = x[::-1]
@@ -358,7 +374,9 @@ def LinOpFactory(
         operand = as_expression(x)
         if operand.shape != source:
             raise ValueError(f"x has shape {operand.shape}, but the operator takes shape {source}.")
-        node = Callback((operand._node,), target, forward, adjoint, bound)
+        node = Callback(
+            (operand._node,), target + operand._pair, forward, adjoint, bound, operand._is_complex
+        )
         record = "LinOpFactory", operand, target, forward, adjoint, bound
         name = getattr(forward, "__name__", "operator")
         return LinOp(node, record, [f"{name}(", (operand, SUM), ")"])
@@ -387,15 +405,19 @@ def _kernel_shape(kernel: Coefficient, x: LinOp) -> Shape:
     return with_all_axes(kernel.shape, x.shape)
 
 
-def _on_axes(kernel: Coefficient, axes: Shape) -> Known:
+def _shape_on_axes(kernel: Shape, axes: Shape) -> Shape:
+    if len(kernel) != len(axes):
+        raise ValueError(f"A kernel of shape {kernel} must have one axis for each of {axes}.")
+    lengths = dict(zip(axes, kernel, strict=True))
+    return tuple(lengths.get(axis, 1) for axis in range(max(axes) + 1))
+
+
+def _on_axes(kernel: Known, axes: Shape) -> Known:
     """Return a kernel with its axes in the places of the image's, and one tap on those between."""
-    if len(kernel.shape) != len(axes):
-        raise ValueError(f"A kernel of shape {kernel.shape} must have one axis for each of {axes}.")
-    lengths, order = dict(zip(axes, kernel.shape, strict=True)), np.argsort(axes).tolist()
-    shape = tuple(lengths.get(axis, 1) for axis in range(max(axes) + 1))
     if axes == tuple(range(len(axes))):
-        return kernel.leaf
-    return table("kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel.leaf)
+        return kernel
+    shape, order = _shape_on_axes(kernel.shape, axes), np.argsort(axes).tolist()
+    return table("kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel)
 
 
 def _check_integers(indices: Known) -> None:
@@ -404,11 +426,14 @@ def _check_integers(indices: Known) -> None:
 
 
 def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -> Any:
-    """Return the offsets of the indices in an array of that shape, with -1 for those outside."""
+    """Return the offsets of the indices in an array of that shape, with -1 for those outside.
+    One more axis than they index is that of pairs."""
     _check_integers(indices)
     offsets: Any = 0
-    for index, n in zip(dense(indices.array, device, "int64"), shape, strict=True):
+    for index, n in zip(dense(indices.array, device, "int64"), shape, strict=False):
         offsets = np.where((offsets >= 0) & (index >= 0) & (index < n), offsets * n + index, -1)
+    if len(shape) > len(indices.array):
+        offsets = np.stack([np.where(offsets < 0, -1, 2 * offsets + i) for i in (0, 1)], -1)
     return np.reshape(offsets, -1)
 
 
@@ -437,7 +462,23 @@ def _matrix_product(matrices: Coefficient, x: LinOp) -> Node:
             f"{matrices.name} has shape {shape}, which does not fit x's shape {x.shape}. For x of "
             "shape (..., n), it must be (..., m, n)."
         )
-    return MatrixProduct((x._node, matrices.leaf), (*x.shape[:-1], shape[-2]))
+
+    def multiply(leaf: Known, node: Node) -> Node:
+        return _on_each_part(
+            node,
+            node.shape != x.shape,
+            lambda n: MatrixProduct((n, leaf), (*n.shape[:-1], shape[-2])),
+        )
+
+    return matrices.applied(x, multiply)
+
+
+def _on_each_part(x: Node, is_complex: bool, operator: Callable[[Node], Node]) -> Node:
+    """Apply a real operator of the last axes, for which the two parts of pairs are a batch."""
+    if not is_complex:
+        return operator(x)
+    result = operator(moved(x, [len(x.shape) - 1], [0]))
+    return moved(result, [0], [len(result.shape) - 1])
 
 
 def _check_3x3(matrix: Coefficient) -> None:

@@ -10,7 +10,14 @@ import numpy as np
 
 from cupyops.compiler.graph.known import check_reaches, first_gpu, versions_of
 from cupyops.proximal import format1
-from cupyops.proximal.arrays import chosen_device, copied, real_array
+from cupyops.proximal.arrays import (
+    as_pairs,
+    chosen_device,
+    copied,
+    number_array,
+    outward,
+    precision,
+)
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.graph import dot_test
@@ -118,7 +125,8 @@ class Problem:
         device
             By default, where the data is. "cuda" solves NumPy data on the GPU and gives NumPy back.
         dtype
-            float32 or float64. By default, the first on a GPU and the second on the CPU.
+            float32 or float64. By default, the first on a GPU and the second on the CPU. A complex
+            variable then has the type complex64 or complex128, which may be named instead.
         conv_check
             The iterations between checks: by default 50, or 20 for "cg" and "fista", 10 for "admm"
             and 1 for "hqs".
@@ -227,14 +235,12 @@ class Problem:
         for name, place in homes:
             check_reaches(name, place, chosen, "the solve")
         usual = "float32" if chosen else "float64"
-        name = usual if dtype is None else np.dtype(dtype).name
-        checks.choice("dtype", name, ("float32", "float64"))
-        return _Place(chosen, name, gives_numpy=not home)
+        return _Place(chosen, precision(_or(dtype, usual)), gives_numpy=not home)
 
     def _prepared(self, solver: str, place: _Place, steps: dict[str, float]) -> Method:
         if self._model.is_stale:
             self._model, self._methods = Model([term.fn for term in self._model.terms]), {}
-        kind = options.SOLVERS[solver]
+        kind = options.method_for(solver, self._model, steps)
         key = kind, place.device, place.dtype
         versions = versions_of(self._model.sources)
         with np.errstate(all="ignore"):
@@ -266,7 +272,7 @@ class Problem:
             with np.errstate(all="ignore"):
                 method.start(start)
         except MemoryError as error:
-            elements = sum(v.size for v in self._model.variables)
+            elements = sum(v._node.size for v in self._model.variables)
             needs = f"over {_in_units(STATES * elements * np.dtype(place.dtype).itemsize)}"
             if method and place.device:
                 method.engine.release()
@@ -332,7 +338,7 @@ class Problem:
             return False
         x = _handed_out(check.x, place)
         x = copied(x) if x is check.x else x
-        arrays = [method.unknowns.view(x, v) for v in self._model.visible]
+        arrays = [outward(method.unknowns.view(x, v), v._is_complex) for v in self._model.visible]
         answer = callback(arrays if arrays[1:] else arrays[0])
         # Only a truth value stops, since a lambda returns whatever its last call does.
         return answer is True or ("bool" in str(getattr(answer, "dtype", "")) and bool(answer))
@@ -349,7 +355,7 @@ class Problem:
             x, objective = (latest.x, latest.objective) if latest else method.assess()
             values = _handed_out(x, place)
             for v in self._model.variables:
-                v.value = method.unknowns.view(values, v)
+                v.value = outward(method.unknowns.view(values, v), v._is_complex)
             infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
@@ -411,20 +417,20 @@ def _flattened(functions: Any) -> list[ProxFn]:
 
 def _spread_over(variable: Variable, initval: Any) -> Any:
     """Give a number or a flat array the variable's shape."""
-    array = real_array("initval", initval)
+    array = number_array("initval", initval)
     if not array.ndim:
         return np.broadcast_to(array, variable.shape)
     return array.reshape(variable.shape) if array.shape == (variable.size,) else array
 
 
 def _start_for(variable: Variable, name: str, value: Any) -> Any:
-    array = real_array(name, value)
+    array = number_array(name, value, variable._is_complex)
     if array.shape != variable.shape:
         raise ValueError(f"{name} has shape {array.shape}, but the variable has {variable.shape}.")
     with working_on(interchange.device_of(array)):
         if not np.isfinite(array).all():
             raise ValueError(f"{name} holds NaN or infinity, so a solve cannot start from it.")
-    return array
+    return as_pairs(array) if variable._is_complex else array
 
 
 def _handed_out(array: Any, place: _Place) -> Any:

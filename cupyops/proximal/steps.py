@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from cupyops.proximal import compatibility, numpy_like, operators
+from cupyops.proximal import compatibility, numpy_like, operators, transforms
 from cupyops.proximal.expression import Call, Coefficient, Constant, LinOp, Variable
 
 
@@ -21,6 +21,10 @@ _FUNCTIONS: dict[str, Callable[..., LinOp]] = {
     **{
         name: getattr(numpy_like, name)
         for name in ("broadcast_to", "indexed", "matmul", "pad", "sparse_product", "sum_along")
+    },
+    **{
+        name: getattr(transforms, name)
+        for name in ("conj", "fft", "ifft", "imag", "real", "wavelet")
     },
     **{
         name: getattr(operators, name)

@@ -39,14 +39,22 @@ linear_operator.__module__ = "cupyops.torch"  # which a pickle names
 class _Layer(Layer):
     def __call__(self, *variables: Tensor) -> Tensor:
         for variable in variables:
-            if not isinstance(variable, Tensor) or variable.is_complex():
-                kind = variable.dtype if isinstance(variable, Tensor) else type(variable).__name__
-                raise TypeError(f"Each variable must be a real torch.Tensor, not {kind}.")
+            if not isinstance(variable, Tensor):
+                kind = type(variable).__name__
+                raise TypeError(f"Each variable must be a torch.Tensor, not {kind}.")
         batch = self._batch_shape([variable.shape for variable in variables])
+        self._check_complex([variable.is_complex() for variable in variables])
         rows = batch[0] if batch else 1
         flat = [v.reshape(rows, n) for v, n in zip(variables, self._sizes, strict=True)]
         given = reduce(torch.promote_types, [variable.dtype for variable in variables])
-        working = torch.promote_types(given, torch.float32)
-        vectors = (torch.cat(flat, 1) if len(flat) > 1 else flat[0]).to(working)
-        result = _graph((vectors,), self._pair.options).reshape((*batch, *self._shape))
+        least = torch.complex64 if any(self._complex) else torch.float32
+        vectors = (torch.cat(flat, 1) if flat[1:] else flat[0]).to(
+            torch.promote_types(given, least)
+        )
+        if vectors.is_complex():
+            vectors = torch.view_as_real(vectors.resolve_conj()).flatten(1)
+        result = _graph((vectors,), self._pair.options)
+        if self._gives_complex:
+            return torch.view_as_complex(result.reshape((*batch, *self._shape, 2)))
+        result = result.reshape((*batch, *self._shape))
         return result.to(given) if given.is_floating_point else result

@@ -158,6 +158,29 @@ def test_forward_mode_through_linear_operators(jax_device):
         )
 
 
+@pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+def test_the_gradients_of_a_complex_operator(jax_device):
+    z, x = px.Variable((3, 4), complex=True), px.Variable((3, 4))
+    operator = cj.linear_operator(px.fft(1j * px.conj(z) + (2 + 1j) * x))
+
+    def formula(z, x):
+        return jnp.fft.fft2(1j * z.conj() + (2 + 1j) * x, norm="ortho")
+
+    with jax.enable_x64():
+        real, imaginary = noise((2, 2, 3, 4), "float64")
+        inputs = jax.device_put((real + 1j * imaginary, imaginary), jax_device)
+        check_grads(operator, inputs, 2)
+        ours, theirs = (jax.vjp(each, *inputs) for each in (operator, formula))
+        np.testing.assert_allclose(ours[0], theirs[0], atol=1e-12)
+        for pair in zip(ours[1](inputs[0]), theirs[1](inputs[0]), strict=True):
+            np.testing.assert_allclose(*pair, atol=1e-12, strict=True)
+    assert cj.linear_operator(px.imag(z))(jnp.ones((3, 4), "complex64")).dtype == "float32"
+    with pytest.raises(TypeError, match="complex=True"):
+        cj.linear_operator(px.fft(x))(jnp.ones((3, 4), "complex64"))
+
+
 def test_a_stored_linear_operator_follows_its_constant_and_outlives_its_name(jax_device):
     kernel = px.Constant([1.0, 0, 0])
     stored = pickle.dumps((kernel, cj.linear_operator(px.conv(kernel, px.Variable(4)))))

@@ -5,7 +5,16 @@ import itertools
 import numpy as np
 import pytest
 
-from cupyops.ops import bilateral, crop_resize, mode_seeking, nlm, projection, simplex, warp
+from cupyops.ops import (
+    bilateral,
+    crop_resize,
+    mode_seeking,
+    nlm,
+    projection,
+    simplex,
+    warp,
+    wavelet,
+)
 from cupyops.ops.bilateral_grid import BILATERAL_GRID
 from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.psnr import PSNR
@@ -103,6 +112,8 @@ EVERY_CALL = [
     "copy",
     "warp",
     "simplex",
+    "wavelets",
+    "long wavelets",
     "non-local means",
     *CALLS,
     *SSIM_FAMILY_CALLS,
@@ -174,6 +185,17 @@ def launches_of(call, limits):
         inputs = [dense((9, 9, 3), "float32"), dense((2, 3, 3), "float64")]
         options = [warp.Options((9, 9), (9, 9), each) for each in (False, True)]
         return [k for each in options for k in warp.WARP.forward(inputs, each, ()).cuda(limits)]
+    if call.endswith("wavelets"):
+        dtype, taps = ("float32", (8, 8, 8)) if call == "wavelets" else ("float64", (102, 102, 60))
+        return [
+            launch
+            for axes, count in enumerate(taps, 1)
+            for launch in wavelet.WAVELET.forward(
+                [dense((*[256] * axes, 1), dtype)],
+                wavelet.Options(((0.5,) * count,) * 2, 1, axes, is_inverse=axes == 2),
+                (),
+            ).cuda(limits)
+        ]
     if call == "simplex":
         lines = [dense((9, n), "float32") for n in (3, 999)]
         return [

@@ -162,6 +162,19 @@ def language():
     }
 
 
+def complex_data():
+    """Each expression and function has a `value`."""
+    random = np.random.default_rng(0)
+    z, maps = px.Variable((4, 6), complex=True), random.random((2, 4, 6, 2)) @ [1, 1j]
+    z.value = maps[0]
+    coils = px.Constant(maps) * px.broadcast_to(z, maps.shape)
+    return {
+        "fft": px.ifft(px.fft(coils, (1, 2), centered=True), 0) / 2j,
+        "parts": px.real(z) + px.imag(px.conj(px.conv(maps[1], z))),
+        "wavelet": px.norm1(px.wavelet(z, "db2", 1), b=maps[1], c=1j),
+    }
+
+
 def scans():
     """A scan of each kind, with an expression that projects under it and has a `value`."""
     random, angles, options = np.random.default_rng(0), [0.1, 1, 2.5], {"offset": 0.5, "voxel": 0.8}
@@ -218,6 +231,7 @@ def write(folder):
     np.savez_compressed(folder / "facts.npz", **facts)
     (folder / "inverse_problems.pickle").write_bytes(pickle.dumps(models))
     (folder / "language.pickle").write_bytes(pickle.dumps(language()))
+    (folder / "complex.pickle").write_bytes(pickle.dumps(complex_data()))
     (folder / "scans.pickle").write_bytes(pickle.dumps(scans()))
     (folder / "modules.pt").write_bytes(saved(layers))
     (folder / "later_modules.pt").write_bytes(saved(later_modules()))

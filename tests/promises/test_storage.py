@@ -61,9 +61,12 @@ def test_stored_inverse_problems(folder, then):
     assert_whole(then(opened), np.load(folder / "facts.npz"))
 
 
-def test_the_stored_language():
-    opened = pickle.loads((DATA / "format2/language.pickle").read_bytes())
-    for name, fresh in models.language().items():
+@pytest.mark.parametrize(
+    ("file", "make"), [("language", models.language), ("complex", models.complex_data)]
+)
+def test_the_stored_language(file, make):
+    opened = pickle.loads((DATA / f"format2/{file}.pickle").read_bytes())
+    for name, fresh in make().items():
         assert repr(opened[name]) == repr(fresh)
         np.testing.assert_allclose(opened[name].value, fresh.value, rtol=1e-12)
         if isinstance(fresh, px.ProxFn):
@@ -118,7 +121,9 @@ def test_a_copy_is_whole(copied):
 def test_a_pickle_names_nothing_private():
     made = models.inverse_problems()
     made["problems"]["tgv"].solve()
-    stored = pickle.dumps((made, models.language(), models.modules(), models.later_modules()))
+    stored = pickle.dumps(
+        (made, models.language(), models.complex_data(), models.modules(), models.later_modules())
+    )
     words = {each for _, each, _ in pickletools.genops(stored) if isinstance(each, str)}
     ours = {word for word in words if word.startswith("cupyops.")}
     assert ours == {"cupyops.proximal", "cupyops.torch"}

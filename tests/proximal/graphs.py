@@ -43,13 +43,16 @@ class RandomGraph:
         self._most = most_elements
         self._put = put
         self._most_axes = most_axes
-        self._parts = [(px.Variable(self._shape()), 0) for _ in range(self._random.integers(1, 4))]
+        self._parts = [(self._variable(), 0) for _ in range(self._random.integers(1, 4))]
         depth = self._random.integers(1, 6)
         roots = [self._grow(depth) for _ in range(self._random.integers(1, 4))]
         self.expression = px.vstack(roots) if len(roots) > 1 else roots[0]
 
     def _pick(self, options):
         return options[self._random.integers(len(options))]
+
+    def _variable(self):
+        return px.Variable(self._shape())
 
     def _shape(self):
         while True:
@@ -232,6 +235,39 @@ class RandomGraph:
         return px.LinOpFactory(x.shape, x.shape, flip, flip, 2)(x)
 
 
+class ComplexGraph(RandomGraph):
+    """Its variables and coefficients are real or complex, and it has the transforms too."""
+
+    def _variable(self):
+        return px.Variable(self._shape(), complex=self._pick([False, True, True]))
+
+    def _array(self, *shape):
+        if self._random.random() < 0.6:
+            return super()._array(*shape)
+        array = self._drawing().uniform(-0.7, 0.7, (*shape, 2)) @ [1, 1j]
+        return self._put(array) if self._random.random() < 0.3 else array
+
+    def _try_fft(self, x, depth):
+        transform = self._pick([px.fft, px.ifft])
+        return transform(x, self._axes(x, 4), centered=self._pick([False, True]))
+
+    _try_fft_again = _try_fft
+
+    def _try_wavelet(self, x, depth):
+        axes, levels = self._axes(x), self._pick([1, 1, 2])
+        widths = [(0, -n % 2**levels * (axis in axes)) for axis, n in enumerate(x.shape)]
+        return px.wavelet(px.pad(x, widths), self._pick(["haar", "db2", "db3"]), levels, axes)
+
+    def _try_parts(self, x, depth):
+        return self._pick([px.real, px.conj, px.conj, px.imag])(x * self._pick([1j, 0.6 - 0.8j]))
+
+    def _try_coils(self, x, depth):
+        return self._array(2, *x.shape) * px.broadcast_to(x, (2, *x.shape))
+
+    def _try_quotient(self, x, depth):
+        return x / self._pick([1 + 1j, 2 + 1j * np.arange(x.shape[-1])])
+
+
 def forget_schedules(monkeypatch):
     """A test that changes the generator has a cache of its own."""
     fresh = lru_cache(structure._classes_of.__wrapped__)
@@ -243,8 +279,29 @@ def launches_of(programs, dtype="float32"):
     return [step for outline in outlines for step in outline if not isinstance(step, str)]
 
 
+def as_reals(owner, array):
+    """Return a flat array, with both parts of each number if the expression is complex."""
+    array = np.ravel(array)
+    return array.astype("complex128").view("float64") if owner._is_complex else array
+
+
+def from_reals(owner, reals):
+    array = np.ascontiguousarray(reals, "float64")
+    return (array.view("complex128") if owner._is_complex else array).reshape(owner.shape)
+
+
+def vector_of(variables, reals):
+    """Return a graph's vector, from the real numbers of all its variables."""
+    parts = np.split(reals, np.cumsum([v._node.size for v in variables])[:-1])
+    return np.concatenate([from_reals(v, p).ravel() for v, p in zip(variables, parts, strict=True)])
+
+
 def matrix_of(graph):
-    return np.stack([graph.forward(column) for column in np.eye(graph.input_size)], 1)
+    """Return the real matrix, in which a complex number has two rows or columns."""
+    variables = graph._expr.variables()
+    columns = np.eye(sum(v._node.size for v in variables))
+    images = [graph.forward(vector_of(variables, column)) for column in columns]
+    return np.stack([as_reals(graph._expr, image) for image in images], 1)
 
 
 def assert_close(actual, expected, tolerance):
@@ -254,12 +311,14 @@ def assert_close(actual, expected, tolerance):
 
 def assert_matches_cpu(backend, graph, dtype, on_cpu=None):
     """Both directions, against float64. `on_cpu` is the graph with all its arrays on the host."""
-    random = np.random.default_rng(0)
-    for name, size in (("forward", graph.input_size), ("adjoint", graph.output_size)):
-        vector = random.standard_normal(size).astype(dtype)
-        expected = getattr(on_cpu or graph, name)(vector.astype("float64"))
+    vectors = graph._noise(np.random.default_rng(0), None)
+    for name, exact in zip(("forward", "adjoint"), vectors, strict=True):
+        vector = exact.astype(
+            np.promote_types(dtype, "complex64") if np.iscomplexobj(exact) else dtype
+        )
+        expected = getattr(on_cpu or graph, name)(vector.astype(exact.dtype))
         actual = backend.get(getattr(graph, name)(backend.put(vector)))
-        assert actual.dtype == dtype
+        assert (actual.real.dtype, actual.dtype.kind) == (dtype, expected.dtype.kind)
         assert actual.shape == expected.shape
         # The vector's size is 1, which also bounds the error where the result cancels to 0.
         bound = (1e-5 if dtype == "float32" else 1e-13) * max(np.abs(expected).max(), 1)

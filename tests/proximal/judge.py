@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cupyops import proximal as px
+from tests.proximal.graphs import as_reals, from_reals
 from tests.proximal.optimum import Objective, parameter
 
 
@@ -21,13 +22,17 @@ class Judge:
         self._terms = [(twins or {}).get(fn, fn) for fn in terms]
         self._objective = Objective(self._terms)
         self._floor = sum(map(_own_minimum, self._terms))
-        start = self._point({v: np.zeros(v.size) for v in self._objective.variables}).objective
+        start = self._point(
+            {v: np.zeros(v._node.size) for v in self._objective.variables}
+        ).objective
         self._allowance = 1e-10 * abs(start - self._floor) if np.isfinite(start) else 0
         self.optimum = self._point(self._objective.minimiser(self._floor)).objective
 
     def assess(self):
         """The variables' present values."""
-        point = self._point({v: np.ravel(v.value).astype(float) for v in self._objective.variables})
+        point = self._point(
+            {v: as_reals(v, v.value).astype(float) for v in self._objective.variables}
+        )
         if point.violation == 0:
             self.optimum = min(self.optimum, point.objective)
         return point
@@ -41,13 +46,13 @@ class Judge:
     def _point(self, values):
         objective = violation = 0.0
         for fn, u in zip(self._terms, self._objective.arguments(values), strict=True):
-            weight, b = parameter(fn, "weight", 1.0), fn.b.ravel()
+            weight, b = parameter(fn, "weight", 1.0), parameter(fn, "b")
             inside = _nearest_in_domain(fn, weight * (fn.beta * u - b))
             if miss := np.abs(weight * (fn.beta * u - b) - inside).max():
                 scale = max(np.abs(inside).max(), self._objective.size_of(fn, values))
                 violation = max(violation, miss / scale)
-            objective += fn.c.ravel() @ u + fn.gamma * u @ u + fn.d
-            objective += fn.alpha * fn._eval(inside.reshape(fn.lin_op.shape))
+            objective += parameter(fn, "c") @ u + fn.gamma * u @ u + fn.d
+            objective += fn.alpha * fn._eval(from_reals(fn.lin_op, inside))
         return Point(objective, violation)
 
 
@@ -55,7 +60,7 @@ def _nearest_in_domain(fn, z):
     if isinstance(fn, px.nonneg | px.poisson_norm):
         return np.maximum(z, 0)
     if isinstance(fn, px.masked_nonneg | px.box | px.ball | px.simplex):
-        return fn._prox(1, z.reshape(fn.lin_op.shape)).ravel()
+        return as_reals(fn.lin_op, fn._prox(1, from_reals(fn.lin_op, z)))
     return z
 
 
@@ -63,9 +68,9 @@ def _own_minimum(fn):
     """Over any argument, or `d` for a function that has none."""
     if fn.c.any() or fn.gamma or isinstance(fn, px.sum_entries):
         free = copy.copy(fn)
-        free._lin_op = px.Variable(fn.lin_op.shape)
+        free._lin_op = px.Variable(fn.lin_op.shape, complex=fn.lin_op._is_complex)
         found = Objective([free]).minimiser(fn.d)
-        return free.eval(*found.values()) if found else fn.d
+        return free.eval(from_reals(fn.lin_op, *found.values())) if found else fn.d
     if isinstance(fn, px.poisson_norm):
         counts = parameter(fn, "bp") * (parameter(fn, "weight", 1.0) != 0)
         return fn.d + fn.alpha * np.sum(counts - counts * np.log(counts + (counts == 0)))

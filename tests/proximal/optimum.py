@@ -7,7 +7,7 @@ import numpy as np
 import scipy.sparse
 
 from cupyops import proximal as px
-from tests.proximal.graphs import matrix_of
+from tests.proximal.graphs import as_reals, matrix_of
 
 
 def minimum_of(terms):
@@ -15,7 +15,10 @@ def minimum_of(terms):
 
 
 class Objective:
-    """A sum of functions, each of a sparse matrix times its variables plus an offset."""
+    """A sum of functions, each of a sparse matrix times its variables plus an offset.
+
+    A complex number is two real ones.
+    """
 
     def __init__(self, terms):
         self._terms = list(terms)
@@ -35,15 +38,17 @@ class Objective:
         """The minimum and the variables there, or None if it is unbounded."""
         import cvxpy as cp
 
-        unknowns = {v: cp.Variable(v.size) + (centre[v] if centre else 0) for v in self.variables}
+        unknowns = {
+            v: cp.Variable(v._node.size) + (centre[v] if centre else 0) for v in self.variables
+        }
         total, constraints = 0, []
         for fn in self._terms:
             matrix, offset = self._maps[fn]
             u = matrix @ _joined(cp, fn, unknowns) + offset
-            total += fn.c.ravel() @ u + fn.gamma * cp.sum_squares(u) + fn.d
+            total += parameter(fn, "c") @ u + fn.gamma * cp.sum_squares(u) + fn.d
             if fn.alpha:
                 weight = parameter(fn, "weight", 1.0)
-                z = cp.multiply(weight, fn.beta * u - fn.b.ravel())
+                z = cp.multiply(weight, fn.beta * u - parameter(fn, "b"))
                 value, domain = atom(fn, z, weight != 0)
                 total += fn.alpha * value
                 constraints += domain
@@ -82,7 +87,7 @@ def affine(expression):
     values = [v.value for v in variables]
     for v in variables:
         v.value = np.zeros(v.shape)
-    offset = expression.value.ravel()
+    offset = as_reals(expression, expression.value)
     for v, value in zip(variables, values, strict=True):
         v.value = value
     return scipy.sparse.csr_array(matrix_of(px.CompGraph(expression))), offset
@@ -90,12 +95,13 @@ def affine(expression):
 
 def parameter(fn, name, default=None):
     array = fn._terms.array(name) if name in fn._terms.given else default
-    return np.broadcast_to(array, fn.lin_op.shape).ravel()
+    array = np.broadcast_to(array, fn.lin_op.shape)
+    return as_reals(fn.lin_op, array) if name in "bc" else array.repeat(1 + fn.lin_op._is_complex)
 
 
 def _members(fn):
     """The places of its groups' elements, with a column for each group."""
-    shape, axes = fn.lin_op.shape, fn._groups
+    shape, axes = fn.lin_op._node.shape, fn._node_groups
     places = np.moveaxis(np.arange(prod(shape)).reshape(shape), axes, range(len(axes)))
     return places.reshape(prod(shape[axis] for axis in axes), -1)
 
@@ -104,18 +110,22 @@ def atom(fn, z, kept):
     """f(z), and the constraints of its domain."""
     import cvxpy as cp
 
+    def lengths():
+        if not fn._node_groups:
+            return cp.abs(z)
+        return cp.norm(cp.vstack([z[row] for row in _members(fn)]), axis=0)
+
     match fn:
         case px.sum_squares():
             return cp.sum_squares(z), []
         case px.sum_entries():
             return cp.sum(z), []
-        case px.norm1():
-            return cp.norm1(z), []
-        case px.group_norm1():
-            rows = _members(fn)
-            return cp.sum(cp.norm(cp.vstack([z[row] for row in rows]), axis=0)), []
+        case px.norm1() | px.group_norm1():
+            return cp.sum(lengths()), []
         case px.huber():
-            return cp.sum(cp.huber(z, parameter(fn, "delta")[0])) / 2, []
+            return cp.sum(
+                cp.huber(lengths() if fn._node_groups else z, parameter(fn, "delta")[0])
+            ) / 2, []
         case px.poisson_norm():
             counts = parameter(fn, "bp")
             (seen,) = np.nonzero(counts * kept)
@@ -130,6 +140,10 @@ def atom(fn, z, kept):
             return 0, [cp.norm(z) <= parameter(fn, "radius")[0]]
         case px.simplex():
             return 0, [z >= 0, sum(z[row] for row in _members(fn)) == 1]
+        case px.nuclear_norm() if fn.lin_op._is_complex:  # whose real form has each value twice
+            sides = [fn.lin_op.shape[axis] for axis in fn._groups]
+            parts = [[z[each[i::2].reshape(sides)] for i in (0, 1)] for each in _members(fn).T]
+            return sum(cp.normNuc(cp.bmat([[a, -b], [b, a]])) for a, b in parts) / 2, []
         case px.nuclear_norm():
             sides = [fn.lin_op.shape[axis] for axis in fn._groups]
             return sum(cp.normNuc(z[each.reshape(sides)]) for each in _members(fn).T), []

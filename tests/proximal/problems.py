@@ -316,3 +316,82 @@ class SpecialProblem(WildProblem):
         if self._kind == "any":
             choices += [[ball, px.nonneg(centred)], [simplex, px.box(centred, 0, 0.7 * unit)]]
         return self._pick(choices)
+
+
+class ComplexProblem(WildProblem):
+    """Complex data under a complex variable, or at every fourth seed a real one. Weights lie from
+    1e-4 to 1e4."""
+
+    def __init__(self, seed):
+        self._random = np.random.default_rng([2, seed])
+        self._unit, self.twins, self.is_moderate = self._pick([1, 1, 1e-2, 255]), {}, True
+        x = px.Variable(self._pick([(4, 8), (6, 4), (4, 4, 2)]), complex=seed % 4 > 0)
+        truth = self._unit * (0.5 * (np.indices(x.shape)[0] > 1) + self._uniform(0.1, 0.5, x.shape))
+        self._truth = truth * np.exp(1j * self._uniform(0, 1, x.shape)) if seed % 4 else truth
+        weight = 10 ** self._pick([self._uniform(-4, 4), self._uniform(-2, 0)])
+        self.terms = [self._fit(x), *[self._scaled(weight, each) for each in self._prior(x)]]
+        ball = px.ball(x, 0.4 * self._unit * x.size**0.5)
+        self.terms += self._pick([[], [], [], [ball], [px.nonneg(px.real(x))]])
+
+    def _complex(self, *shape):
+        return self._random.normal(0, 0.7, (*shape, 2)) @ [1, 1j]
+
+    def _seen(self, x):
+        mask, maps = self._uniform(0, 1, x.shape) < 0.6, self._complex(4, *x.shape) / 2
+        coils = maps * px.broadcast_to(x, maps.shape)
+
+        def turn(factor):
+            return lambda source, target: np.copyto(target, source + factor * source[::-1])
+
+        return self._pick(
+            [
+                lambda: x,
+                lambda: (1 + self._complex(*x.shape) / 3) * x,
+                lambda: mask * px.fft(x, centered=True),
+                lambda: mask * px.ifft(x, 1),
+                lambda: mask * px.fft(coils, (1, 2), centered=True),
+                lambda: px.fft(coils, (1, 2))[:, ::2],
+                lambda: px.conv(self._complex(3, 2) / 3, x),
+                lambda: self._complex(x.size + 5, x.size) / 6 @ x.ravel(),
+                lambda: x + 0.5j * px.conj(x[::-1]),
+                lambda: px.LinOpFactory(x.shape, x.shape, turn(0.5j), turn(-0.5j))(x + 0j),
+            ]
+        )()
+
+    def _fit(self, x):
+        unit, seen = self._unit, self._seen(x)
+        x.value = self._truth
+        b, x.value = seen.value + unit * self._pick([0.01, 0.1]) * self._complex(*seen.shape), None
+        weight = self._uniform(0, 2, seen.shape).round()
+        return self._pick(
+            [
+                lambda: px.sum_squares(seen - b) / unit,
+                lambda: px.sum_squares(seen, beta=-2, b=-2 * b, c=0.01j * unit) / unit,
+                lambda: px.weighted_sum_squares(seen - np.where(weight, b, 1e6), weight) / unit,
+                lambda: px.norm1(seen - b),
+                lambda: px.huber(seen - b, 0.1 * unit) / unit,
+                lambda: self._smooth(seen - b),
+            ]
+        )()
+
+    def _smooth(self, misfit):
+        fn = px.diff_fn(misfit, lambda z: (abs(z) ** 2).sum(), lambda z: 2 * z) / self._unit
+        self.twins[fn] = px.sum_squares(misfit) / self._unit
+        return fn
+
+    def _prior(self, x):
+        unit, name = self._unit, self._pick(["haar", "db2", "sym4"])
+        return self._pick(
+            [
+                lambda: [px.tv(x, 2, periodic=self._pick([False, True]))],
+                lambda: [px.tv(x, 2, isotropic=False)],
+                lambda: [px.huber(px.grad(x, 2), 0.05 * unit) / unit],
+                lambda: [px.sum_squares(x) / unit],
+                lambda: [px.norm1(x)],
+                lambda: [px.norm1(px.wavelet(x, name, 1, (0, 1)))],
+                lambda: [px.group_norm1(2 * px.wavelet(x, name, 2, 0), 1)],
+                lambda: [px.norm1(px.fft(x, centered=True))],
+                lambda: [px.nuclear_norm(x.reshape(4, -1))],
+                lambda: [*px.tgv(x, 1, 2, 2)],
+            ]
+        )()

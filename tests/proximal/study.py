@@ -14,10 +14,11 @@ from cupyops import proximal as px
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.options import SOLVERS as METHODS
 from tests.proximal.judge import Judge
-from tests.proximal.problems import SpecialProblem, WildProblem
+from tests.proximal.problems import ComplexProblem, SpecialProblem, WildProblem
 
 SOLVERS = ("pc", "ladmm", "admm", "hqs", "cg", "fista", "mlem")
 TYPES = ("float32", "float64")
+PROBLEMS = {"wild": WildProblem, "special": SpecialProblem, "complex": ComplexProblem}
 
 
 class Outcome(NamedTuple):
@@ -34,9 +35,9 @@ class Outcome(NamedTuple):
         return self.status == "converged" and not self.excess <= 1
 
 
-def outcomes_of(seed, solvers=SOLVERS, types=TYPES, device="cpu", special=False):
+def outcomes_of(seed, solvers=SOLVERS, types=TYPES, device="cpu", problems="wild"):
     """A method that does not fit the problem is left out."""
-    case = (SpecialProblem if special else WildProblem)(seed)
+    case = PROBLEMS[problems](seed)
     judge, problem, ends = Judge(case.terms, case.twins), px.Problem(case.terms), []
     for solver, dtype in product(solvers, types):
         if METHODS[solver].obstacle(problem._model, Machine(None, dtype)):
@@ -79,7 +80,7 @@ def main():
     parser.add_argument("--solvers", nargs="+", choices=SOLVERS, default=SOLVERS)
     parser.add_argument("--types", nargs="+", choices=TYPES, default=TYPES)
     parser.add_argument("--device", choices=("cpu", "cuda"), default="cpu")
-    parser.add_argument("--special", action="store_true", help="take SpecialProblem's")
+    parser.add_argument("--problems", choices=PROBLEMS, default="wild")
     options = vars(parser.parse_args())
     seeds = range(*options.pop("seeds"))
     with ProcessPoolExecutor() as workers:

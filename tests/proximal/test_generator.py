@@ -11,12 +11,16 @@ from cupyops import proximal as px
 from cupyops.compiler.emit.indices import Derived, Index, Var, flatten, unflatten
 from tests import backends
 from tests.proximal.graphs import (
+    ComplexGraph,
     RandomGraph,
+    as_reals,
     assert_matches_cpu,
+    from_reals,
     graph_p,
     graph_t,
     launches_of,
     matrix_of,
+    vector_of,
 )
 
 SMALL = {"sides": (1, 2, 3, 4, 5, 7), "most_elements": 60}
@@ -28,9 +32,9 @@ def kernel_count(code):
     return len(re.findall(r"^// \w+, step", code, re.MULTILINE))
 
 
-def check_random_graph(backend, seed, sizes):
-    expression = RandomGraph(seed, **sizes, put=backend.put).expression
-    on_cpu = px.CompGraph(RandomGraph(seed, **sizes).expression)
+def check_random_graph(backend, seed, sizes, kind=RandomGraph):
+    expression = kind(seed, **sizes, put=backend.put).expression
+    on_cpu = px.CompGraph(kind(seed, **sizes).expression)
     graph = px.CompGraph(expression)
     assert_matches_cpu(backend, graph, "float32" if seed % 3 else "float64", on_cpu)
     assert graph.norm_bound == pytest.approx(on_cpu.norm_bound, rel=1e-9)
@@ -38,42 +42,44 @@ def check_random_graph(backend, seed, sizes):
         assert px.dot_test(expression, device="cuda") < 1e-11
 
 
-@pytest.mark.sweep(15)
+@pytest.mark.sweep(40)
 @pytest.mark.parametrize("seed", range(200))
-def test_the_definition_of_a_random_graph(seed):
-    expression = RandomGraph(seed, **SMALL).expression
-    graph = px.CompGraph(expression)
+@pytest.mark.parametrize("kind", [RandomGraph, ComplexGraph])
+def test_the_definition_of_a_random_graph(kind, seed):
+    expression = kind(seed, **SMALL).expression
+    graph, variables = px.CompGraph(expression), expression.variables()
     matrix, random = matrix_of(graph), np.random.default_rng(seed)
-    u = random.standard_normal(graph.output_size)
-    assert np.allclose(graph.adjoint(u), matrix.T @ u, 0, 1e-12)
+    u = random.standard_normal(len(matrix))
+    back = graph.adjoint(from_reals(expression, u))
+    assert np.allclose(back, vector_of(variables, matrix.T @ u), 0, 1e-12)
     assert np.linalg.norm(matrix, 2) <= graph.norm_bound + 1e-14
     # The value is the linear part, and what is left at 0.
     values = []
     for scale in (0, 1):
-        for variable in expression.variables():
-            variable.value = scale * random.standard_normal(variable.shape)
-        values.append(expression.value.ravel())
-    x = np.concatenate([variable.value.ravel() for variable in expression.variables()])
+        for variable in variables:
+            reals = scale * random.standard_normal(variable._node.size)
+            variable.value = from_reals(variable, reals)
+        values.append(as_reals(expression, expression.value))
+    x = np.concatenate([as_reals(variable, variable.value) for variable in variables])
     assert np.allclose(values[1] - values[0], matrix @ x, 0, 1e-12)
 
 
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(10)
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("kind", [RandomGraph, ComplexGraph])
 @pytest.mark.usefixtures("eager_patches")
-def test_a_random_graph_on_the_emulator(emulator, monkeypatch, seed):
-    check_random_graph(
-        backends.on_emulator(emulator, monkeypatch), seed, [MEDIUM, SMALL][seed < 12]
-    )
+def test_a_random_graph_on_the_emulator(emulator, monkeypatch, kind, seed):
+    backend = backends.on_emulator(emulator, monkeypatch)
+    check_random_graph(backend, seed, [MEDIUM, SMALL][seed < 12], kind)
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seed", range(40, 340))
+@pytest.mark.parametrize("seed", range(40, 420))
 def test_a_random_graph_on_the_gpu(request, seed):
     if seed % 10 > 2:
         request.getfixturevalue("eager_patches")
-    check_random_graph(
-        backends.on_gpu(), seed, [LARGE, SMALL, SMALL, SMALL, MEDIUM][min(seed % 10, 4)]
-    )
+    sizes = [LARGE, SMALL, SMALL, SMALL, MEDIUM][min(seed % 10, 4)]
+    check_random_graph(backends.on_gpu(), seed, sizes, RandomGraph if seed < 340 else ComplexGraph)
 
 
 @pytest.mark.parametrize("mode", ["symmetric", "reflect"])

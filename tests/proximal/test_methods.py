@@ -236,7 +236,7 @@ def test_the_kernels_follow_the_cpu(seed):
 @pytest.mark.parametrize("seed", range(12))
 def test_a_part_of_the_study(place, seed):
     solvers = [["cg"], ["fista"], ["mlem"], ["pc"]][seed % 4]
-    outcomes = study.outcomes_of(seed, solvers, device=place, special=True)
+    outcomes = study.outcomes_of(seed, solvers, device=place, problems="special")
     assert outcomes
     assert not any(each.is_false or each.status == "diverged" for each in outcomes)
 

@@ -308,7 +308,6 @@ def test_the_text_reads_as_it_was_written():
         (lambda x: x - x.sum(0), ValueError, "use broadcast_to"),
         (lambda x: np.eye(20) @ x, ValueError, "Write x.ravel()"),
         (lambda x: sparse.eye(3) @ x, ValueError, "shape (3, 3) cannot multiply shape (4, 5)"),
-        (lambda x: 1j * sparse.eye(4) @ x, TypeError, "must hold real numbers"),
         (lambda x: x.sum(2), ValueError, "distinct axes"),
         (lambda x: px.pad(x, -1), ValueError, "no number under 0"),
         (lambda x: px.pad(x, 1.5), TypeError, "integer"),

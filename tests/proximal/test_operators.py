@@ -250,7 +250,7 @@ REFUSED = [
     (lambda: px.Constant(np.ones(5)) * X, ValueError, r"\(5,\).*\(4, 5, 3\)"),
     (lambda: X / 0, ZeroDivisionError, "divided by 0"),
     (lambda: X + "one", TypeError, "array of numbers"),
-    (lambda: X * 1j, TypeError, "real numbers"),
+    (lambda: px.warp(X, 1j * np.eye(3)), TypeError, "real numbers"),
     (lambda: px.Variable((3, 0)), ValueError, r"shape=\(3, 0\)"),
     (lambda: px.Variable((3.5, 2)), TypeError, "integer"),
     (lambda: px.conv(np.ones((1, 1, 1, 1)), X), ValueError, r"\(1, 1, 1, 1\).*\(4, 5, 3\)"),

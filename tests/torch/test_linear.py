@@ -60,7 +60,7 @@ def test_a_graph_lives_as_long_as_a_result_needs_it_and_no_longer():
         ([torch.ones(3)], TypeError, "each of its 2 variables, but got 1"),
         ([torch.ones(3), torch.ones(3)], ValueError, r"\[\(3,\), \(3,\)\].*\[\(3,\), \(2,\)\]"),
         ([torch.ones(4, 3), torch.ones(2)], ValueError, "the same batch axis"),
-        ([np.ones(3), torch.ones(2)], TypeError, "must be a real torch.Tensor, not ndarray"),
+        ([np.ones(3), torch.ones(2)], TypeError, "must be a torch.Tensor, not ndarray"),
     ],
 )
 def test_bad_input(arguments, error, message):
@@ -94,3 +94,31 @@ def test_a_copy_and_a_compiled_one_follow_their_constant(place):
     compiled = torch.compile(lambda x: operator(x) + 1, fullgraph=True, backend="aot_eager")
     for kernel.value, expected in (([1, 0, 0], [1, 2, 3, 0]), ([0, 2, 0], [0, 2, 4, 6])):
         assert operator(x).tolist() == (compiled(x) - 1).tolist() == expected
+
+
+@PLACES
+@pytest.mark.recent_torch
+@pytest.mark.parametrize("outer", [px.conj, px.real], ids=["to complex", "to real"])
+def test_the_gradients_of_a_complex_layer(place, outer):
+    z, x = px.Variable((3, 4), complex=True), px.Variable((3, 4))
+    operator = linear_operator(outer(px.fft(np.exp(1j * np.arange(4)) * z + 2j * x, centered=True)))
+    inputs = [
+        torch.randn(2, 3, 4, dtype=dtype, device=place, requires_grad=True)
+        for dtype in (torch.complex128, torch.float64)
+    ]
+    assert torch.autograd.gradcheck(operator, inputs, check_forward_ad=True)
+    assert torch.autograd.gradgradcheck(operator, inputs, fast_mode=True)
+
+
+@PLACES
+def test_a_complex_layer_is_torchs_own_formula(place):
+    operator = linear_operator(px.fft(px.Variable((3, 5), complex=True)))
+    z = torch.randn(5, 3, dtype=torch.complex64, device=place, requires_grad=True)
+    upstream = torch.randn(3, 5, dtype=torch.complex64, device=place).conj()
+    for view in (z.T, z.mH, z.real.T):
+        results = operator(view), torch.fft.fft2(view, norm="ortho")
+        torch.testing.assert_close(*results)
+        gradients = [torch.autograd.grad(r, z, upstream, retain_graph=True) for r in results]
+        torch.testing.assert_close(*gradients)
+    with pytest.raises(TypeError, match="complex=True"):
+        linear_operator(px.fft(px.Variable((5, 3))))(z)

@@ -1,9 +1,6 @@
-"""Fourier and cosine transforms, and a periodic convolution through the first.
+"""Fourier and cosine transforms, and a periodic convolution through the first."""
 
-A complex array is a real one with a last axis of 2.
-"""
-
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
@@ -11,14 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.compiler.emit.builder import Builder, Point, broadcast
-from cupyops.compiler.emit.indices import Index
-from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Derived, Known, fixed
 from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.whole import Whole
 from cupyops.runtime import gpu
 from cupyops.runtime.fourier import Transform
@@ -43,6 +38,10 @@ class Fourier(Whole):
     name = "transformed"
     title = "a Fourier transform"
 
+    @property
+    def may_overwrite(self) -> bool:  # type: ignore[override]
+        return not self.is_real
+
     def _transform(self, dtype: str, batch: int) -> Transform:
         *others, last = self.lengths
         signal = self if self.is_inverse else self.inputs[0]
@@ -60,27 +59,12 @@ class Fourier(Whole):
         work = (dense((work_bytes,), "uint8"),)
         return Pass((), lambda: work, tuple, lambda limits: [Fft(transform, (0, 1, 2))])
 
+    def pulled(self, u: Node, position: int) -> Operand:
+        assert not self.is_real
+        return replace(self, inputs=(u,), is_inverse=not self.is_inverse)
 
-@dataclass(eq=False, repr=False)
-class ComplexProduct(Node):
-    """The first input times the second, which broadcasts, or times its conjugate."""
-
-    conjugates: bool
-
-    name = "filtered"
-    is_elementwise = True
-
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
-        x, w = (np.ascontiguousarray(each).view(f"c{2 * each.itemsize}") for each in inputs)
-        return (x * (w.conj() if self.conjugates else w)).view(dtype)
-
-    def element(self, at: Builder, index: Point) -> Value:
-        (a, b), (c, d) = (
-            [at.read(node, broadcast((*index[:-1], Index.of(i)), node.shape)) for i in (0, 1)]
-            for node in self.inputs
-        )
-        d = -d if self.conjugates else d
-        return at.when([Within(index[-1], 0, 0)], lambda: a * c - b * d, lambda: a * d + b * c)
+    def gain(self, device: Gpu | None) -> float:
+        return float(prod(self.lengths) ** 0.5)
 
 
 @dataclass(eq=False, repr=False)
@@ -128,6 +112,14 @@ class FourierFilter(Node):
         return periodic_gain(self.kernel, device, self.shape, self.dims)
 
 
+def fft(z: Node, axes: Shape, is_inverse: bool = False) -> Node:
+    """Return the transform of pairs along some axes in rising order, with no normalisation."""
+    for group in _groups(len(axes)):
+        some = axes[group.start : group.stop]
+        z = _along(z, some, tuple(z.shape[axis] for axis in some), False, is_inverse)
+    return z
+
+
 def rfft(x: Node, dims: int) -> Node:
     """Return the transform of the first `dims` axes, with half of the last one."""
     for axes in _groups(dims):
@@ -146,7 +138,7 @@ def _groups(dims: int) -> list[range]:
     return [range(max(stop - _MOST_AXES, 0), stop) for stop in range(dims, 0, -_MOST_AXES)]
 
 
-def _along(x: Node, axes: range, lengths: Shape, is_real: bool, is_inverse: bool) -> Node:
+def _along(x: Node, axes: Sequence[int], lengths: Shape, is_real: bool, is_inverse: bool) -> Node:
     rank = len(x.shape) - (is_inverse or not is_real)
     last = range(rank - len(axes), rank)
     x = moved(x, axes, last)

@@ -1,9 +1,7 @@
-"""A graph's derivative, and what follows if it is linear: its two parts, and its norm."""
+"""A graph's derivative, and what follows if it is linear: its two parts."""
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-
-import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.formulas import spread, times, total
@@ -11,11 +9,7 @@ from cupyops.compiler.graph.indexing import Stack, sliced
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.node import Literal, Map, Node, Number, Operand, is_exactly
 from cupyops.compiler.graph.operations import OPERATIONS
-from cupyops.compiler.graph.stencils import Bordered
 from cupyops.compiler.graph.sums import summed
-from cupyops.runtime.gpu import Gpu
-
-_ROUNDING = 2**-22  # room for coefficients that were rounded to float32
 
 
 def dependents(root: Node, leaves: Sequence[Node]) -> list[Node]:
@@ -89,25 +83,3 @@ def weight_of(node: Node) -> Known | Number | None:
     """Return the coefficient of a node in a linear graph, if that is a product with one."""
     is_product = isinstance(node, Map) and node.name == "product"
     return node.inputs[0] if is_product else None  # type: ignore[return-value]
-
-
-def norm_bound(root: Node, variables: Sequence[Node], device: Gpu | None) -> float:
-    """Return a bound on the norm of a linear graph.
-
-    Each node gets a small matrix B, such that its norm is at most |B t| if its variables have the
-    norms t. Stacking keeps the rows apart, so separate variables do not add up.
-    """
-    bounds = dict(zip(variables, np.eye(len(variables))[:, None], strict=True))
-    for node in dependents(root, variables):
-        inputs = [bounds[source] for source in node.inputs if source in bounds]
-        if isinstance(node, Stack):
-            bounds[node] = np.concatenate(inputs)
-        elif len(inputs) > 1:
-            bounds[node] = np.sum([np.linalg.norm(b, axis=0, keepdims=True) for b in inputs], 0)
-        elif inputs:
-            weight = weight_of(node)
-            gain = max(map(abs, weight.extremes)) if weight else node.gain(device)
-            if not np.isfinite(gain):
-                return gain
-            bounds[node] = gain * (bounds[node.image] if isinstance(node, Bordered) else inputs[0])
-    return float(np.linalg.norm(bounds[root], 2)) * (1 + _ROUNDING)

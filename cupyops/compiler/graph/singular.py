@@ -12,6 +12,7 @@ from cupyops.compiler.emit.builder import Builder, Point, broadcast, replaced
 from cupyops.compiler.emit.indices import Index, flatten
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.node import Node, Operand, as_node
+from cupyops.compiler.graph.pairs import on_pairs, unpaired
 from cupyops.compiler.graph.sums import short_axes
 from cupyops.compiler.graph.whole import Host
 
@@ -75,24 +76,33 @@ class _Decomposed(Host):
 
 
 def singular_sums(z: Node, axes: Shape) -> Node:
-    """Return each matrix's sum of singular values. Its axes keep a length of 1."""
+    """Return each matrix's sum of singular values. Its axes keep a length of 1.
+
+    A third of `axes` is that of pairs, and makes the matrices complex.
+    """
     shape = tuple(1 if axis in axes else n for axis, n in enumerate(z.shape))
     if small := _if_small(z, axes):
         return Singular((z,), shape, small)
-    return _Decomposed((z,), shape, partial(_by_library, axes))
+    sums = partial(_by_library, axes[:2])
+    return _Decomposed((z,), shape, (lambda a: sums(unpaired(a))[..., None]) if axes[2:] else sums)
 
 
 def singular_shrunk(step: Operand, z: Node, axes: Shape) -> Node:
     """Return the matrices with `step` taken off each singular value, as far as that goes."""
     if small := _if_small(z, axes):
         return Singular((z, as_node(step)), z.shape, small)
-    return step * _Decomposed((z / step,), z.shape, partial(_by_library, axes, step=1))  # type: ignore[no-any-return]
+    shrink = partial(_by_library, axes[:2], step=1)
+    return step * _Decomposed((z / step,), z.shape, on_pairs(shrink) if axes[2:] else shrink)  # type: ignore[no-any-return]
 
 
 def _if_small(z: Node, axes: Shape) -> Shape:
-    """Return the axes with the shorter first, or none if the matrices are too large to fuse."""
-    short, long = sorted(axes, key=z.shape.__getitem__)
-    return (short, long) if z.shape[short] <= _MOST_ROWS and z.shape[long] <= _MOST_COLUMNS else ()
+    """Return the axes with the shorter first, or none if the matrices cannot be fused."""
+    short, long = sorted(axes[:2], key=z.shape.__getitem__)
+    return (
+        (short, long)
+        if not axes[2:] and z.shape[short] <= _MOST_ROWS and z.shape[long] <= _MOST_COLUMNS
+        else ()
+    )
 
 
 def _by_library(axes: Shape, z: Any, step: Any = None) -> Any:

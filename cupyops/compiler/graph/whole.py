@@ -9,6 +9,7 @@ import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.node import Leaf, Node, Operand
+from cupyops.compiler.graph.pairs import unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import steps
 from cupyops.runtime.gpu import Gpu, namespace
@@ -21,6 +22,7 @@ class Whole(Node):
     """It maps its whole first input to a new array. Any further inputs are leaves."""
 
     title = ""  # what `Problem.explain` calls it
+    may_overwrite = False  # whether its result may take the place of its input
 
     def describe(self, dtype: str, batch: int) -> Pass:
         """Return its pass, on dense inputs. A `batch` other than 0 is a first axis's length."""
@@ -102,13 +104,15 @@ class Callback(Host):
 
     adjoint: Callable[..., Any]
     norm_bound: float | None
+    is_complex: bool
 
     title = "an operator of your own"
 
     def call(self, array: Any) -> Any:
         output = namespace(interchange.device_of(array)).zeros(self.shape, array.dtype)
-        returned = self.function(array.copy(), output)
-        apart = returned is not None and returned is not output
+        source, target = (unpaired(a) if self.is_complex else a for a in (array.copy(), output))
+        returned = self.function(source, target)
+        apart = returned is not None and returned is not target
         if apart and not output.any() and np.any(returned):
             raise TypeError(
                 "A LinOpFactory callback returned its result and left its second argument empty. "
@@ -117,7 +121,8 @@ class Callback(Host):
         return output
 
     def pulled(self, u: Node, position: int) -> Operand:
-        return Callback((u,), self.inputs[0].shape, self.adjoint, self.function, self.norm_bound)
+        swapped = {"function": self.adjoint, "adjoint": self.function}
+        return replace(self, inputs=(u,), shape=self.inputs[0].shape, **swapped)  # type: ignore[arg-type]
 
     def gain(self, device: Gpu | None) -> float:
         return inf if self.norm_bound is None else self.norm_bound

@@ -18,7 +18,15 @@ from cupyops.compiler.graph.known import check_reaches, dense, first_gpu
 from cupyops.compiler.graph.node import Argument, Leaf
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
-from cupyops.proximal.arrays import arithmetic_type, real_array, shown
+from cupyops.proximal.arrays import (
+    arithmetic_type,
+    as_pairs,
+    inward,
+    number_array,
+    outward,
+    real_array,
+    shown,
+)
 from cupyops.proximal.expression import LinOp, Variable, as_expression
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.algebra import Form, Formulas
@@ -47,6 +55,8 @@ class ProxFn:
     and `c` broadcast to the expression's shape. ``s * F`` scales all of F, and ``F + G`` is a sum.
     A `Constant` may stand for any parameter, and for s. `implem` is ignored.
 
+    If x is complex, so may `b` and `c` be, and ⟨c, x⟩ is the real part of the inner product.
+
     A subclass defines f by ``_prox(rho, v)`` and ``_eval(v)``. They get NumPy or CuPy arrays of the
     expression's shape, which they may overwrite, and `rho` is a number or broadcasts.
 
@@ -68,6 +78,7 @@ class ProxFn:
     _formula = Formulas(lambda step, z: z)  # which a subclass with a step of its own does not use
     _groups: Shape = ()  # the axes along which rho and the weight must be constant
     _lowest_alpha = 0.0
+    _needs_order = False  # whether f has no meaning for complex numbers
 
     def __init__(
         self,
@@ -85,6 +96,14 @@ class ProxFn:
         numbers = {"alpha": alpha, "beta": beta, "gamma": gamma, "d": d}
         self._terms = Parameters({k: parameters.number(k, v) for k, v in numbers.items()})
         self._set(**self._arrays(b=b, c=c))
+        if self._terms.is_complex and not self._lin_op._is_complex:
+            self._lin_op += 0j
+        if self._needs_order and self._lin_op._is_complex:
+            name = type(self).__name__
+            raise TypeError(
+                f"{name} needs real numbers, but {self._lin_op!r} is complex. Write "
+                f"{name}(real(...)) for its real part, or use a real Variable."
+            )
 
     def _prox(self, rho: Any, v: Any) -> Any:
         raise NotImplementedError(f"{type(self).__name__} must define _prox(rho, v).")
@@ -131,7 +150,8 @@ class ProxFn:
         if v is None:
             return None
         device = first_gpu([interchange.device_of(v), self._terms.device])
-        return self.eval(dense(v, device, "float64"))
+        is_complex = self._lin_op._is_complex
+        return self.eval(dense(v, device, "complex128" if is_complex else "float64"))
 
     @property
     def cuda_code(self) -> str:
@@ -163,14 +183,15 @@ class ProxFn:
         """F where its expression has the value `v`, computed in float64 where `v` is."""
         array = self._point(v)
         device = interchange.device_of(array)
-        x = dense(array, device, "float64").reshape(self._lin_op.shape)
+        is_complex, shape = self._lin_op._is_complex, self._lin_op._node.shape
+        x = inward(array, is_complex, device, "float64").reshape(shape)
         form = self._definition(device, "float64")
         with working_on(device), np.errstate(all="ignore"):
             x = x if form.has_outer_terms else form.kept(x)
             rest = float(np.sum(x * (form.c + form.gamma * x))) + self.d
             if not self.alpha:
                 return rest
-            z = dense(form.kept(form.argument(x)), device, "float64")
+            z = outward(dense(form.kept(form.argument(x)), device, "float64"), is_complex)
             violation = float(self._violation(z))
             if isnan(violation):
                 return violation
@@ -259,6 +280,11 @@ class ProxFn:
             raise ValueError(f"{name} varies inside a group, along the axes {self._groups}.")
 
     @property
+    def _node_groups(self) -> Shape:
+        """`_groups`, and any axis of pairs, so that a norm of each group is a modulus."""
+        return (*self._groups, *[len(self._lin_op.shape)] * self._lin_op._is_complex)
+
+    @property
     def _is_generated(self) -> bool:
         """Whether its step is a built-in formula, which no subclass has replaced."""
         return type(self)._prox is Builtin._prox
@@ -271,15 +297,16 @@ class ProxFn:
             self._check_arrays()
 
         def make() -> Form:
-            operands = self._terms.operands(device, dtype)
+            operands = self._terms.operands(device, dtype, self._lin_op._is_complex)
             outer = {k: operands.pop(k) for k in _OUTER if k in operands}
-            return Form(self._formula, self._groups, (*operands.values(),), **outer)
+            groups = () if self._formula.quadratic else self._node_groups
+            return Form(self._formula, groups, (*operands.values(),), **outer)
 
         self._terms.keep("check", check)
         return make() if dtype else self._terms.keep("graph", make)
 
     def _point(self, v: Any) -> Any:
-        array, shape = real_array("v", v), self._lin_op.shape
+        array, shape = number_array("v", v, self._lin_op._is_complex), self._lin_op.shape
         if array.shape != shape and (array.ndim > 1 or array.size != self._lin_op.size):
             raise ValueError(
                 f"v has shape {array.shape}, but it must have the expression's shape {shape}, or "
@@ -312,35 +339,39 @@ class ProxFn:
         if ignored:
             _warn_of(ignored)
         rho, dtype = self._rho(rho, v, device), arithmetic_type(v)
-        is_number = type(rho) is float
-        arrays = [dense(each, device, dtype) for each in ([v] if is_number else [v, rho])]
+        is_complex, shape = self._lin_op._is_complex, self._lin_op._node.shape
+        arrays = [inward(v, is_complex, device, dtype)]
+        if not (is_number := type(rho) is float):
+            arrays.append(rho := dense(rho[..., None] if is_complex else rho, device, dtype))
         if device and self._is_generated:
             self._terms.check_range(dtype)
             program, numbers = (
                 (self._program(None), [1 / rho]) if is_number else (self._program(rho.shape), [])
             )
-            return program(device, dtype, arrays, numbers)[0].reshape(v.shape)
-        form = self._definition(device, dtype)
-        if not self._is_generated:
-            form = replace(form, f=Formulas(partial(self._checked_prox, device, dtype)))
-        with working_on(device), np.errstate(all="ignore"):
-            step = 1 / (rho if is_number else arrays[1])
-            result = form.prox(step, arrays[0].reshape(self._lin_op.shape))
-            return dense(result, device, dtype).reshape(v.shape)
+            result = program(device, dtype, arrays, numbers)[0]
+        else:
+            form = self._definition(device, dtype)
+            if not self._is_generated:
+                form = replace(form, f=Formulas(partial(self._checked_prox, device, dtype)))
+            with working_on(device), np.errstate(all="ignore"):
+                result = dense(form.prox(1 / rho, arrays[0].reshape(shape)), device, dtype)
+        return outward(result.reshape(arrays[0].shape), is_complex)
 
-    def _checked_prox(self, device: Gpu | None, dtype: str, step: Any, v: Any, *own: Any) -> Any:
-        name = f"The result of {type(self).__name__}._prox"
+    def _checked_prox(self, device: Gpu | None, dtype: str, step: Any, z: Any, *own: Any) -> Any:
+        name, is_complex = f"The result of {type(self).__name__}._prox", self._lin_op._is_complex
         rho = inf if isinstance(step, float) and not step else 1 / step
-        result = real_array(name, self._prox(rho, dense(v, device, dtype)))
+        rho = rho[..., 0] if is_complex and np.ndim(rho) else rho  # type: ignore[index]
+        v = outward(dense(z, device, dtype), is_complex)
+        result = number_array(name, self._prox(rho, v), is_complex)
         if result.shape != v.shape:
             raise ValueError(f"{name} has shape {result.shape}, but v has shape {v.shape}.")
         if (place := interchange.device_of(result)) is not device:
             raise interchange.mixed_devices((name, "v"), (place, device))
-        return result
+        return inward(result, is_complex, device, dtype)
 
     def _program(self, rho_shape: Shape | None) -> Program:
         def make() -> Program:
-            v, rho = Leaf((), self._lin_op.shape, "v"), Leaf((), rho_shape or (), "rho")
+            v, rho = Leaf((), self._lin_op._node.shape, "v"), Leaf((), rho_shape or (), "rho")
             step, leaves = (Argument((), (), 0), [v]) if rho_shape is None else (1 / rho, [v, rho])
             name = f"prox_{self._public_class().__name__}"
             return Program(name, [self._definition().prox(step, v)], leaves)
@@ -352,23 +383,28 @@ class Builtin(ProxFn):
     """A function whose `_formula` serve NumPy, CuPy and the generated kernels alike."""
 
     def _prox(self, rho: Any, v: Any) -> Any:
+        (form, z), is_complex = self._form_at(v), self._lin_op._is_complex
+        rho = rho[..., None] if is_complex and np.ndim(rho) else rho
         with np.errstate(all="ignore"):
-            return self._formula.moved(1 / rho, v, *self._form_like(v).own)
+            return outward(form.f.moved(1 / rho, z, *form.own), is_complex)
 
     def _eval(self, v: Any) -> Any:
+        form, z = self._form_at(v)
         with np.errstate(all="ignore"):
-            return np.sum(self._form_like(v).shares(v)) + self._least
+            return np.sum(form.shares(z)) + self._least
 
     def _violation(self, v: Any) -> Any:
-        excess = self._formula.excess
-        return np.max(excess(v, *self._form_like(v).own)) if excess else 0.0
+        form, z = self._form_at(v)
+        return np.max(form.f.excess(z, *form.own)) if form.f.excess else 0.0
 
     def _take(self, **arrays: Any) -> None:
         self._set(**self._arrays(**arrays))
         self._check_arrays()
 
-    def _form_like(self, v: Any) -> Form:
-        return self._definition(interchange.device_of(v), v.dtype.name)
+    def _form_at(self, v: Any) -> tuple[Form, Any]:
+        """Return its form for that array, and the array as the formulas take it."""
+        z = as_pairs(v) if self._lin_op._is_complex else v
+        return self._definition(interchange.device_of(v), z.dtype.name), z
 
     @property
     def _least(self) -> float:

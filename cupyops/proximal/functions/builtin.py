@@ -45,16 +45,31 @@ class sum_entries(Builtin):
 
     _formula = Formulas(lambda step, z: z - step, lambda z: z, quadratic=Quadratic(slope=1))
     _lowest_alpha = -checks.LARGEST
+    _needs_order = True
 
 
 class sum_squares(Builtin):
-    """``f(z) = Σ z²``, with no ½."""
+    """``f(z) = Σ |z|²``, with no ½."""
 
     _formula = Formulas(lambda step, z: z / (1 + 2 * step), square, quadratic=Quadratic(2))
 
 
 def _shrunk(step: Operand, z: Operand) -> Operand:
     return z - clipped(z, -step, step)
+
+
+def _length(groups: Shape, z: Operand) -> Operand:
+    return root(summed(square(z), groups))
+
+
+def _of_lengths(groups: Shape) -> Formulas:
+    """Return the formulas of the sum of the groups' Euclidean norms."""
+
+    def moved(step: Operand, z: Operand) -> Operand:
+        squares = summed(square(z), groups)
+        return where(squares <= step * step, 0, 1 - step * inverse_root(squares)) * z
+
+    return Formulas(moved, partial(_length, groups))
 
 
 class norm1(Builtin):
@@ -65,7 +80,9 @@ class norm1(Builtin):
     array([2.5, 0. ])
     """
 
-    _formula = Formulas(_shrunk, abs)
+    @property
+    def _formula(self) -> Formulas:  # type: ignore[override]
+        return _of_lengths(self._node_groups) if self._node_groups else Formulas(_shrunk, abs)
 
 
 class group_norm1(Builtin):
@@ -77,13 +94,7 @@ class group_norm1(Builtin):
 
     @property
     def _formula(self) -> Formulas:  # type: ignore[override]
-        groups = self._groups
-
-        def moved(step: Operand, z: Operand) -> Operand:
-            squares = summed(square(z), groups)
-            return where(squares <= step * step, 0, 1 - step * inverse_root(squares)) * z
-
-        return Formulas(moved, lambda z: root(summed(square(z), groups)))
+        return _of_lengths(self._node_groups)
 
 
 def _huber_moved(step: Operand, z: Operand, delta: Operand) -> Operand:
@@ -96,17 +107,33 @@ def _huber_shares(z: Operand, delta: Operand) -> Operand:
     return slope * (abs(z) - 0.5 * slope)
 
 
+def _huber_of_lengths(groups: Shape) -> Formulas:
+    def moved(step: Operand, z: Operand, delta: Operand) -> Operand:
+        length = _length(groups, z)
+        return where(length <= delta * (1 + step), 1 / (1 + step), 1 - step * delta / length) * z
+
+    def slope(z: Operand, delta: Operand) -> Operand:
+        length = _length(groups, z)
+        return where(length <= delta, 1, delta / length) * z
+
+    return Formulas(moved, lambda z, delta: _huber_shares(_length(groups, z), delta), slope=slope)
+
+
 class huber(Builtin):
-    """``f(z) = Σ z²/2`` where ``|z| ≤ delta``, and ``delta (|z| − delta/2)`` beyond.
+    """``f(z) = Σ |z|²/2`` where ``|z| ≤ delta``, and ``delta (|z| − delta/2)`` beyond.
 
     `delta` is a positive number, or an array of them.
     """
 
-    _formula = Formulas(_huber_moved, _huber_shares, slope=lambda z, d: clipped(z, -d, d))
-
     def __init__(self, lin_op: Any, delta: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
         self._take(delta=delta)
+
+    @property
+    def _formula(self) -> Formulas:  # type: ignore[override]
+        if self._node_groups:
+            return _huber_of_lengths(self._node_groups)
+        return Formulas(_huber_moved, _huber_shares, slope=lambda z, d: clipped(z, -d, d))
 
     def _check_arrays(self) -> None:
         if not (lowest := self._terms.lowest("delta")) > 0:
@@ -129,6 +156,7 @@ class poisson_norm(Builtin):
     """``f(z) = Σ z − bp log z`` for ``z ≥ 0``: the likelihood of the counts `bp`. 0 log 0 is 0."""
 
     _formula = Formulas(_poisson_moved, _poisson_shares, lambda z, counts: -z)
+    _needs_order = True
 
     def __init__(self, lin_op: Any, bp: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
@@ -149,13 +177,15 @@ class poisson_norm(Builtin):
 class Constraint(Builtin):
     """0 on a convex set and infinite outside, so its step is the projection."""
 
+    _needs_order = True
+
     @staticmethod
     def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
         raise NotImplementedError
 
     @property
     def _formula(self) -> Formulas:  # type: ignore[override]
-        project = partial(self._projected, self._groups)
+        project = partial(self._projected, self._node_groups)
         return Formulas(
             lambda step, z, *own: project(z, *own), None, lambda z, *own: abs(z - project(z, *own))
         )

@@ -33,6 +33,8 @@ class ball(Constraint):
     array([0.6, 0.8])
     """
 
+    _needs_order = False
+
     def __init__(self, lin_op: Any, radius: Any, **terms: Any) -> None:
         super().__init__(lin_op, **terms)
         self._groups = tuple(range(len(self.lin_op.shape)))
@@ -73,8 +75,8 @@ class simplex(Constraint):
 class nuclear_norm(Builtin):
     """The sum of the singular values of each matrix on two `axes`.
 
-    Matrices of up to 3×32, either way round, are decomposed in the generated kernels. Larger ones
-    take NumPy's or CuPy's SVD, which waits for the GPU.
+    Matrices of up to 3×32, either way round, are decomposed in the generated kernels. Larger ones,
+    and complex ones, take NumPy's or CuPy's SVD, which waits for the GPU.
 
     >>> nuclear_norm([[3, 0], [0, -4]]).value
     7.0
@@ -90,8 +92,11 @@ class nuclear_norm(Builtin):
 
     @property
     def _formula(self) -> Formulas:  # type: ignore[override]
-        steps = singular_shrunk, singular_sums
-        return Formulas(*[partial(_on_nodes, partial(each, axes=self._groups)) for each in steps])  # type: ignore[arg-type]
+        moved, shares = (
+            partial(_on_nodes, partial(each, axes=self._node_groups))  # type: ignore[arg-type]
+            for each in (singular_shrunk, singular_sums)
+        )
+        return Formulas(moved, shares)
 
 
 class patch_NLM(Builtin):
@@ -104,6 +109,8 @@ class patch_NLM(Builtin):
     h is ``sigma_fixed * sigma_scale / 30``, or ``rho ** -0.5`` if `sigma_fixed` is 0. The sides of
     the patch and the window are odd, and the first is at most 31. `prior` is ignored.
     """
+
+    _needs_order = True
 
     def __init__(
         self,

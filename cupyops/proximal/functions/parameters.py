@@ -1,12 +1,16 @@
 """A function's parameters, and what is kept of their present values."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.known import Given, first_gpu, sources_of, versions_of
+from cupyops.compiler.graph import pairs
+from cupyops.compiler.graph.known import Given, Known, first_gpu, fixed, sources_of, versions_of
+from cupyops.compiler.program import evaluated
 from cupyops.proximal.expression import Coefficient, LinOp, as_expression, coefficients
 from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import checks
@@ -16,6 +20,8 @@ from cupyops.runtime.gpu import Gpu, working_on
 Parameter = float | Coefficient
 
 NUMBERS = {"alpha": 1, "beta": 1, "gamma": 0, "d": 0}  # with their defaults
+
+SHIFTS = "b", "c"  # the only ones that may be complex
 
 _WHEN_ABSENT = {"beta": 1, "b": 0, "c": 0, "gamma": 0}
 _STEEPEST = 1e150
@@ -40,7 +46,11 @@ class Parameters:
 
     def array(self, name: str) -> Any:
         parameter = self.given[name]
-        return np.array(parameter) if isinstance(parameter, float) else parameter.leaf.array
+        return np.array(parameter) if isinstance(parameter, float) else parameter.array
+
+    @property
+    def is_complex(self) -> bool:
+        return any(each.is_complex for each in self.coefficients)
 
     def keep(self, key: Any, make: Callable[[], _Kept]) -> _Kept:
         """Return what `make` gave for this key, unless a `Constant` has been replaced since."""
@@ -50,7 +60,9 @@ class Parameters:
             self._kept[key] = make()
         return self._kept[key]  # type: ignore[no-any-return]
 
-    def operands(self, device: Gpu | None, dtype: str | None) -> dict[str, Any]:
+    def operands(
+        self, device: Gpu | None, dtype: str | None, for_pairs: bool = False
+    ) -> dict[str, Any]:
         """Return all but `d` as numbers and arrays, or with no type as numbers and leaves. One that
         is absent is an integer."""
 
@@ -59,9 +71,15 @@ class Parameters:
                 return 0
             if name in _WHEN_ABSENT and _is_always(parameter, _WHEN_ABSENT[name]):
                 return _WHEN_ABSENT[name]
-            if isinstance(parameter, float) or (dtype and name in NUMBERS):
+            if for_pairs and (name in SHIFTS or isinstance(parameter, Coefficient)):
+                leaf = self.keep(("pairs", name), partial(_for_pairs, name, parameter))
+            elif isinstance(parameter, Coefficient):
+                leaf = parameter.leaf
+            else:
+                return parameter
+            if dtype and name in NUMBERS:
                 return self.lowest(name)
-            return parameter.leaf.on(device, dtype) if dtype else parameter.leaf
+            return leaf.on(device, dtype) if dtype else leaf
 
         return {name: operand(name, each) for name, each in self.given.items() if name != "d"}
 
@@ -100,9 +118,9 @@ def number(name: str, value: Any) -> Parameter:
 
 def array(name: str, value: Any, shape: Shape) -> Parameter:
     """Return a parameter with a number for each element of that shape."""
-    found = coefficients(name, value)
+    found = coefficients(name, value, name in SHIFTS)
     check_broadcasts(name, found.shape, shape)
-    is_number = not (found.shape or found.expression or found.leaf.device)
+    is_number = not (found.shape or found.expression or found.leaf.device or found.is_complex)
     return float(found.leaf.array) if is_number else found
 
 
@@ -123,11 +141,22 @@ def scaled(name: str, factor: Parameter, parameter: Parameter) -> Parameter:
     if _is_always(parameter, 0):
         return parameter
     if not isinstance(factor, float) or isinstance(stored(parameter), LinOp):
-        return coefficients(name, stored(factor) * stored(parameter))
+        return coefficients(name, stored(factor) * stored(parameter), name in SHIFTS)
     if isinstance(parameter, float):
         return factor * parameter
     with working_on(parameter.leaf.device):
-        return Coefficient(name, Given(name, factor * parameter.leaf.array.astype("float64")))
+        return replace(parameter, leaf=Given(name, factor * parameter.leaf.array.astype("float64")))
+
+
+def _for_pairs(name: str, parameter: Parameter) -> Known:
+    """A shift is a complex number for each pair. Any other parameter is the same for both parts."""
+    if isinstance(parameter, float):
+        return fixed(name, np.array([parameter, 0]))
+    if parameter.is_complex:
+        return parameter.leaf
+    if name in SHIFTS:
+        return evaluated(pairs.promoted(parameter.leaf), name)
+    return pairs.for_pairs(parameter.leaf)
 
 
 def _is_always(parameter: Parameter, number: int) -> bool:

@@ -59,7 +59,7 @@ def tgv(
             name, parameters.extremes(parameters.number(name, weight))[0], 0, checks.LARGEST
         )
     gradient = grad(x, dims, axes=axes)
-    w = Hidden(gradient.shape)
+    w = Hidden(gradient.shape, complex=gradient._is_complex)
     change, last = grad(w, axes=chosen_axes(dims, axes, w.shape[:-1])), len(w.shape)
     symmetric = 0.5 * (change + transpose(change, [*range(last - 1), last, last - 1]))
     return ProxSum(

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.graph.known import dense
-from cupyops.proximal.arrays import real_array
+from cupyops.proximal.arrays import number_array
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.runtime import arrays as interchange
 
@@ -20,7 +20,8 @@ class diff_fn(ProxFn):
 
     Both get a NumPy or CuPy array of the expression's shape, and must leave it as it is. The
     proximal step descends from its argument, where they must be finite. It calls them several
-    times, and on a GPU it waits for each call.
+    times, and on a GPU it waits for each call. The gradient at a complex z is
+    ``∂f/∂Re z + i ∂f/∂Im z``.
 
     `bounds` has a pair (lower, upper) for each element, in C order, with None for no bound. Outside
     them f is infinite. `factr` is ignored: the descent goes on to the type's rounding.
@@ -45,6 +46,10 @@ class diff_fn(ProxFn):
             if not callable(function):
                 raise TypeError(f"{name} must be a function of one array, not {function!r}.")
         self._func, self._fprime = func, fprime
+        if bounds is not None and self.lin_op._is_complex:
+            raise TypeError(
+                "bounds need real numbers. Write diff_fn(real(...)), or leave them out."
+            )
         self._bounds = None if bounds is None else _checked_bounds(bounds, self.lin_op.size)
 
     def _eval(self, v: Any) -> Any:
@@ -95,14 +100,14 @@ class diff_fn(ProxFn):
         return v
 
     def _gradient(self, z: Any) -> Any:
-        gradient = real_array("The result of fprime", self._fprime(z))
+        gradient = number_array("The result of fprime", self._fprime(z), z.dtype.kind == "c")
         if gradient.size != z.size:
             raise ValueError(f"fprime returned shape {gradient.shape} for shape {z.shape}.")
         return dense(gradient, interchange.device_of(z), z.dtype.name).reshape(z.shape)
 
 
 def _dot(a: Any, b: Any) -> float:
-    return float((a * b).sum(dtype="float64"))
+    return float((a.conj() * b).real.sum(dtype="float64"))
 
 
 def _checked_bounds(bounds: Any, size: int) -> np.ndarray:

@@ -6,7 +6,6 @@ import numpy as np
 
 from cupyops.compiler.graph.node import as_node, is_exactly
 from cupyops.compiler.program import evaluated
-from cupyops.proximal.expression import summary
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.runtime.gpu import Gpu
@@ -26,7 +25,7 @@ def check(model: Model, device: Gpu | None, dtype: str) -> None:
         ):
             fault = _fault(name, parameters.extremes(given), dtype)
             if fault and not _is_dropped(name, term, device, dtype):
-                text = f"{given:g}" if isinstance(given, float) else summary(given.leaf)
+                text = f"{given:g}" if isinstance(given, float) else str(given)
                 raise ValueError(f"In {fn!r}, the {name} {text} holds {fault}.")
         for bound in term.bounds(device).values():
             if most**0.5 < bound < inf and not term.has_callback:

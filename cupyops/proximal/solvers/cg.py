@@ -44,7 +44,7 @@ class LeastSquares(Method):
         return [term for term in self._curvatures if not term.direct]
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        shapes = {key: v.shape for v in self.model.variables for key in (v, ("direction", v))}
+        shapes = {key: v._node.shape for v in self.model.variables for key in (v, ("direction", v))}
         return shapes | {("argument", t): t.shape for t in self._carried} | {"energy": ()}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:

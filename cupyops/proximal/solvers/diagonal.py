@@ -6,14 +6,16 @@ that exactly if no two paths join an input to one output, and else about.
 
 from dataclasses import replace
 from functools import partial
+from math import prod
 
 from cupyops.compiler.graph.formulas import larger, spread, square
-from cupyops.compiler.graph.fourier import FourierFilter
+from cupyops.compiler.graph.fourier import Fourier, FourierFilter
 from cupyops.compiler.graph.indexing import sliced
 from cupyops.compiler.graph.known import Given, Known, table
 from cupyops.compiler.graph.linear import vjp, weight_of
 from cupyops.compiler.graph.matrices import MatMul, MatrixProduct, SparseMatMul
 from cupyops.compiler.graph.node import Map, Node, Operand
+from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.stencils import Convolve, Gradient
 from cupyops.compiler.graph.sums import sum_of, summed
 from cupyops.compiler.graph.whole import Applied, Callback
@@ -36,6 +38,12 @@ def _pulled(machine: Machine, node: Node, u: Node, position: int) -> Operand:
     match node:
         case Map():
             return square(weight) * u if (weight := weight_of(node)) else u
+        case ComplexProduct():
+            last = (len(u.shape) - 1,)
+            squares = summed(square(node.inputs[1]), (len(node.inputs[1].shape) - 1,))
+            return spread(0.5 * squares * summed(u, last), x.shape)
+        case Fourier():
+            return spread(float(prod(node.lengths)) * _mean(u), x.shape)
         case Convolve() | MatrixProduct() | MatMul() | SparseMatMul():
             _, coefficient, *rest = node.inputs
             return replace(node, inputs=(x, _squared(coefficient), *rest)).pulled(u, 0)
@@ -44,7 +52,7 @@ def _pulled(machine: Machine, node: Node, u: Node, position: int) -> Operand:
             return larger(spread_back, _ROUNDINGS * machine.epsilon * _mean(spread_back))
         case Gradient():
             return 2 * sliced(summed(u, (len(x.shape),)), x.shape)
-        case Applied():  # which interpolates, with weights that add up to 1
+        case Applied():  # which is orthogonal, or interpolates with weights that add up to 1
             return spread(min(node.size / x.size, 1) * node.size / x.size * _mean(u), x.shape)
         case Callback():
             return _mean(u) * square(Given("norms", row_norms(node.pulled(u, 0), machine)))

@@ -9,7 +9,6 @@ from cupyops.compiler.graph.formulas import where
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions import parameters
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
@@ -63,7 +62,7 @@ class Fista(Method):
         return {term: frame_bound(term, self.machine) for term in self.split}
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        shapes = {key: v.shape for v in self.model.variables for key in (v, ("move", v))}
+        shapes = {key: v._node.shape for v in self.model.variables for key in (v, ("move", v))}
         return shapes | {"count": (), "caution": ()}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
@@ -71,7 +70,7 @@ class Fista(Method):
         found = self._stable_steps({term: self._scales.curvature(term) for term in self.bounds})
         for v in self.model.variables:
             terms = [(t, self.bounds[t]) for t in self._smooth if v in self.bounds[t]]
-            if bend := sum(_most_curvature(t) * b[v] * sum(b.values()) for t, b in terms):
+            if bend := sum(t.most_curvature * b[v] * sum(b.values()) for t, b in terms):
                 found["step", v] = 1 / bend
         rhos = {t: 1 / (c * found["step", t.variables[0]]) for t, c in self._frames.items()}
         return found | self._with_rhos(rhos)
@@ -121,11 +120,3 @@ class Fista(Method):
 
 def _is_separable(term: Term) -> bool:
     return bool(term.direct) and term.is_builtin and not term.fn._groups
-
-
-def _most_curvature(term: Term) -> float:
-    """Return that of a smooth term, by its argument K x + k."""
-    fn, quadratic = term.fn, term.form.f.quadratic
-    weight = max(map(abs, parameters.extremes(fn._terms.given.get("weight", 1.0))))
-    inner = quadratic.curvature if quadratic else 1
-    return float(abs(fn.alpha) * inner * (fn.beta * weight) ** 2 + 2 * fn.gamma)

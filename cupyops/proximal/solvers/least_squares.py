@@ -6,7 +6,7 @@ from math import ceil, sqrt
 from typing import Any
 
 from cupyops.compiler.graph.formulas import either, larger, ratio, spread, where
-from cupyops.compiler.graph.node import Argument, Node, Operand
+from cupyops.compiler.graph.node import Argument, Node, Operand, as_node
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.graph.whole import Loop
 from cupyops.proximal.expression import Variable
@@ -27,12 +27,19 @@ _LEAST_LEFT, _MOST_LEFT = 0.03, 0.2
 
 @dataclass
 class Hessian:
-    """The sum of Kᵀ weight K over terms."""
+    """The sum of Kᵀ weight K over terms. `gains` has c for some whose KᵀK is c I."""
 
     weights: Mapping[Term, Operand]
+    gains: Mapping[Term, float]
 
     def __call__(self, p: Unknowns) -> Unknowns:
-        return adjoint([(t, weight * t.linear(p)) for t, weight in self.weights.items()], p)
+        known = {t: w for t, w in self.weights.items() if t in self.gains and not as_node(w).shape}
+        others = [(t, w * t.linear(p)) for t, w in self.weights.items() if t not in known]
+        result = dict(adjoint(others, p))
+        for term, weight in known.items():
+            (v,) = term.variables
+            result[v] += weight * self.gains[term] * p[v]
+        return result
 
 
 class Direct:
@@ -49,7 +56,7 @@ class Direct:
         images = [(rho, part(impulses)) for rho, part in parts]
         for v, basis in found.items():
             diagonal = sum(rho * basis.real(basis.forward(image[v])) for rho, image in images)
-            noise = damping[v] if basis.dims else 0
+            noise = damping[v] if basis.axes else 0
             self._inverses[v] = where(diagonal > noise, 1 / (diagonal + noise), 0)
 
     def solve(self, g: Unknowns) -> tuple[Unknowns, dict[Hashable, Node]]:
@@ -70,7 +77,7 @@ class ConjugateGradients:
         self, machine: Machine, hessian: Hessian, damping: Unknowns, numbers: Numbers
     ) -> None:
         self._steps = {v: numbers.nodes["step", v] for v in damping}
-        vectors = {(name, v): v.shape for name in "drp" for v in damping}
+        vectors = {(name, v): v._node.shape for name in "drp" for v in damping}
         self._search = search = Pack("search", {**vectors, "left": (), "first": ()}, has_gaps=True)
         following = search.joined(self._step(hessian, damping, search.nodes))
         (self._body,) = machine.separated([following], [search.leaf, numbers.leaf])
@@ -78,7 +85,7 @@ class ConjugateGradients:
     def solve(self, g: Unknowns) -> tuple[Unknowns, dict[Hashable, Node]]:
         first: dict[Any, Node] = {"left": spread(0, ()), "first": spread(0, ())}
         for v, r in g.items():
-            first |= {("d", v): spread(0, v.shape), ("r", v): r, ("p", v): self._steps[v] * r}
+            first |= {("d", v): spread(0, v._node.shape), ("r", v): r, ("p", v): self._steps[v] * r}
         search = self._search
         last = search.parts(
             Loop.of(search.joined(first), Argument((), (), 1), self._body, search.leaf)
@@ -122,10 +129,15 @@ def solver_for(
     those terms. Each variable's "step" is about the inverse of H's norm there."""
     rhos = {t: numbers.nodes["rho", t] for t in probe.weights if ("rho", t) in numbers.nodes}
     damping = {v: _DAMPING * machine.epsilon / numbers.nodes["step", v] for v in unknowns.shapes}
-    if found := bases.find(machine, unknowns, probe):
-        parts = [(1, fixed), *[(rho, Hessian({term: 1})) for term, rho in rhos.items()]]
+    transformed = [axes for term in probe.weights for axes in term.fourier_axes]
+    if found := bases.find(machine, unknowns, probe, transformed):
+        parts = [
+            (1, fixed),
+            *[(rho, Hessian({term: 1}, fixed.gains)) for term, rho in rhos.items()],
+        ]
         return Direct(found, parts, damping)
-    return ConjugateGradients(machine, Hessian({**rhos, **fixed.weights}), damping, numbers)
+    hessian = Hessian({**rhos, **fixed.weights}, fixed.gains)
+    return ConjugateGradients(machine, hessian, damping, numbers)
 
 
 def reviewed(count: int, totals: Mapping[Hashable, float]) -> int:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
+from cupyops.proximal.arrays import outward
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers import objective
 from cupyops.proximal.solvers.machine import Machine
@@ -36,7 +37,7 @@ class Levels:
     def __init__(self, model: Model, solving: Machine) -> None:
         self._model, self._solving = model, solving
         self._machine = Machine(solving.device, "float64")
-        self._unknowns = Pack("x", {v: v.shape for v in model.variables}, dtype=solving.dtype)
+        self._unknowns = Pack("x", {v: v._node.shape for v in model.variables}, dtype=solving.dtype)
         self._floor: Floor | None = None
 
     def at(self, x: Any) -> float:
@@ -70,7 +71,7 @@ class Levels:
         argument = self._machine.program(
             "argument", [term.at(self._unknowns.nodes)], self._unknowns.leaf
         )
-        (u,) = self._machine.run(argument, x)
+        u = outward(self._machine.run(argument, x)[0].reshape(term.shape), fn.lin_op._is_complex)
         rho = scales.slopes.get(term, 1) / scales.arguments.get(term, 1)
         near, far = (fn.eval(fn.prox(share * rho, u)) for share in (_WEAK, _WEAKER))
         # Along a ray, a thousand times the step would go a thousand times as far down.

@@ -12,7 +12,6 @@ from cupyops.compiler.graph.known import versions_of
 from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sums
-from cupyops.compiler.graph.whole import Host
 from cupyops.compiler.program import Program
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.proximal.expression import Variable
@@ -62,7 +61,7 @@ class Method:
         self.bounds = {term: each for term, each in bounds.items() if each}
         self.absorbed = self._absorbed_terms()
         self.split = [term for term in self.bounds if term not in self.absorbed]
-        self.unknowns = Pack("x", {v: v.shape for v in model.variables})
+        self.unknowns = Pack("x", {v: v._node.shape for v in model.variables})
         self._evenness: dict[tuple[Term, Variable], float] = {}
         self._steps_by_hand: Mapping[str, float] | None = None
         self._read: tuple[list[int], Scales] | None = None  # for these versions of the data
@@ -90,7 +89,7 @@ class Method:
         return self.absorbed
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        return {v: v.shape for v in self.model.variables} | {t: t.shape for t in self.split}
+        return {v: v._node.shape for v in self.model.variables} | {t: t.shape for t in self.split}
 
     def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
         raise NotImplementedError
@@ -282,7 +281,7 @@ class Method:
             return term.form.prox(step, v)  # type: ignore[no-any-return]
         assert not self.machine.batch  # whose problems each have a rho of their own
         numbers = self.numbers
-        return Host((v,), v.shape, lambda array: term.fn.prox(numbers["rho", term], array))
+        return term.on_host(lambda array: term.fn.prox(numbers["rho", term], array), v, v.shape)
 
     def _beyond(self, old: Mapping[Any, Node], new: Mapping[Any, Node]) -> dict[Any, Node]:
         theta = self.numbers.nodes["theta"]

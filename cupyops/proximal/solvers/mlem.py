@@ -10,6 +10,7 @@ from cupyops.compiler.graph.fourier import FourierFilter
 from cupyops.compiler.graph.linear import weight_of
 from cupyops.compiler.graph.matrices import MatMul, MatrixProduct, SparseMatMul
 from cupyops.compiler.graph.node import Map, Node, Operand, is_exactly
+from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.stencils import Convolve, Gradient
 from cupyops.compiler.program import evaluated
 from cupyops.proximal.functions import builtin, parameters
@@ -57,7 +58,7 @@ class Mlem(Method):
         return [self._sign]
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        return {self._x: self._x.shape}
+        return {self._x: self._x._node.shape}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         found = self._stable_steps({term: self._scales.curvature(term) for term in self.absorbed})
@@ -128,7 +129,7 @@ def _may_be_negative(term: Term) -> bool:
     weight = term.fn._terms.given.get("weight", 1.0)
     ranges = [(term.fn.beta, 0), parameters.extremes(weight)]
     for node in term.nodes:
-        if isinstance(node, Gradient):
+        if isinstance(node, Gradient | ComplexProduct) or term.has_transform:
             return True
         if coefficient := weight_of(node):
             ranges.append(coefficient.extremes)

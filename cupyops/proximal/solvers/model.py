@@ -1,20 +1,25 @@
 """A problem's terms and variables, as every solver sees them."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from operator import attrgetter
-from typing import cast
+from typing import Any, cast
 
+from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.gains import norm_bound
 from cupyops.compiler.graph import linear
 from cupyops.compiler.graph.formulas import total
+from cupyops.compiler.graph.fourier import Fourier
 from cupyops.compiler.graph.known import sources_of, versions_of
 from cupyops.compiler.graph.node import Leaf, Literal, Map, Node, Operand
 from cupyops.compiler.graph.operations import OPERATIONS
+from cupyops.compiler.graph.pairs import on_pairs
 from cupyops.compiler.graph.rewriting import substituted
-from cupyops.compiler.graph.whole import Callback
-from cupyops.proximal.expression import Coefficient, Constant, Hidden, Variable, names_of
-from cupyops.proximal.functions import builtin
+from cupyops.compiler.graph.whole import Applied, Callback, Host
+from cupyops.ops.wavelet import WAVELET
+from cupyops.proximal.expression import Constant, Hidden, Variable, names_of
+from cupyops.proximal.functions import builtin, parameters
 from cupyops.proximal.functions.algebra import Affine
 from cupyops.proximal.functions.base import Builtin, ProxFn
 from cupyops.proximal.functions.coupled import patch_NLM
@@ -26,14 +31,17 @@ Unknowns = Mapping[Variable, Node]
 
 
 class Term:
-    """The function `fn` of K x + k, where x is the variables."""
+    """The function `fn` of K x + k, where x is the variables.
+
+    Solvers see only nodes, in which a complex number is a pair of real ones.
+    """
 
     def __init__(self, fn: ProxFn) -> None:
         self.fn, self.form = fn, fn._definition()
-        self.shape, self.size = fn.lin_op.shape, fn.lin_op.size
+        self.shape, self.size = fn.lin_op._node.shape, fn.lin_op._node.size
         self.variables = fn.variables()
         constants = [part for part in fn.lin_op._parts() if isinstance(part, Constant)]
-        self.data = [Coefficient("constant", each._node, each) for each in constants]
+        self.data = [each._as_coefficient for each in constants]
         self.coefficients = [*fn.lin_op._coefficients(), *fn._terms.coefficients]
         # Whether `form` describes it. A subclass may have changed anything.
         self.is_builtin = (
@@ -65,8 +73,7 @@ class Term:
         """Return a bound on the norm of K from each variable, which that device may work out."""
         if device not in self._bounds:
             self._bounds[device] = {
-                v: linear.norm_bound(self.linear({v: v._node}), [v._node], device)
-                for v in self.variables
+                v: norm_bound(self.linear({v: v._node}), [v._node], device) for v in self.variables
             }
         return self._bounds[device]
 
@@ -80,6 +87,14 @@ class Term:
         """What `Form.value` leaves out: `d`, and the minimum of `alpha f`."""
         fn = self.fn
         return fn.d + fn.alpha * cast(Builtin, fn)._least if self.is_builtin and fn.alpha else fn.d
+
+    @property
+    def most_curvature(self) -> float:
+        """That of a smooth term, by its argument K x + k."""
+        fn, quadratic = self.fn, self.form.f.quadratic
+        weight = max(map(abs, parameters.extremes(fn._terms.given.get("weight", 1.0))))
+        inner = quadratic.curvature if quadratic else 1
+        return float(abs(fn.alpha) * inner * (fn.beta * weight) ** 2 + 2 * fn.gamma)
 
     @cached_property
     def direct(self) -> Affine | None:
@@ -104,6 +119,24 @@ class Term:
     def has_callback(self) -> bool:
         """Whether K holds an operator of the user's."""
         return any(isinstance(node, Callback) for node in self.nodes)
+
+    @property
+    def has_transform(self) -> bool:
+        """Whether K holds an `fft` or a `wavelet`."""
+        return any(
+            isinstance(node, Fourier) or (isinstance(node, Applied) and node.operator is WAVELET)
+            for node in self.nodes
+        )
+
+    @property
+    def fourier_axes(self) -> list[Shape]:
+        """Those of each `fft` and `ifft` in K."""
+        calls = [part._call for part in self.fn.lin_op._parts()]
+        return [call[2] for call in calls if call[:1] in (("fft",), ("ifft",))]
+
+    def on_host(self, function: Callable[[Any], Any], u: Node, shape: Shape) -> Node:
+        """Return the node for a Python function of `fn`'s argument, as users see that."""
+        return Host((u,), shape, on_pairs(function) if self.fn.lin_op._is_complex else function)
 
     def _kept(self, u: Operand) -> Operand:
         return u if self.form.has_outer_terms or not self.data else self.form.kept(u)
@@ -161,4 +194,4 @@ def adjoint(pairs: Iterable[tuple[Term, Node]], variables: Iterable[Variable]) -
     for term, u in pairs:
         for variable, share in term.adjoint(u).items():
             shares[variable].append(share)
-    return {v: total(shares[v] or [Literal((), v.shape)]) for v in variables}
+    return {v: total(shares[v] or [Literal((), v._node.shape)]) for v in variables}

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.gains import factors_of
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.graph.linear import weight_of
 from cupyops.compiler.graph.matrices import MOST_DECOMPOSED, MatMul, MatrixProduct, SparseMatMul
 from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.compiler.graph.whole import Callback
@@ -30,7 +30,9 @@ def bounds_of(term: Term, machine: Machine) -> dict[Variable, float]:
     """On the norm of the term's operator from each variable that it depends on."""
     bounds = dict(term.bounds(machine.device))
     # A matrix's bound may be far too high. A user's may also be missing, or even too low.
-    if any(isinstance(node, Callback | MatMul | SparseMatMul) for node in term.nodes):
+    # So may that of a complex kernel, which is the sum of its two parts' bounds.
+    is_loose = any(c.is_complex and c.name != "weight" for c in term.fn.lin_op._coefficients())
+    if is_loose or any(isinstance(n, Callback | MatMul | SparseMatMul) for n in term.nodes):
         for v, bound in term.bounds(machine.device).items():
             norm = estimate([term], [v], machine)
             bounds[v] = bound if norm <= bound <= _MARGIN * norm else _MARGIN * norm
@@ -55,7 +57,7 @@ def evenness(term: Term, v: Variable, machine: Machine) -> float:
 
 def _gains(node: Node, machine: Machine) -> tuple[float, float]:
     """The least and the largest gain of a node's parts, leaving out those that have none."""
-    if isinstance(weight := weight_of(node), Known):
+    if (product := factors_of(node)) and isinstance(weight := product[1], Known):
         parts = [abs(weight.array.astype("float64"))]
     elif isinstance(node, MatrixProduct | MatMul) and isinstance(node.inputs[1], Known):
         parts = _singular_values(node.inputs[1])
@@ -87,7 +89,7 @@ def row_norms(node: Node, machine: Machine) -> Any:
 
 def frame_bound(term: Term, machine: Machine) -> float:
     """Return c if K Kᵀ = c I on one variable, as for an orthogonal transform, and otherwise 0."""
-    if term.variables[1:] or term.size > term.variables[0].size:
+    if term.variables[1:] or term.size > term.variables[0]._node.size:
         return 0.0
     u = Leaf((), term.shape, "probe")
     gram = machine.program("gram", [term.linear(term.adjoint(u))], u)
@@ -98,9 +100,15 @@ def frame_bound(term: Term, machine: Machine) -> float:
     return factor if error <= _FRAME_ERROR * factor else 0.0
 
 
+def orthogonal_gain(term: Term, machine: Machine) -> float:
+    """Return c if K is an `fft` or a `wavelet` of one whole variable, so that KᵀK = K Kᵀ = c I."""
+    is_square = term.size == term.variables[0]._node.size
+    return frame_bound(term, machine) if is_square and term.has_transform else 0.0
+
+
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:
     """The norm of the stacked operators, from below."""
-    layout = Pack("x", {v: v.shape for v in variables})
+    layout = Pack("x", {v: v._node.shape for v in variables})
     images = [(term, term.linear(layout.nodes)) for term in terms]
     gram = machine.program("gram", [layout.joined(adjoint(images, variables))], layout.leaf)
     x, length = machine.noise(layout.size, np.random.default_rng(0)), 0.0

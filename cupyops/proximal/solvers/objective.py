@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.graph.node import Node, Operand
-from cupyops.compiler.graph.whole import Host
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.algebra import Prox
 from cupyops.proximal.functions.base import ProxFn
@@ -37,7 +36,9 @@ def values(model: Model, x: Unknowns) -> dict[Term, Node]:
 
 def value(term: Term, u: Node) -> Operand:
     """Return `Form.value`, for a function of the user's too."""
-    return term.form.value(u) if term.is_builtin else Host((u,), (1,), partial(_value, term.fn))
+    return (
+        term.form.value(u) if term.is_builtin else term.on_host(partial(_value, term.fn), u, (1,))
+    )
 
 
 class Infeasibility:
@@ -48,7 +49,7 @@ class Infeasibility:
         for term in model.terms:
             form, u = term.form, term.at(layout.nodes)
             if not term.is_builtin:
-                excess = abs(u - Host((u,), u.shape, partial(_nearest, term.fn)))
+                excess = abs(u - term.on_host(partial(_nearest, term.fn), u, u.shape))
             elif term.fn.alpha and form.f.excess:
                 excess = form.f.excess(form.argument(u), *form.own)
             else:
@@ -71,7 +72,7 @@ def largest(sizes: Collection[float]) -> float:
 
 def _projection(term: Term) -> Prox:
     if not term.is_builtin:
-        return lambda _, u: Host((u,), u.shape, partial(_nearest, term.fn))
+        return lambda _, u: term.on_host(partial(_nearest, term.fn), u, u.shape)
     return term.form.inner_prox
 
 

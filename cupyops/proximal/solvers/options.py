@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from cupyops.proximal.solvers.cg import LeastSquares
+from cupyops.proximal.solvers.coils import PockChambolleForCoils
 from cupyops.proximal.solvers.fista import Fista
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
@@ -52,6 +53,13 @@ IGNORED = (
 def method_named(solver: Any) -> type[Method]:
     checks.choice("solver", solver, tuple(SOLVERS))
     return SOLVERS[solver]
+
+
+def method_for(solver: str, model: Model, steps: Mapping[str, float]) -> type[Method]:
+    """With steps by hand, the multipliers start at 0 as in the textbook."""
+    kind = SOLVERS[solver]
+    has_coils = kind is PockChambolle and not steps and PockChambolleForCoils.suits(model)
+    return PockChambolleForCoils if has_coils else kind
 
 
 def best_for(model: Model, machine: Machine) -> str:

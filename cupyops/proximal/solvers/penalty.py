@@ -8,7 +8,7 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import smaller
 from cupyops.compiler.graph.node import Argument, Node, Operand, is_exactly
 from cupyops.compiler.program import Program
-from cupyops.proximal.solvers import least_squares
+from cupyops.proximal.solvers import least_squares, norms
 from cupyops.proximal.solvers.balance import Distances, Hints
 from cupyops.proximal.solvers.engine import Checked
 from cupyops.proximal.solvers.least_squares import Hessian
@@ -48,9 +48,14 @@ class _WithLeastSquares(Method):
         curved = {t: q for t in self.absorbed if t.quadratic and (q := t.quadratic.curvature)}
         weights = {t: q / self.scales.curvature(t) for t, q in curved.items()}
         weights |= dict.fromkeys(self.split, 1)
-        probe = Hessian({t: w / max(self.bounds[t].values()) ** 2 for t, w in weights.items()})
+        gains = {t: c for t in weights if (c := norms.orthogonal_gain(t, self.machine))}
+        weights = {t: w / max(self.bounds[t].values()) ** 2 for t, w in weights.items()}
         return least_squares.solver_for(
-            self.machine, self.unknowns, Hessian(curved), probe, self.numbers
+            self.machine,
+            self.unknowns,
+            Hessian(curved, gains),
+            Hessian(weights, gains),
+            self.numbers,
         )
 
     def _with_rhos(self, rhos: Mapping[Term, Operand]) -> dict[Hashable, Operand]:
@@ -138,7 +143,7 @@ class HalfQuadraticSplitting(_WithLeastSquares):
     _term_numbers = ("rho", "cap")
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        return {key: v.shape for v in self.model.variables for key in (v, ("before", v))}
+        return {key: v._node.shape for v in self.model.variables for key in (v, ("before", v))}
 
     def prepare(self, steps: Mapping[str, float]) -> None:
         self._rounds = int(steps.get("max_inner_iters", _INNER_ITERATIONS))

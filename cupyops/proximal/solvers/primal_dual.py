@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Node, Operand, as_node
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.compiler.schedule.pixels import CannotTile, grid_of
 from cupyops.proximal.expression import Variable
@@ -29,7 +29,7 @@ class PockChambolle(Method):
     """x ← prox(x − tau Kᵀ y), and then y ← prox*(y + sigma K (x + theta Δx)).
 
     A variable's own step takes the terms that are directly on it: all that are quadratic, and one
-    other.
+    other. That one may also be on an `fft` or a `wavelet` of it.
     """
 
     title = "Chambolle and Pock's primal-dual method"
@@ -59,7 +59,14 @@ class PockChambolle(Method):
         others = [t for t in direct if not t.quadratic and not t.fn._groups]
         others.sort(key=lambda term: term.is_constraint)  # the last one is taken
         self._own = {term.variables[0]: term for term in others}
-        return [term for term in direct if term.quadratic or term in self._own.values()]
+        absorbed = [term for term in direct if term.quadratic or term in self._own.values()]
+        self._gains: dict[Term, float] = {}
+        for term in (t for t in self.bounds if t.is_builtin and not t.quadratic):
+            rivals = [t for t in absorbed if t.variables == term.variables]
+            if all(map(_is_round, rivals)) and (c := norms.orthogonal_gain(term, self.machine)):
+                self._own[term.variables[0]], self._gains[term] = term, c
+                absorbed.append(term)
+        return absorbed
 
     def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
         x, y = self._unpacked(state)
@@ -76,11 +83,18 @@ class PockChambolle(Method):
             tau, quadratic = self.numbers.nodes["step", v], self._quadratic(v)
             step, centre = quadratic.minimum(tau, x[v] - tau * pull)
             new[v], reaction = centre, 0
-            if (term := self._own.get(v)) and term.direct:
-                new[v] = term.direct.before(term.form.inner_prox)(step, centre)
+            if term := self._own.get(v):
+                new[v] = self._own_prox(term, step, centre)
                 reaction = (centre - new[v]) / step
             slopes[v] = quadratic.gradient(new[v]) + reaction
         return new, slopes
+
+    def _own_prox(self, term: Term, step: Operand, centre: Node) -> Node:
+        if term.direct:
+            return term.direct.before(term.form.inner_prox)(step, centre)  # type: ignore[no-any-return]
+        (v,), gain = term.variables, self._gains[term]
+        u = term.at({v: centre})
+        return centre + term.adjoint(term.form.prox(gain * step, u) - u)[v] * (1 / gain)
 
     def _distances(self) -> Distances:
         distances: dict[Hashable, Operand] = {t: self._scales.slopes[t] for t in self.split}
@@ -152,6 +166,13 @@ class PockChambolle(Method):
 
     def _dual_name(self, sigma: float) -> str:
         return f"sigma = {sigma:.3g}"
+
+
+def _is_round(term: Term) -> bool:
+    """Return whether it is directly on a variable, and bends alike at each element."""
+    if not (term.quadratic and term.direct):
+        return False
+    return not as_node(term.quadratic.after(term.direct).curvature).shape
 
 
 class LinearizedAdmm(PockChambolle):

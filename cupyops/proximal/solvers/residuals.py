@@ -80,5 +80,7 @@ def dual(squares: Mapping[Hashable, Operand], scales: Scales, bounds: Bounds) ->
         pulls = sum(gain * root(squares.get(("slope", term), 0.0)) for term, gain in gains.items())
         usual = sum(gain * scales.slopes[term] for term, gain in gains.items())
         scale = pulls + root(squares.get(("slope", v), 0.0)) + _FLOOR * usual
-        residuals.append(Residual(root(squares["imbalance", v]), scale, usual / MISFIT, v.size))
+        residuals.append(
+            Residual(root(squares["imbalance", v]), scale, usual / MISFIT, v._node.size)
+        )
     return residuals

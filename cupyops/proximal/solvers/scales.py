@@ -115,7 +115,7 @@ def _unknowns(
             for v in variables:
                 found = [size / bounds[t][v] for t, size in reaches.items() if v in bounds[t]]
                 sizes[v] = either(sizes[v], _larger(*found))
-    return {v: either(sizes[v], sqrt(v.size)) for v in variables}
+    return {v: either(sizes[v], sqrt(v._node.size)) for v in variables}
 
 
 def _slope(term: Term, steepness: Operand, distance: Operand) -> Operand:
