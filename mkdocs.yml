@@ -4,7 +4,7 @@ theme: readthedocs
 nav:
   - index.md
   - install.md
-  - Guides: [splatting.md, restoration.md, projection.md]
+  - Guides: [splatting.md, restoration.md, projection.md, mri.md]
   - Operators:
       [arrays.md, ssim.md, resize.md, crop_resize.md, bilateral.md, bilateral_grid.md, mode_seeking.md]
   - Inverse problems: [solvers.md, proximal.md]

@@ -13,8 +13,8 @@ from cupyops.runtime.gpu import Gpu
 
 def number_array(name: str, value: Any, may_be_complex: bool = True) -> Any:
     array = interchange.as_array(name, value)
-    if array.dtype.kind not in "biuf" + "c" * may_be_complex and array.dtype.name != "bfloat16":
-        numbers = "numbers" if may_be_complex else "real numbers"
+    kinds, numbers = ("biufc", "numbers") if may_be_complex else ("biuf", "real numbers")
+    if array.dtype.kind not in kinds and array.dtype.name != "bfloat16":
         raise TypeError(f"{name} has type {array.dtype}, but it must hold {numbers}.")
     return array
 

@@ -280,7 +280,8 @@ class Variable(LinOp):
 
     def __init__(self, shape: int | Sequence[int], *, complex: bool = False) -> None:
         is_complex = checks.flag("complex", complex)
-        leaf = Leaf((), whole_numbers("shape", shape, 1) + (2,) * is_complex)
+        lengths = whole_numbers("shape", shape, 1)
+        leaf = Leaf((), (*lengths, 2) if is_complex else lengths)
         super().__init__(leaf, (), (), is_complex=is_complex)
         self._created: tuple[int, ...] = (_CLOCK.now(),)  # and then when it was copied, each time
         self._value = None
@@ -297,7 +298,7 @@ class Variable(LinOp):
             self._value = pairs.unpaired(as_pairs(array))
 
     def __repr__(self) -> str:
-        return f"Variable({self.shape}{', complex=True' * self._is_complex})"
+        return f"Variable({self.shape}{', complex=True' if self._is_complex else ''})"
 
     def __getstate__(self) -> dict[str, Any]:
         fields = {"shape": self.shape, "created": self._created, "hidden": isinstance(self, Hidden)}

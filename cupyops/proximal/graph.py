@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cached_property
 from itertools import accumulate
+from math import prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,9 +156,10 @@ class CompGraph:
     @cached_property
     def _forward(self) -> Program:
         size, is_complex = self._sides[0]
-        x, parts = Leaf((), (size << is_complex,), "x"), {}
+        pair = (2,) if is_complex else ()
+        x, parts = Leaf((), (size * prod(pair),), "x"), {}
         for v, start in self._places.items():
-            own = sliced(x, v.shape + (2,) * is_complex, start << is_complex)
+            own = sliced(x, v.shape + pair, start * prod(pair))
             parts[v._node] = own if v._is_complex == is_complex else part(own, 0)
         return Program("forward", substituted([self._root], parts), [x])
 

@@ -41,7 +41,7 @@ def pad(x: Any, width: Any, mode: str = "constant") -> LinOp:
         )
     flat = np.reshape(whole_numbers("width", given.ravel().tolist(), 0), given.shape)
     widths = tuple(map(tuple, np.broadcast_to(flat, (len(x.shape), 2)).tolist()))
-    node = borders.padded(x._node, widths + ((0, 0),) * x._is_complex, mode)
+    node = borders.padded(x._node, (*widths, (0, 0)) if x._is_complex else widths, mode)
     return call("pad", node, x, widths, mode)
 
 

@@ -168,7 +168,7 @@ def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinO
     if len(each) != len(x.shape):
         raise ValueError(f"steps={each} must have one number for each axis of shape {x.shape}.")
     shape = tuple(len(range(0, n, step)) for n, step in zip(x.shape, each, strict=True))
-    strides = (*map(min, each, x.shape), *[1] * x._is_complex)
+    strides = (*map(min, each, x.shape), *[1 for _ in x._pair])
     return call("subsample", Subsample((x._node,), shape + x._pair, strides), x, each)
 
 

@@ -138,7 +138,7 @@ def _check_wavelet(shape: Shape, axes: Shape, levels: Any, taps: int) -> None:
             f"The wavelet has {taps} taps, but one on three axes may have at most "
             f'{filters.MOST_TAPS_IN_3D}, as "db30" and "coif10" do.'
         )
-    widths = [(0, -n % 2 ** int(levels) * (axis in axes)) for axis, n in enumerate(shape)]
+    widths = [(0, -n % 2 ** int(levels) if axis in axes else 0) for axis, n in enumerate(shape)]
     if any(after for _, after in widths):
         raise ValueError(
             f"With levels={levels}, {2 ** int(levels)} must divide the lengths of the axes {axes}, "

@@ -325,7 +325,7 @@ class ComplexProblem(WildProblem):
     def __init__(self, seed):
         self._random = np.random.default_rng([2, seed])
         self._unit, self.twins, self.is_moderate = self._pick([1, 1, 1e-2, 255]), {}, True
-        x = px.Variable(self._pick([(4, 8), (6, 4), (4, 4, 2)]), complex=seed % 4 > 0)
+        x = px.Variable(self._pick([(4, 8), (8, 6), (4, 4, 2)]), complex=seed % 4 > 0)
         truth = self._unit * (0.5 * (np.indices(x.shape)[0] > 1) + self._uniform(0.1, 0.5, x.shape))
         self._truth = truth * np.exp(1j * self._uniform(0, 1, x.shape)) if seed % 4 else truth
         weight = 10 ** self._pick([self._uniform(-4, 4), self._uniform(-2, 0)])

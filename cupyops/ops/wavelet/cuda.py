@@ -1,6 +1,7 @@
 """The wavelet transform's launches, one for each level; see kernels_cu/wavelet/wavelet.cu."""
 
 from math import prod
+from typing import NamedTuple
 
 from cupyops.ops.wavelet.filters import Options
 from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, ceil_div
@@ -38,10 +39,9 @@ def _corner(x: Spec, options: Options, level: int) -> Spec:
 
 
 def _level(bands: Spec, signal: Spec, low: Spec, options: Options) -> Launch:
-    axes, taps = options.axes, len(options.filters[0])
+    axes, real = options.axes, signal.dtype
     *lengths, channels = signal.shape[-1 - axes :]
-    tile = _tile(lengths, taps, item_size(signal.dtype))
-    run = min(tile[0], _LONGEST_RUN) if axes > 1 else 1
+    tile = _Tile.fitting(lengths, len(options.filters[0]), item_size(real))
     index = "int32" if prod(bands.shape[-1 - axes :]) < 2**31 else "int64"
 
     def strides(spec: Spec) -> Struct:
@@ -55,47 +55,48 @@ def _level(bands: Spec, signal: Spec, low: Spec, options: Options) -> Launch:
         bands=strides(bands),
         **of_type(index, lengths=(*lengths,)),
         **of_type("int32", channels=channels),
-        **of_type(signal.dtype, taps=(*_phases(options),)),
+        **of_type(real, taps=(*_phases(options),)),
     )
-    depth, height, width = (1, 1, *tile)[-3:]
-    columns = prod(side + taps - 2 for side in tile[1:] or tile) * (
-        tile[0] // run if axes > 1 else 1
-    )
-    threads = _threads(columns, width)
-    sizes = {"TAPS": taps, "DEPTH": depth, "HEIGHT": height, "WIDTH": width, "RUN": run}
-    kernel = Kernel.of(
-        "wavelet",
-        Real=signal.dtype,
-        Index=index,
-        INVERSE=options.is_inverse,
-        AXES=axes,
-        THREADS=threads,
-        **sizes,
-    )
-    blocks = signal.size // prod(lengths) * prod(map(ceil_div, lengths, tile))
-    return Launch(
-        kernel, blocks, threads, _held(tile, taps) * item_size(signal.dtype), parameters, ()
-    )
+    depth, height, width = (1, 1, *tile.sides)[-3:]
+    sizes = {"DEPTH": depth, "HEIGHT": height, "WIDTH": width, "RUN": tile.run}
+    sizes |= {"AXES": axes, "TAPS": tile.taps, "THREADS": tile.threads}
+    kernel = Kernel.of("wavelet", Real=real, Index=index, INVERSE=options.is_inverse, **sizes)
+    blocks = signal.size // prod(lengths) * prod(map(ceil_div, lengths, tile.sides))
+    return Launch(kernel, blocks, tile.threads, tile.held * item_size(real), parameters, ())
 
 
-def _threads(columns: int, width: int) -> int:
-    """Return enough for the first stage's columns in the fewest equal turns."""
-    each_turn = ceil_div(columns, ceil_div(columns, _MOST_THREADS))
-    return ceil_div(max(each_turn, width), WARP) * WARP
+class _Tile(NamedTuple):
+    """A block's results, for a filter of so many taps."""
 
+    sides: list[int]
+    taps: int
 
-def _tile(lengths: list[int], taps: int, size: int) -> list[int]:
-    """A narrow array gets a narrow tile. Then the longest side is halved until the tile fits."""
-    tile = [*_TILES[len(lengths)]]
-    tile[-1] = tile[-1] if lengths[-1] > 2 * WARP else WARP
-    while _held(tile, taps) * size > _MOST_SHARED_BYTES:
-        tile[0 if tile[0] > 2 else tile.index(max(tile))] //= 2
-    return tile
+    @staticmethod
+    def fitting(lengths: list[int], taps: int, size: int) -> "_Tile":
+        """A narrow array gets a narrow tile. It shrinks to fit, on its first axis first."""
+        *outer, width = _TILES[len(lengths)]
+        sides = [*outer, width if lengths[-1] > 2 * WARP else WARP]
+        while _Tile(sides, taps).held * size > _MOST_SHARED_BYTES:
+            sides[0 if sides[0] > 2 else sides.index(max(sides))] //= 2
+        return _Tile(sides, taps)
 
+    @property
+    def held(self) -> int:
+        """The numbers in shared memory. The first of several axes needs no halo there."""
+        first, *others = self.sides
+        halo = self.taps - 2
+        return first * prod(side + halo for side in others) if others else first + halo
 
-def _held(tile: list[int], taps: int) -> int:
-    """Return the numbers in shared memory. The first of several axes needs no halo there."""
-    return (tile[0] if tile[1:] else 1) * prod(side + taps - 2 for side in tile[1:] or tile)
+    @property
+    def run(self) -> int:
+        return min(self.sides[0], _LONGEST_RUN) if self.sides[1:] else 1
+
+    @property
+    def threads(self) -> int:
+        """Enough for all runs in the fewest equal turns, and for a row."""
+        runs = self.held // self.run
+        each_turn = ceil_div(runs, ceil_div(runs, _MOST_THREADS))
+        return ceil_div(max(each_turn, self.sides[-1]), WARP) * WARP
 
 
 def _phases(options: Options) -> list[float]:

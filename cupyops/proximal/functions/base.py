@@ -282,7 +282,9 @@ class ProxFn:
     @property
     def _node_groups(self) -> Shape:
         """`_groups`, and any axis of pairs, so that a norm of each group is a modulus."""
-        return (*self._groups, *[len(self._lin_op.shape)] * self._lin_op._is_complex)
+        return (
+            (*self._groups, len(self._lin_op.shape)) if self._lin_op._is_complex else self._groups
+        )
 
     @property
     def _is_generated(self) -> bool:
