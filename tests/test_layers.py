@@ -13,7 +13,7 @@ ADAPTERS = ("torch", "jax", "dask")
 BELOW = {"runtime": set(), "ops": {"runtime"}, "compiler": {"runtime"}}
 BELOW["proximal"] = {"runtime", "ops", "compiler"}
 BELOW |= {adapter: {"runtime", "ops", "compiler", "proximal"} for adapter in ADAPTERS}
-IN_COMPILER = ("emit", "graph", "schedule", "structure", "lower", "program", "operator")
+IN_COMPILER = ("emit", "graph", "schedule", "structure", "lower", "program", "gains", "operator")
 
 
 def files_of(name):

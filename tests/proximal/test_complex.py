@@ -282,12 +282,11 @@ def test_starts_callbacks_and_new_constants(place):
     assert repr(x) == "Variable((4, 6), complex=True)"
 
 
-@pytest.mark.sweep(6)
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sweep(4)
+@pytest.mark.parametrize("seed", range(16))
 def test_converged_can_be_believed(place, seed):
     pytest.importorskip("cvxpy")
-    solvers, types = ("pc", "admm", "fista", "cg"), ("float32",)
-    outcomes = study.outcomes_of(seed, solvers, types, place, "complex")
+    outcomes = study.outcomes_of(seed, ("pc", "admm", "fista", "cg"), study.TYPES, place, "complex")
     assert [each for each in outcomes if each.is_false or each.status == "diverged"] == []
     assert any(each.status == "converged" for each in outcomes)
 

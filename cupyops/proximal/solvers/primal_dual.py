@@ -93,8 +93,8 @@ class PockChambolle(Method):
         if term.direct:
             return term.direct.before(term.form.inner_prox)(step, centre)  # type: ignore[no-any-return]
         (v,), gain = term.variables, self._gains[term]
-        u = term.at({v: centre})
-        return centre + term.adjoint(term.form.prox(gain * step, u) - u)[v] * (1 / gain)
+        moved = term.form.prox(gain * step, term.linear({v: centre}) + term.offset)
+        return term.adjoint(moved - term.offset)[v] * (1 / gain)
 
     def _distances(self) -> Distances:
         distances: dict[Hashable, Operand] = {t: self._scales.slopes[t] for t in self.split}
