@@ -41,6 +41,19 @@ def forms(name: str, step: float, count: int, kernel: np.ndarray) -> Iterator[Ca
         yield from (jax.jit(partial(solve, iteration, arrays, unroll)) for unroll in (1, 2))
 
 
+def denoised(count: int, b: Any, weight: Any) -> Any:
+    """TV denoising of the last two axes, in a form that JAX can differentiate."""
+
+    def iteration(_: int, state: Arrays) -> Arrays:
+        x, *p = state
+        new = (x - 0.25 * _grad_adjoint(p) + 0.5 * b) * (1 / 1.5)
+        p = [*_ascended(0.25, p, _grad(2 * new - x))]
+        share = weight * lax.rsqrt(jnp.maximum(p[0] ** 2 + p[1] ** 2, weight**2))
+        return [new, *[share * each for each in p]]
+
+    return lax.fori_loop(0, count, iteration, [jnp.zeros_like(b)] * 3)[0]
+
+
 def _padded(x: Any, axis: int, before: int, after: int) -> Any:
     return jnp.pad(x, [(before, after) if a == axis % x.ndim else (0, 0) for a in range(x.ndim)])
 

@@ -79,6 +79,36 @@ def report_coils(solver: str, prior: Terms) -> None:
     print(f"8 coils of 256³ by {solver}: {peak / y.nbytes:.2f} arrays of the coils' size")
 
 
+def report_gradient(count: int) -> None:
+    """The peaks are in images, and have the results and all that is saved between the passes."""
+    import torch
+
+    import cupyops.torch
+    from benchmarks.case import step
+    from benchmarks.layer import denoiser
+
+    x, image = px.Variable((1024, 1024)), data((1024, 1024))
+    inputs = torch.as_tensor(image, device="cuda"), torch.tensor(0.1, device="cuda")
+
+    def solve_once(has_gradient: bool) -> None:
+        constants = b, weight = px.Constant(image), px.Constant(0.1)
+        problem = px.Problem(px.sum_squares(x - b) + weight * px.tv(x))
+        problem.solve(max_iters=count, eps_rel=0)
+        if has_gradient:
+            problem.pullback(image, constants)
+
+    peaks = [peak_bytes(cupy, partial(solve_once, each)) for each in (False, True)]
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    pooled = peak_bytes(
+        cupy, step(denoiser(cupyops.torch, x.shape, count), inputs, (0, 1), inputs[0])
+    )
+    peaks.append(pooled + torch.cuda.max_memory_allocated() - before)
+    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+    solving, pulling, layer = (f"{peak / image.nbytes:.2f}" for peak in peaks)
+    print(f"TV, {count} iterations: a solve {solving}, with pullback {pulling}, a layer {layer}")
+
+
 def report_planning(title: str, terms: Callable[..., Any]) -> None:
     """Each time is that of making a `Problem` and of 100 iterations."""
     sizes = [tuple(map(int, each)) for each in _RANDOM.integers(480, 545, (21, 2))]
@@ -110,6 +140,8 @@ def main() -> None:
     report_memory("eight frames, 2048²", frames, (2048, 2048))
     report_coils("pc", lambda x: 0.1 * px.tv(x))
     report_coils("fista", lambda x: 0.1 * px.norm1(px.wavelet(x)))
+    for count in (100, 10_000):
+        report_gradient(count)
     if is_large:
         report_memory("TV, 1024³", denoising, (1024,) * 3)
     report_planning("TV", denoising)

@@ -126,7 +126,19 @@ def transforms(put):
     px.Problem(px.sum_squares(coils - maps) + px.tv(x)).solve(max_iters=3, eps_rel=0)
 
 
-PARTS = operators, projections, graphs, solvers, language, transforms
+def gradients(put):
+    x, b, kernel = (
+        px.Variable((70, 96)),
+        px.Constant(put(noise((70, 96)))),
+        px.Constant(noise((2, 3))),
+    )
+    for prior in (px.tv(x), px.nuclear_norm(px.conv_nofft(kernel, x).reshape(-1, 2, 3))):
+        problem = px.Problem(px.sum_squares(x - b) + prior)
+        problem.solve(max_iters=3, eps_rel=0)
+        problem.pullback(b.value, [b, kernel] if isinstance(prior, px.nuclear_norm) else [b])
+
+
+PARTS = operators, projections, graphs, solvers, language, transforms, gradients
 
 if __name__ == "__main__":
     import cupy

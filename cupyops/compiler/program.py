@@ -10,7 +10,14 @@ import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.known import Derived, Known, check_reaches, sources_of, versions_of
+from cupyops.compiler.graph.known import (
+    Derived,
+    Known,
+    changes_of,
+    check_reaches,
+    sources_of,
+    versions_of,
+)
 from cupyops.compiler.graph.node import Argument, Node
 from cupyops.compiler.graph.whole import Definition
 from cupyops.compiler.lower import Lowered, Request, lower, repeated
@@ -71,7 +78,11 @@ class Program:
     def on(self, device: Gpu, dtype: str, batch: int = 0) -> "Binding":
         """Return it bound to the present values of its arrays. Raises `CannotTile`."""
         binding = self._bindings.get((device, dtype, batch))
-        if binding is None or binding.versions != versions_of(self.sources):
+        if binding and binding.changes == changes_of(self.sources):
+            return binding
+        if binding and binding.versions == versions_of(self.sources):
+            binding.refresh(changes_of(self.sources))
+        else:
             for source in self.sources:
                 check_reaches(source.name, source.home, device)
             if binding or len(self._bindings) >= _MOST_BINDINGS:
@@ -119,6 +130,7 @@ class Binding:
 
     def __init__(self, lowered: Lowered, program: Program, device: Gpu) -> None:
         self.lowered, self.versions = lowered, versions_of(program.sources)
+        self.changes = changes_of(program.sources)
         self._device, self._leaves = device, len(program._request.leaves)
         self.steps = planned = lowered.step.cuda(device.limits)
         self._step = lowered.step._replace(cuda=lambda limits: planned)
@@ -140,6 +152,12 @@ class Binding:
         if self.tables:
             self._watch(self._device.stream())
         return self._runner((*arrays, *self.tables), numbers, into)
+
+    def refresh(self, changes: list[int]) -> None:
+        """Bring the tables up to date in their places, after a source has been overwritten."""
+        for known, dtype in self.lowered.tables:
+            known.on(self._device, dtype)
+        self.changes = changes
 
     def launch(self, addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
         """Run on the addresses of the leaves, the outputs and the scratch."""
@@ -191,7 +209,7 @@ class _Evaluated(Derived):
 
     def __init__(self, name: str, program: Program, shape: Shape, dtype: str) -> None:
         super().__init__(name, shape, partial(_evaluate, program, shape), program.sources, dtype)
-        self.program = program
+        self.program, (self.definition,) = program, program._request.roots
 
 
 def evaluated(node: Node, name: str = "", dtype: str = "", storage: str = "") -> Known:

@@ -9,6 +9,7 @@ except ModuleNotFoundError as error:
 
 from cupyops.jax._binding import adapt as _adapt
 from cupyops.jax._graphs import linear_operator
+from cupyops.jax._solver import solver_layer
 from cupyops.ops import bilateral as _bilateral
 from cupyops.ops import bilateral_grid as _bilateral_grid
 from cupyops.ops import crop_resize as _crop_resize
@@ -47,5 +48,6 @@ __all__ = [
     "project",
     "psnr",
     "resize",
+    "solver_layer",
     "ssim",
 ]

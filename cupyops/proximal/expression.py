@@ -14,9 +14,10 @@ from typing import Any
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import pairs
-from cupyops.compiler.graph.formulas import total
+from cupyops.compiler.graph.formulas import square, total
 from cupyops.compiler.graph.known import Given, Known, check_reaches, first_gpu, table
 from cupyops.compiler.graph.node import Leaf, Node
+from cupyops.compiler.graph.sums import summed
 from cupyops.compiler.program import Program, evaluated
 from cupyops.proximal.arrays import (
     arithmetic_type,
@@ -165,8 +166,7 @@ class LinOp:
 
     def __truediv__(self, other: Any) -> "LinOp":
         divisor = weight_from(other)
-        invert = partial(_inverse, divisor.is_complex)
-        inverse = table("weight", divisor.leaf.shape, invert, divisor.leaf)
+        inverse = _inverse(divisor)
         if not divisor.expression:
             return multiplied(replace(divisor, leaf=Given("weight", inverse.array)), self)
         node = multiplied(replace(divisor, leaf=inverse), self)._node
@@ -400,10 +400,7 @@ class Coefficient:
         if not self.is_complex:
             return operator(self.leaf, x._node)
         z = x._as_pairs
-        real, imaginary = (
-            operator(table(self.leaf.name, self.shape, partial(_part, i), self.leaf), z)
-            for i in (0, 1)
-        )
+        real, imaginary = (operator(_part(self.leaf, i), z) for i in (0, 1))
         return real + pairs.turned(imaginary, 1j)
 
     def __str__(self) -> str:
@@ -472,15 +469,23 @@ def _subtracted(left: LinOp, right: LinOp) -> LinOp:
     return LinOp(first - second, ("subtract", left, right), words, SUM)
 
 
-def _inverse(is_complex: bool, xp: Any, array: Any) -> Any:
-    divisor = outward(array, is_complex)
-    if not divisor.all():
-        raise ZeroDivisionError("An expression is divided by 0.")
-    return as_pairs(xp.asarray(1 / divisor)) if is_complex else xp.asarray(1 / divisor)
+def _inverse(divisor: Coefficient) -> Known:
+    leaf, is_complex = divisor.leaf, divisor.is_complex
+
+    def invert(xp: Any, array: Any) -> Any:
+        values = outward(array, is_complex)
+        if not (leaf.is_live or values.all()):
+            raise ZeroDivisionError("An expression is divided by 0.")
+        return as_pairs(xp.asarray(1 / values)) if is_complex else xp.asarray(1 / values)
+
+    pair = (len(divisor.shape),)
+    same = pairs.conjugated(leaf) / summed(square(leaf), pair) if is_complex else 1 / leaf
+    return table("weight", leaf.shape, invert, leaf, definition=same)
 
 
-def _part(position: int, xp: Any, array: Any) -> Any:
-    return array[..., position]
+def _part(leaf: Known, position: int) -> Known:
+    same = pairs.part(leaf, position)
+    return table(leaf.name, same.shape, lambda xp, a: a[..., position], leaf, definition=same)
 
 
 def _aligned(terms: Sequence[LinOp]) -> list[Node]:

@@ -14,15 +14,16 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.borders import padded
 from cupyops.compiler.graph.convolution import convolved
 from cupyops.compiler.graph.fourier import with_all_axes
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import Subsample, Transpose, moved, sliced, stacked
 from cupyops.compiler.graph.known import Derived, Known, dense, table
 from cupyops.compiler.graph.matrices import MatrixProduct
-from cupyops.compiler.graph.node import Literal, Node
+from cupyops.compiler.graph.node import Literal, Node, Operand
 from cupyops.compiler.graph.stencils import Gradient
-from cupyops.compiler.graph.whole import Applied, Callback
+from cupyops.compiler.graph.whole import Applied, Callback, Host
 from cupyops.compiler.program import Program
 from cupyops.ops import warp as warping
 from cupyops.ops.projection import PROJECT
@@ -46,7 +47,8 @@ from cupyops.proximal.expression import (
 )
 from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
 from cupyops.runtime import checks, spec
-from cupyops.runtime.gpu import Gpu, working_on
+from cupyops.runtime.arrays import device_of
+from cupyops.runtime.gpu import Gpu, namespace, working_on
 
 # SciPy's names of a convolution's borders, and `numpy.pad`'s.
 _BORDERS = {"wrap": "wrap", "constant": "constant", "nearest": "edge", "valid": "valid"}
@@ -240,9 +242,10 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
         )
     maps = Derived("maps", (2, 3, 3), partial(_maps, matrix.leaf), [matrix.leaf], "float64")
     maps.on(maps.device, "float64")  # which checks H
+    maps.definition = padded(sliced(matrix.leaf, (1, 3, 3)), [(0, 1), (0, 0), (0, 0)])
     options = warping.Options(x.shape[:2], size[:2])
     bound = partial(_warp_gain, maps, options)
-    node = Applied((x._node, maps), (*size[:2], *x._node.shape[2:]), warping.WARP, options, bound)
+    node = _Warped((x._node, maps), (*size[:2], *x._node.shape[2:]), warping.WARP, options, bound)
     return call("warp", node, x, matrix, size[:2])
 
 
@@ -417,7 +420,10 @@ def _on_axes(kernel: Known, axes: Shape) -> Known:
     if axes == tuple(range(len(axes))):
         return kernel
     shape, order = _shape_on_axes(kernel.shape, axes), np.argsort(axes).tolist()
-    return table("kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel)
+    same = sliced(moved(kernel, order, range(len(order))), shape)
+    return table(
+        "kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel, definition=same
+    )
 
 
 def _check_integers(indices: Known) -> None:
@@ -435,6 +441,30 @@ def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -
     if len(shape) > len(indices.array):
         offsets = np.stack([np.where(offsets < 0, -1, 2 * offsets + i) for i in (0, 1)], -1)
     return np.reshape(offsets, -1)
+
+
+class _Warped(Applied):
+    """The inverse of H only guides the transpose's search, so it has no gradient."""
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        if position == 0:
+            return super().pulled(u, 0)
+        x, maps = self.inputs
+        image, u = (u, x) if self.options.is_transposed else (x, u)
+        (size, seen), ends = self.options[:2], [image.size, image.size + u.size]
+
+        def gradient(flat: Any) -> Any:
+            xp = namespace(device_of(flat))
+            pixels, upstream, matrices = xp.split(flat, ends)
+            arrays = (
+                matrices[:9].reshape(3, 3),
+                pixels.reshape(*size, -1),
+                upstream.reshape(*seen, -1),
+            )
+            found = warping.matrix_gradient(xp, *arrays)
+            return xp.stack([found, 0 * found])
+
+        return Host((stacked([image, u, maps]),), maps.shape, gradient)
 
 
 def _maps(matrix: Known, device: Gpu | None, dtype: str) -> Any:

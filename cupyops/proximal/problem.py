@@ -1,7 +1,7 @@
 """An inverse problem, and the loop that runs a solver on it."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -18,16 +18,19 @@ from cupyops.proximal.arrays import (
     outward,
     precision,
 )
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Constant, Variable
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.graph import dot_test
 from cupyops.proximal.solvers import admission, options
 from cupyops.proximal.solvers.engine import STATES
+from cupyops.proximal.solvers.items import Items
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.objective import largest
+from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.progress import Progress, Result, Status
+from cupyops.proximal.solvers.pullback import Pullback, check_differentiable
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, formats
 from cupyops.runtime.gpu import Gpu, working_on
@@ -39,9 +42,18 @@ class _Place(NamedTuple):
     gives_numpy: bool
 
 
+class _Solved(NamedTuple):
+    """What a gradient needs to know of the last solve."""
+
+    place: _Place
+    stopping: options.Stopping
+    versions: list[int]
+
+
 _MOST_DOT_ERROR = 1e-5  # which leaves room for an operator that works in float32
 
-_OWN = ("_solver", "_model", "_methods", "_admitted", "_last", "_result", "_lock")
+_OWN: tuple[str, ...] = ("_solver", "_model", "_methods", "_admitted", "_last", "_result", "_lock")
+_OWN += "_solved", "_pullbacks"
 
 
 class Problem:
@@ -75,6 +87,8 @@ class Problem:
         self._admitted: object = None  # the place and the data that were last checked
         self._last: Method | None = None
         self._result: Result | None = None
+        self._solved: _Solved | None = None
+        self._pullbacks: dict[Method, Pullback] = {}
         self._lock = threading.RLock()  # the methods' states are shared by all solves
 
     @property
@@ -142,10 +156,7 @@ class Problem:
         solver = self._solver if solver is None else solver
         kind = options.method_named(solver)
         steps = options.steps_by_hand(solver, steps)
-        max_iters = options.count("max_iters", max_iters, 0)
-        conv_check = options.count("conv_check", _or(conv_check, kind.conv_check), 1)
-        eps_abs = checks.number("eps_abs", eps_abs, 0, checks.LARGEST)
-        eps_rel = checks.number("eps_rel", _or(eps_rel, kind.eps_rel), 0, checks.LARGEST)
+        stopping = options.stopping(kind, max_iters, conv_check, eps_abs, eps_rel)
         if callback is not None and not callable(callback):
             raise TypeError(f"callback must be a function of the iterate, not {callback!r}.")
         warm_start = checks.flag("warm_start", warm_start)
@@ -159,14 +170,60 @@ class Problem:
                 method = self._started(solver, place, first, steps, warm_start)
                 for fault in method.faults_of(steps):
                     checks.warn(f"{fault}, so the result may be wrong. Leave it out.")
-                progress = Progress(method, first, eps_abs, eps_rel)
-                with _bar(solver, max_iters) if verbose else nullcontext() as bar:
+                progress = Progress(method, first, stopping.eps_abs, stopping.eps_rel)
+                self._solved = _Solved(place, stopping, versions_of(self._model.sources))
+                with _bar(solver, stopping.max_iters) if verbose else nullcontext() as bar:
                     watch = partial(self._is_stopped, callback, bar, method, place)
-                    objective = self._run(method, progress, place, max_iters, conv_check, watch)
+                    objective = self._run(method, progress, place, stopping, watch)
                 assert self._result
                 if trouble := progress.trouble(self._result):
                     checks.warn(f"The solver {solver!r} {trouble}")
         return objective
+
+    def pullback(self, upstream: Any, constants: Sequence[Constant]) -> list[Any]:
+        """The gradient of each `Constant` through the last solve, given that of its result.
+
+        It iterates as the solve did, with the same tolerances, and stores no iterates. It warns if
+        either fell short. For a complex array, a gradient is ``∂/∂Re + i ∂/∂Im``.
+
+        Parameters
+        ----------
+        upstream
+            The gradient of the variable. With several, a list in order of creation.
+        constants
+            A list of the problem's `Constant`s, which may be data or any coefficients.
+
+        Examples
+        --------
+        >>> from cupyops.proximal import Constant, Variable, sum_squares, tv
+        >>> x, b, weight = Variable(2), Constant([1.0, 5]), Constant(2.0)
+        >>> problem = Problem(sum_squares(x - b) + weight * tv(x))
+        >>> _ = problem.solve()  # x is [b[0] + weight / 2, b[1] - weight / 2]
+        >>> [abs(each.round(2)).tolist() for each in problem.pullback([1, 0], [b, weight])]
+        [[1.0, 0.0], 0.5]
+        """
+        with self._lock:
+            if not (self._last and self._solved and self._result):
+                raise RuntimeError("pullback needs a solution. Call solve first.")
+            (place, stopping, versions), status = self._solved, self._result.status
+            if versions != versions_of(self._last.model.sources):
+                raise RuntimeError("A Constant has a new value since the last solve. Solve again.")
+            check_differentiable(self._model)
+            wanted = self._model.constants("constants", constants)
+            given = {
+                v: _start_for(v, *pair) for v, pair in self._named("upstream", upstream).items()
+            }
+            for array in given.values():
+                check_reaches("upstream", interchange.device_of(array), place.device, "the solve")
+            with working_on(place.device), np.errstate(all="ignore"):
+                found, items = self._pulled(given, wanted, place, stopping)
+            if status != "converged" and (stopping.can_converge or status != "max_iters"):
+                checks.warn(f"The solve ended as {status!r}, so its gradients may be far off.")
+            items.warn("The backward pass", "Solve with a higher max_iters, or eps_rel.")
+            return [
+                outward(_handed_out(flat, place).reshape(c._node.shape), c._is_complex)
+                for c, flat in zip(wanted, found, strict=True)
+            ]
 
     def explain(self) -> str:
         """The splitting, the steps, and on a GPU the memory and the kernels: those that the last
@@ -218,14 +275,48 @@ class Problem:
             for v in self._model.variables
             if warm_start and v.value is not None
         }
-        if x0 is not None and len(variables) == 1:
-            named[variables[0]] = "x0", x0
-        elif x0 is not None:
-            if not isinstance(x0, list | tuple) or len(x0) != len(variables):
-                shapes = [v.shape for v in variables]
-                raise ValueError(f"x0 must be a list of arrays of the variables' shapes {shapes}.")
-            named |= {v: (f"x0[{i}]", x0[i]) for i, v in enumerate(variables)}
+        named |= {} if x0 is None else self._named("x0", x0)
         return {v: _start_for(v, *pair) for v, pair in named.items()}
+
+    def _named(self, name: str, given: Any) -> dict[Variable, tuple[str, Any]]:
+        """Return each variable's array in an argument like `x0`, after what errors call it."""
+        variables = self._model.visible
+        if len(variables) == 1:
+            return {variables[0]: (name, given)}
+        if not isinstance(given, list | tuple) or len(given) != len(variables):
+            shapes = [v.shape for v in variables]
+            raise ValueError(f"{name} must be a list of arrays of the variables' shapes {shapes}.")
+        return {v: (f"{name}[{i}]", given[i]) for i, v in enumerate(variables)}
+
+    def _pulled(
+        self,
+        upstream: Mapping[Variable, Any],
+        constants: Sequence[Constant],
+        place: _Place,
+        stopping: options.Stopping,
+    ) -> tuple[list[Any], Items]:
+        """Another method's solution is first handed over to "pc", whose iteration it needs."""
+        assert self._last
+        method = last = self._last
+        if not isinstance(last, PockChambolle):
+            method, stopping = self._prepared("pc", place, {}), stopping.for_pc()
+        assert isinstance(method, PockChambolle)
+        if method not in self._pullbacks:
+            self._pullbacks[method] = Pullback(method)
+        try:
+            if method is not last and not method.take_over(last.parts()):
+                progress = Progress(method, {}, stopping.eps_abs, stopping.eps_rel)
+                for _ in _checks(method, progress, stopping):
+                    pass
+            flat, sources = (
+                method.machine.packed(method.unknowns, upstream),
+                [c._node for c in constants],
+            )
+            return self._pullbacks[method](flat, sources, stopping)
+        finally:
+            self._pullbacks[method].release()
+            if method is not last:
+                method.engine.release()
 
     def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> _Place:
         homes = [(source.name, source.home) for source in self._model.sources]
@@ -237,10 +328,14 @@ class Problem:
         usual = "float32" if chosen else "float64"
         return _Place(chosen, precision(_or(dtype, usual)), gives_numpy=not home)
 
-    def _prepared(self, solver: str, place: _Place, steps: dict[str, float]) -> Method:
+    def _current_model(self) -> Model:
         if self._model.is_stale:
-            self._model, self._methods = Model([term.fn for term in self._model.terms]), {}
-        kind = options.method_for(solver, self._model, steps)
+            self._model = Model([term.fn for term in self._model.terms])
+            self._methods, self._pullbacks = {}, {}
+        return self._model
+
+    def _prepared(self, solver: str, place: _Place, steps: dict[str, float]) -> Method:
+        kind = options.method_for(solver, self._current_model(), steps)
         key = kind, place.device, place.dtype
         versions = versions_of(self._model.sources)
         with np.errstate(all="ignore"):
@@ -296,26 +391,15 @@ class Problem:
         method: Method,
         progress: Progress,
         place: _Place,
-        max_iters: int,
-        conv_check: int,
+        stopping: options.Stopping,
         is_stopped: Callable[[Check], bool],
     ) -> float:
         status: Status | None = None
         latest = None  # the last check, while no iteration has followed it
         try:
-            while not status and method.iterations < max_iters:
-                count, latest = min(conv_check, max_iters - method.iterations), None
-                with np.errstate(all="ignore"):  # a check reports what is not finite
-                    method.advance(count - 1)
-                    checked = method.check(may_restart=progress.can_converge)
-                    latest = method.judged(checked)
-                    is_exhausted = progress.can_converge and method.is_exhausted
-                    is_last = is_exhausted or method.iterations == max_iters
-                    if not (status := progress.judge(latest, is_last)) and not is_last:
-                        method.review(checked, progress.hints)
-                if is_stopped(latest) and status != "diverged":
+            for latest, status in _checks(method, progress, stopping):
+                if latest and is_stopped(latest) and status != "diverged":
                     status = "stopped"
-                if is_exhausted:
                     break
         except KeyboardInterrupt:
             self._finish(method, place, latest, "stopped", progress)
@@ -359,6 +443,25 @@ class Problem:
             infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
+
+
+def _checks(
+    method: Method, progress: Progress, stopping: options.Stopping
+) -> Iterator[tuple[Check | None, Status | None]]:
+    """Iterate until the end. Yield each check with its verdict, and None before each run."""
+    for count in stopping.runs():
+        yield None, None
+        with np.errstate(all="ignore"):  # a check reports what is not finite
+            method.advance(count - 1)
+            checked = method.check(may_restart=progress.can_converge)
+            latest = method.judged(checked)
+            is_exhausted = progress.can_converge and method.is_exhausted
+            is_last = is_exhausted or method.iterations == stopping.max_iters
+            if not (status := progress.judge(latest, is_last)) and not is_last:
+                method.review(checked, progress.hints)
+        yield latest, status
+        if status or is_last:
+            return
 
 
 def _test_adjoints(model: Model, place: _Place) -> None:
@@ -429,7 +532,7 @@ def _start_for(variable: Variable, name: str, value: Any) -> Any:
         raise ValueError(f"{name} has shape {array.shape}, but the variable has {variable.shape}.")
     with working_on(interchange.device_of(array)):
         if not np.isfinite(array).all():
-            raise ValueError(f"{name} holds NaN or infinity, so a solve cannot start from it.")
+            raise ValueError(f"{name} holds NaN or infinity, but it must be finite.")
     return as_pairs(array) if variable._is_complex else array
 
 

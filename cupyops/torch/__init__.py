@@ -24,6 +24,7 @@ from cupyops.torch._mode_seeking import ModeSeekingLoss, mode_seeking_loss
 from cupyops.torch._projection import backproject, fbp, project
 from cupyops.torch._psnr import psnr
 from cupyops.torch._resize import Resize, interpolate, resize
+from cupyops.torch._solver import solver_layer
 from cupyops.torch._ssim import (
     MSSSIM,
     SSIM,
@@ -64,5 +65,6 @@ __all__ = [
     "project",
     "psnr",
     "resize",
+    "solver_layer",
     "ssim",
 ]

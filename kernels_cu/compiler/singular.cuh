@@ -95,4 +95,45 @@ __device__ __forceinline__ Matrix<ROWS, COLUMNS> singular_shrunk(Real step, Entr
   return result;
 }
 
+// The gradient of a matrix A, given its entries and then those of the gradient U of the result.
+//
+// The result is g(A A^T) A, for g = max(1 - step / value, 0), and its derivative is symmetric. In
+// the basis of the orthogonal rows, g changes by its divided differences times U A^T + A U^T.
+template <int ROWS, int COLUMNS, typename... Entries>
+__device__ __forceinline__ Matrix<ROWS, COLUMNS> singular_pulled(Real step, Entries... entries) {
+  const Matrix<2 * ROWS, COLUMNS> given = {{entries...}};
+  Matrix<ROWS, COLUMNS> rows, turned = {}, result = {};
+#pragma unroll
+  for (int i = 0; i < ROWS * COLUMNS; ++i)
+    rows.entries[i] = given[i];
+  Matrix<ROWS, ROWS> rotation = orthogonalise(rows);
+  Real values[ROWS];
+#pragma unroll
+  for (int k = 0; k < ROWS; ++k) {
+    values[k] = sqrt(rows.dot(k, k));
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i)
+      turned.at(k, i % COLUMNS) += rotation.at(k, i / COLUMNS) * given[ROWS * COLUMNS + i];
+  }
+#pragma unroll
+  for (int k = 0; k < ROWS * ROWS; ++k) {
+    const int own = k / ROWS, other = k % ROWS;
+    const Real high = fmax(values[own], values[other]), low = fmin(values[own], values[other]);
+    if (high <= step) continue;
+    Real change = 0;
+#pragma unroll
+    for (int j = 0; j < COLUMNS; ++j)
+      change += turned.at(own, j) * rows.at(other, j) + rows.at(own, j) * turned.at(other, j);
+    change *= (low > step ? step / low : (high - step) / (high - low)) / (high * (high + low));
+    const Real share = own == other ? 1 - step / high : 0;
+#pragma unroll
+    for (int i = 0; i < ROWS * COLUMNS; ++i) {
+      const int j = i % COLUMNS;
+      result.entries[i] +=
+          rotation.at(own, i / COLUMNS) * (change * rows.at(other, j) + share * turned.at(own, j));
+    }
+  }
+  return result;
+}
+
 #endif

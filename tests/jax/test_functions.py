@@ -104,7 +104,7 @@ def test_a_new_sigma_and_a_repeated_call_compile_nothing(caplog):
 
 
 def test_the_functions_have_the_array_apis_signatures():
-    for name in set(cj.__all__) - {"linear_operator"}:
+    for name in set(cj.__all__) - {"linear_operator", "solver_layer"}:
         assert inspect.signature(getattr(cj, name)) == inspect.signature(getattr(co, name))
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.fourier import FourierFilter, with_all_axes
-from cupyops.compiler.graph.indexing import moved
+from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Known, fixed, table
 from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.stencils import Bordered, Convolve
@@ -63,7 +63,13 @@ def _periodic(x: Node, kernel: Known, dims: int, transforms: bool) -> Node:
         return FourierFilter.of(x, kernel, dims)
     first, kept = range(len(axes)), (*[shape[a] for a in axes], *[1] * (dims - len(axes)))
     packed = (*kept, *shape[dims:])
-    kernel = table("kernel", packed, lambda xp, array: array.reshape(packed), kernel)
+    kernel = table(
+        "kernel",
+        packed,
+        lambda xp, array: array.reshape(packed),
+        kernel,
+        definition=sliced(kernel, packed),
+    )
     return moved(FourierFilter.of(moved(x, axes, first), kernel, len(axes)), first, axes)
 
 

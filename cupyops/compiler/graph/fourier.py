@@ -9,11 +9,13 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced
-from cupyops.compiler.graph.known import Derived, Known, fixed
+from cupyops.compiler.graph.known import Derived, Known, fixed, for_each_item
 from cupyops.compiler.graph.node import Literal, Node, Operand
-from cupyops.compiler.graph.pairs import ComplexProduct
+from cupyops.compiler.graph.pairs import COMPLEX, ComplexProduct
+from cupyops.compiler.graph.sums import summed
 from cupyops.compiler.graph.whole import Whole
 from cupyops.runtime import gpu
 from cupyops.runtime.fourier import Transform
@@ -69,9 +71,9 @@ class Fourier(Whole):
 
 @dataclass(eq=False, repr=False)
 class FourierFilter(Node):
-    """A periodic convolution of the first `dims` axes. The second input is its response."""
+    """A periodic convolution of the first `dims` axes. The other inputs are its response, and the
+    kernel that this follows."""
 
-    kernel: Known
     dims: int
     is_transposed: bool = False
 
@@ -81,14 +83,21 @@ class FourierFilter(Node):
         shape = (*lengths[:-1], lengths[-1] // 2 + 1, *taps[dims:], 2)
 
         def response(device: Gpu | None, dtype: str) -> Any:
-            result = namespace(device).empty(shape[:-1], f"c{2 * np.dtype(dtype).itemsize}")
-            for part, slab in spectrum(kernel, device, x_shape, dims):
-                result[part] = slab / prod(lengths)
-            return result[..., None].view(dtype)
+            def of_one(array: Any) -> Any:
+                result = namespace(device).empty(shape[:-1], COMPLEX[dtype])
+                for part, slab in spectrum(namespace(device), array, x_shape, dims):
+                    result[part] = slab / prod(lengths)
+                return result[..., None].view(dtype)
+
+            return for_each_item(of_one, kernel, kernel.on(device, "float64"))
 
         x_shape = x.shape  # so that the response does not hold the graph
         leaf = Derived("response", shape, response, [kernel])
-        return FourierFilter((x, leaf), x.shape, kernel, dims)
+        return FourierFilter((x, leaf, kernel), x.shape, dims)
+
+    @property
+    def kernel(self) -> Known:
+        return self.inputs[2]  # type: ignore[return-value]
 
     def cpu(self, dtype: str, *inputs: Any) -> Any:
         from scipy import fft
@@ -106,7 +115,11 @@ class FourierFilter(Node):
         return irfft(product, self.shape[: self.dims])
 
     def pulled(self, u: Node, position: int) -> Operand:
-        return replace(self, inputs=(u, self.inputs[1]), is_transposed=not self.is_transposed)
+        x, *coefficients = self.inputs
+        if position == 0:
+            return replace(self, inputs=(u, *coefficients), is_transposed=not self.is_transposed)
+        pair = (u, x) if self.is_transposed else (x, u)
+        return kernel_gradient(*pair, self.kernel.shape, self.dims) if position == 2 else 0
 
     def gain(self, device: Gpu | None) -> float:
         return periodic_gain(self.kernel, device, self.shape, self.dims)
@@ -190,6 +203,19 @@ def with_all_axes(kernel: Shape, image: Shape) -> Shape:
     return (*kernel, *[1] * (len(image) - len(kernel)))
 
 
+def kernel_gradient(image: Node, u: Node, kernel: Shape, dims: int) -> Node:
+    """Return the gradient of a periodic convolution's kernel, given that of its result. It is their
+    correlation, which transforms find for all taps at once."""
+    taps, lengths = with_all_axes(kernel, image.shape), image.shape[:dims]
+    spectra = rfft(u, dims), rfft(image, dims)
+    shared = tuple(axis for axis in range(dims, len(taps)) if taps[axis] == 1)
+    product = summed(ComplexProduct(spectra, spectra[0].shape, True), shared)
+    shifts = irfft(1 / prod(lengths) * product, lengths)
+    widths = [(k // 2, max(k - k // 2 - n, 0)) for k, n in zip(taps[:dims], lengths, strict=True)]
+    wide = padded(shifts, widths + [(0, 0)] * (len(taps) - dims), "wrap")
+    return sliced(cropped(wide, [0] * len(taps), taps), kernel)
+
+
 def periodic_gain(kernel: Known, device: Gpu | None, image: Shape, dims: int) -> float:
     """Return the norm of a periodic convolution of an image's first `dims` axes."""
     lowest, highest = kernel.extremes
@@ -198,15 +224,13 @@ def periodic_gain(kernel: Known, device: Gpu | None, image: Shape, dims: int) ->
             taps = kernel.array.reshape(with_all_axes(kernel.shape, image))
             return float(abs(taps.astype("float64").sum(tuple(range(dims)))).max())
     with working_on(device):
-        return float(
-            np.max([float(abs(s).max()) for _, s in spectrum(kernel, device, image, dims)])
-        )
+        slabs = spectrum(namespace(device), kernel.on(device, "float64"), image, dims)
+        return float(np.max([float(abs(slab).max()) for _, slab in slabs]))
 
 
-def spectrum(kernel: Known, device: Gpu | None, image: Shape, dims: int) -> Iterator[Any]:
+def spectrum(xp: Any, kernel: Any, image: Shape, dims: int) -> Iterator[Any]:
     """Yield that convolution's response in complex128, as slabs that come with their slices."""
-    xp, last = namespace(device), dims - 1
-    taps = kernel.on(device, "float64").reshape(with_all_axes(kernel.shape, image))
+    taps, last = kernel.reshape(with_all_axes(kernel.shape, image)), dims - 1
     half = xp.fft.rfft(_wrapped(xp, taps, last, image[last]), axis=last)
     step = ceil_div(_SLAB, prod(image[:last]))
     for start in range(0, half.shape[last], step):

@@ -37,7 +37,7 @@ class Gather(Node):
             "order", places.shape, lambda xp, p: xp.argsort(p, kind="stable"), places, kind
         )
         starts = table("starts", (count + 1,), partial(_starts, count), places, kind)
-        return Scatter((u, starts, order), source.shape)
+        return Scatter((u, starts, order, places), source.shape)
 
     def gain(self, device: Gpu | None) -> float:
         places = self.inputs[1]
@@ -49,23 +49,27 @@ class Gather(Node):
 
 @dataclass(eq=False, repr=False)
 class Scatter(Node):
-    """A vector's `Gather` transposed: y[i] sums u at `order[starts[i] : starts[i + 1]]`."""
+    """A vector's `Gather` transposed: y[i] sums u at `order[starts[i] : starts[i + 1]]`.
+    The last input is the `places`, for its own transpose."""
 
     name = "scattered"
 
     def cpu(self, dtype: str, *inputs: Any) -> Any:
-        u, starts, order = inputs
+        u, starts, order, _ = inputs
         places = np.repeat(np.arange(self.size), np.diff(starts))
         return np.bincount(places, u[order[starts[0] :]], self.size).astype(dtype)
 
     def element(self, at: Builder, index: Point) -> Value:
-        u, starts, order = self.inputs
+        u, starts, order, _ = self.inputs
 
         def term(entry: Index) -> Value:
             return at.read(u, [at.entry(order, entry, 0, u.size - 1)])
 
         start, stop = (at.entry(starts, index[0] + i, 0, u.size) for i in (0, 1))
         return at.run_total(self.name, start, stop, term)
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        return Gather((u, self.inputs[3]), self.inputs[0].shape)
 
     def reads(self, source: Node) -> float:
         return source.size / self.size

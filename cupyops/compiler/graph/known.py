@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Leaf
+from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
@@ -18,12 +18,16 @@ _MOST_ON_HOST = 4096  # elements, for which NumPy is done long before CuPy has c
 
 class Known(Leaf):
     """An array that a graph brings along. It follows the arrays of its `sources`, and keeps a copy
-    for each device and type until one of them is replaced."""
+    for each device and type until one of them changes."""
+
+    definition: Node | None = None  # a graph on other leaves, through which its gradient passes
 
     def __init__(self, name: str, shape: Shape, dtype: str = "") -> None:
         super().__init__((), shape, name, dtype)
         self.streams: set[int] = set()  # on which its memory was allocated
         self._kept: dict[Hashable, Any] = {}
+        self._outdated: dict[Hashable, Any] = {}  # copies whose memory the next ones take over
+        self._changes: list[int] = []
         self._versions: list[int] = []
 
     @property
@@ -45,6 +49,11 @@ class Known(Leaf):
     def is_shared(self) -> bool:  # type: ignore[override]
         """Whether it is one array for a whole batch."""
         return all(source.array.ndim == len(source.shape) for source in self.sources)
+
+    @property
+    def is_live(self) -> bool:
+        """Whether it changes in place, so that nothing on the host may depend on its value."""
+        return any(source.is_overwritten for source in self.sources)
 
     @property
     def array(self) -> Any:
@@ -74,6 +83,10 @@ class Known(Leaf):
                 check_reaches(source.name, source.home, device)
             with working_on(device):
                 array = dense(self._compute(device, dtype), device, dtype)
+            if device and (earlier := self._outdated.pop((device, dtype), None)) is not None:
+                if device.address(earlier) != device.address(array):
+                    device.write(earlier, array)
+                return earlier
             if device:
                 self.streams.add(device.stream())
                 device.wait()
@@ -85,8 +98,10 @@ class Known(Leaf):
         return self.on(None, self.dtype or dtype)
 
     def _keep(self, key: Hashable, make: Callable[[], Any]) -> Any:
-        if (versions := versions_of(self.sources)) != self._versions:
-            self._kept, self._versions = {}, versions
+        if (changes := changes_of(self.sources)) != self._changes:
+            is_in_place = (versions := versions_of(self.sources)) == self._versions
+            self._outdated = self._outdated | self._kept if is_in_place else {}
+            self._kept, self._changes, self._versions = {}, changes, versions
         if key not in self._kept:
             self._kept[key] = make()
         return self._kept[key]
@@ -97,7 +112,8 @@ class Given(Known):
 
     def __init__(self, name: str, array: Any) -> None:
         super().__init__(name, array.shape)
-        self.version = 0
+        self.version = self.changes = 0  # the replacements, and those with the overwrites
+        self.is_overwritten = False
         self.replace(array)
 
     def replace(self, array: Any) -> None:
@@ -105,6 +121,21 @@ class Given(Known):
         self.home = interchange.device_of(array)
         self.streams |= {self.home.stream()} if self.home else set()
         self.version += 1
+        self.changes += 1
+
+    def go_live(self, array: Any) -> None:
+        """Take a dense array, which from now on is overwritten and not replaced."""
+        self.replace(array)
+        self.is_overwritten = True
+
+    def overwrite(self, array: Any) -> None:
+        """Copy in an array like its own. All that follows it keeps its address, and nothing waits,
+        so only one stream may use them."""
+        if self.home:
+            self.home.write(self._array, array)
+        else:
+            self._array[...] = array
+        self.changes += 1
 
     @property
     def sources(self) -> tuple["Given", ...]:
@@ -141,16 +172,31 @@ class Derived(Known):
 
 
 def table(
-    name: str, shape: Shape, function: Callable[..., Any], operand: Known, dtype: str = ""
+    name: str,
+    shape: Shape,
+    function: Callable[..., Any],
+    operand: Known,
+    dtype: str = "",
+    definition: Node | None = None,
 ) -> Derived:
     """Return the leaf for `function(xp, array)`, of the operand in float64. A small one is worked
     out where the operand is, and any other where it is needed."""
 
     def compute(device: Gpu | None, dtype: str) -> Any:
         place = device if max(operand.size, prod(shape)) > _MOST_ON_HOST else operand.device
-        return function(namespace(place), dense(operand.array, place, operand.dtype or "float64"))
+        array, xp = dense(operand.array, place, operand.dtype or "float64"), namespace(place)
+        return for_each_item(lambda each: function(xp, each), operand, array)
 
-    return Derived(name, shape, compute, [operand], dtype)
+    leaf = Derived(name, shape, compute, [operand], dtype)
+    leaf.definition = definition
+    return leaf
+
+
+def for_each_item(function: Callable[[Any], Any], leaf: Known, array: Any) -> Any:
+    """Apply a function to a leaf's array, or to each one of a batch."""
+    if leaf.is_shared:
+        return function(array)
+    return np.stack([function(array[i, ...]) for i in range(len(array))])
 
 
 def fixed(name: str, array: np.ndarray, dtype: str = "", follows: Iterable[Known] = ()) -> Derived:
@@ -166,6 +212,10 @@ def sources_of(nodes: Iterable[object]) -> tuple[Given, ...]:
 
 def versions_of(sources: Iterable[Given]) -> list[int]:
     return [source.version for source in sources]
+
+
+def changes_of(sources: Iterable[Given]) -> list[int]:
+    return [source.changes for source in sources]
 
 
 def first_gpu(devices: Iterable[Gpu | None]) -> Gpu | None:

@@ -10,9 +10,10 @@ from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import Value
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.gathers import index_type
+from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Known, fixed, table
 from cupyops.compiler.graph.node import Node, Operand
-from cupyops.compiler.graph.sums import Reduce
+from cupyops.compiler.graph.sums import Reduce, summed
 from cupyops.runtime.gpu import Gpu, working_on
 
 MOST_DECOMPOSED = 2**18  # elements of a matrix whose singular values are worked out
@@ -45,6 +46,8 @@ class MatrixProduct(Node):
 
     def pulled(self, u: Node, position: int) -> Operand:
         source, matrices = self.inputs
+        if position:
+            return _outer(source, u) if self.is_transposed else _outer(u, source)
         return MatrixProduct((u, matrices), source.shape, not self.is_transposed)
 
     def gain(self, device: Gpu | None) -> float:
@@ -83,7 +86,11 @@ class MatMul(Reduce):
         """A transposed copy keeps the reads along rows."""
         x, matrix = self.inputs
         assert isinstance(matrix, Known)
-        transposed = table("matrix", matrix.shape[::-1], lambda xp, array: array.T, matrix)
+        if position:
+            products = _outer(moved(u, [0], [1]), moved(x, [0], [1]))
+            return sliced(summed(products, (0,)), matrix.shape)
+        turned = moved(matrix, [0], [1])
+        transposed = table("matrix", turned.shape, lambda xp, a: a.T, matrix, definition=turned)
         return MatMul((u, transposed), x.shape)
 
     def gain(self, device: Gpu | None) -> float:
@@ -143,6 +150,11 @@ class SparseMatMul(Node):
 
     def reads(self, source: Node) -> float:
         return self.inputs[1].size / self.shape[0]
+
+
+def _outer(a: Node, b: Node) -> Node:
+    """Return the outer products of the vectors on their last axes."""
+    return sliced(a, (*a.shape, 1)) * sliced(b, (*b.shape[:-1], 1, b.shape[-1]))
 
 
 def _dense_gain(matrices: Node) -> float:

@@ -44,7 +44,10 @@ class ComplexProduct(Node):
         return at.when([Within(index[-1], 0, 0)], lambda: a * c - b * d, lambda: a * d + b * c)
 
     def pulled(self, u: Node, position: int) -> Operand:
-        return ComplexProduct((u, self.inputs[1]), self.shape, not self.conjugates)
+        x, w = self.inputs
+        if position == 0:
+            return ComplexProduct((u, w), self.shape, not self.conjugates)
+        return ComplexProduct((x, u) if self.conjugates else (u, x), self.shape, True)
 
 
 def promoted(x: Node) -> Node:
@@ -74,7 +77,7 @@ class ForPairs(Known):
 
     def __init__(self, leaf: Known) -> None:
         super().__init__(leaf.name, (*leaf.shape, 1))
-        self._leaf = leaf
+        self._leaf, self.definition = leaf, sliced(leaf, self.shape)
 
     @property
     def sources(self) -> Any:

@@ -11,6 +11,8 @@ from cupyops.compiler.emit import ir
 from cupyops.compiler.emit.builder import Builder, Point, broadcast, replaced
 from cupyops.compiler.emit.indices import Index, flatten
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.formulas import ratio
+from cupyops.compiler.graph.indexing import sliced, stacked
 from cupyops.compiler.graph.node import Node, Operand, as_node
 from cupyops.compiler.graph.pairs import on_pairs, unpaired
 from cupyops.compiler.graph.sums import short_axes
@@ -26,6 +28,8 @@ _ROTATIONS = 6  # for each row, in a usual decomposition
 class Singular(Node):
     """Each matrix with its singular values lowered by the second input, but not below 0. With no
     such input, the sum of those values. Rows lie along the first of `axes`, which is the shorter.
+
+    A third input is a gradient of the lowered matrices, and the result is then that of the first.
     """
 
     axes: Shape
@@ -41,22 +45,29 @@ class Singular(Node):
         return [int(self.inputs[0].shape[axis]) for axis in self.axes]
 
     def cpu(self, dtype: str, *inputs: Any) -> Any:
-        return _by_library(self.axes, *inputs)
+        return (_pulled_by_library if inputs[2:] else _by_library)(self.axes, *inputs)
 
     def element(self, at: Builder, index: Point) -> ir.Value:
-        (z, *step), (rows, columns) = self.inputs, self._sides
+        step, (rows, columns) = self.inputs[1:2], self._sides
         corner = replaced(index, self.axes, [Index(), Index()])
 
         def call() -> ir.Value:
-            places = product(*[map(Index.of, range(n)) for n in (rows, columns)])
+            places = [*product(*[map(Index.of, range(n)) for n in (rows, columns)])]
             operands = [at.read(each, broadcast(corner, each.shape)) for each in step]
-            operands += [at.read(z, replaced(index, self.axes, place)) for place in places]
-            function = "singular_shrunk" if step else "singular_sum"
+            for matrix in self.inputs[::2]:
+                operands += [at.read(matrix, replaced(index, self.axes, p)) for p in places]
+            function = ("singular_sum", "singular_shrunk", "singular_pulled")[len(self.inputs) - 1]
             return ir.Call("singular.cuh", f"{function}<{rows}, {columns}>", (*operands,))
 
         result = at.once(self, corner, call)
         offset = flatten([index[axis] for axis in self.axes], (rows, columns))
         return ir.Entry(result, offset) if step else result
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        """Scaling a matrix and its step scales the result, which gives the step's gradient."""
+        z, step = self.inputs
+        pulled = Singular((z, step, u), z.shape, self.axes)
+        return ratio(u * self - pulled * z, step) if position else pulled
 
     @property
     def calls(self) -> int:
@@ -73,6 +84,20 @@ class Singular(Node):
 @dataclass(eq=False, repr=False)
 class _Decomposed(Host):
     title = "a singular value decomposition"
+
+
+@dataclass(eq=False, repr=False)
+class _Shrunk(_Decomposed):
+    """`Singular` with a step of 1, by the library."""
+
+    axes: Shape
+
+    def pulled(self, u: Node, position: int) -> Operand:
+        def pull(both: Any) -> Any:
+            return _pulled_by_library(self.axes[:2], both[0], 1, both[1])
+
+        both = sliced(stacked([self.inputs[0], u]), (2, *self.shape))
+        return _Decomposed((both,), self.shape, on_pairs(pull) if self.axes[2:] else pull)
 
 
 def singular_sums(z: Node, axes: Shape) -> Node:
@@ -92,7 +117,7 @@ def singular_shrunk(step: Operand, z: Node, axes: Shape) -> Node:
     if small := _if_small(z, axes):
         return Singular((z, as_node(step)), z.shape, small)
     shrink = partial(_by_library, axes[:2], step=1)
-    return step * _Decomposed((z / step,), z.shape, on_pairs(shrink) if axes[2:] else shrink)  # type: ignore[no-any-return]
+    return step * _Shrunk((z / step,), z.shape, on_pairs(shrink) if axes[2:] else shrink, axes)  # type: ignore[no-any-return]
 
 
 def _if_small(z: Node, axes: Shape) -> Shape:
@@ -116,4 +141,22 @@ def _by_library(axes: Shape, z: Any, step: Any = None) -> Any:
         if np.ndim(step):
             step = np.moveaxis(np.broadcast_to(step, z.shape), axes, (-2, -1))[..., 0, :1]
         result = (left * np.maximum(values - step, 0)[..., None, :]) @ right
+    return np.where(is_finite, np.moveaxis(result, (-2, -1), axes), np.nan)
+
+
+def _pulled_by_library(axes: Shape, z: Any, step: Any, u: Any) -> Any:
+    """Compute `Singular` of three inputs. kernels_cu/compiler/singular.cuh explains the formula."""
+    axes = tuple(sorted(axes, key=z.shape.__getitem__))
+    is_finite = np.isfinite(z).all(axes, keepdims=True)
+    a, u = (np.moveaxis(each, axes, (-2, -1)) for each in (np.where(is_finite, z, 0), u))
+    if np.ndim(step):
+        step = np.moveaxis(np.broadcast_to(step, z.shape), axes, (-2, -1))[..., :1, :1]
+    left, values, _ = np.linalg.svd(a, full_matrices=False)
+    a, u = (left.conj().swapaxes(-2, -1) @ each for each in (a, u))
+    own, other = values[..., :, None], values[..., None, :]
+    high, low = np.maximum(own, other), np.minimum(own, other)
+    slopes = np.where(low > step, step / low, (high - step) / (high - low)) / (high * (high + low))
+    mixed = u @ a.conj().swapaxes(-2, -1)
+    change = np.where(high > step, slopes, 0) * (mixed + mixed.conj().swapaxes(-2, -1))
+    result = left @ (np.where(own > step, 1 - step / own, 0) * u + change @ a)
     return np.where(is_finite, np.moveaxis(result, (-2, -1), axes), np.nan)

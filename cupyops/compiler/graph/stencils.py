@@ -13,7 +13,7 @@ from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import ZERO, Value, Within
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import borders
-from cupyops.compiler.graph.fourier import periodic_gain, with_all_axes
+from cupyops.compiler.graph.fourier import kernel_gradient, periodic_gain, with_all_axes
 from cupyops.compiler.graph.known import Known, table
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.runtime.gpu import Gpu
@@ -100,12 +100,22 @@ class Convolve(Node):
         return at.total(self.name, self.taps, term)
 
     def pulled(self, u: Node, position: int) -> Operand:
+        if position:
+            return self._kernel_gradient(u) if position == 1 else 0
         inputs = u, kernel = u, self.inputs[1]
         if not (self.periodic or self.is_transposed):
             assert isinstance(kernel, Known)
             fold = partial(_folded_kernels, self.kernel_shape, self.shape[: self.dims])
             inputs += (table("folded", self._folded_shape, fold, kernel),)  # type: ignore[assignment]
         return replace(self, inputs=inputs, is_transposed=not self.is_transposed)
+
+    def _kernel_gradient(self, u: Node) -> Node:
+        x, kernel, *_ = self.inputs
+        image, u = (u, x) if self.is_transposed else (x, u)
+        if not self.periodic:
+            widths = [((k - 1) // 2, k // 2) for k in with_all_axes(self.taps, self.shape)]
+            image, u = borders.padded(image, widths, "edge"), borders.padded(u, widths)
+        return kernel_gradient(image, u, kernel.shape, self.dims)
 
     def gain(self, device: Gpu | None) -> float:
         kernel = self.inputs[1]
@@ -152,7 +162,7 @@ class Bordered(Node):
         return at.read(self.inputs[0], index)
 
     def pulled(self, u: Node, position: int) -> Operand:
-        return u
+        return 0 if position else u
 
     def gain(self, device: Gpu | None) -> float:
         return _schur_bound(self.inputs[1], self.shape, self.dims, self.mode)  # type: ignore[arg-type]

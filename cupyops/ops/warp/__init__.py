@@ -86,3 +86,23 @@ def _transpose(shape: tuple[int, ...], options: Options) -> Options:
 
 
 WARP = Operator("warp", ("x", "H"), Options, _forward, None, transpose=_transpose)
+
+
+def matrix_gradient(xp: Any, homography: Any, image: Any, upstream: Any) -> Any:
+    """Return the gradient of H, from arrays with the axes row, column and channel."""
+    grid = xp.indices(upstream.shape[:2], "float64").reshape(2, -1)
+    grid = xp.concatenate([grid, xp.ones_like(grid[:1])])
+    *point, depth = (homography.astype("float64")[..., None] * grid).sum(1)
+    ends = zip(point, image.shape, strict=False)
+    exact = [xp.nan_to_num(coordinate / depth, nan=-2).clip(-2, n + 1) for coordinate, n in ends]
+    slopes = xp.zeros((2, grid.shape[1]))
+    for corner in np.ndindex(2, 2):
+        places = [xp.floor(e).astype("int64") + c for e, c in zip(exact, corner, strict=True)]
+        inside = [place.clip(0, n - 1) for place, n in zip(places, image.shape, strict=False)]
+        products = (image[inside[0], inside[1]] * upstream.reshape(len(depth), -1)).sum(1)
+        products *= (places[0] == inside[0]) & (places[1] == inside[1])
+        for axis in range(2):
+            weights = 1 - abs(exact[1 - axis] - places[1 - axis])
+            slopes[axis] += (2 * corner[axis] - 1) * weights * products
+    rows = xp.stack([*slopes, -slopes[0] * exact[0] - slopes[1] * exact[1]])
+    return (xp.where(depth, rows / depth, 0)[:, None] * grid).sum(2)

@@ -52,6 +52,14 @@ class ball(Constraint):
             raise ValueError(f"radius={radius:g} must not be negative.")
 
 
+class _OntoSimplex(Applied):
+    def pulled(self, u: Node, position: int) -> Operand:
+        """The positive elements move with their arguments, less the mean of those moves."""
+        axis, is_positive = (len(self.shape) + self.options.axis,), self > 0
+        mean = summed(where(is_positive, u, 0), axis) / summed(is_positive * 1.0, axis)
+        return where(is_positive, u - mean, 0)
+
+
 class simplex(Constraint):
     """The constraint ``z ≥ 0``, with a sum of 1 along `axis`.
 
@@ -69,7 +77,7 @@ class simplex(Constraint):
     @staticmethod
     def _projected(groups: Shape, z: Operand, *own: Operand) -> Operand:
         options = Options(groups[0] - len(z.shape))
-        return _on_nodes(lambda node: Applied((node,), node.shape, SIMPLEX, options), z)
+        return _on_nodes(lambda node: _OntoSimplex((node,), node.shape, SIMPLEX, options), z)
 
 
 class nuclear_norm(Builtin):

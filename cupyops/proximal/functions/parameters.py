@@ -41,6 +41,10 @@ class Parameters:
     def device(self) -> Gpu | None:
         return first_gpu(source.home for source in self._sources)
 
+    @property
+    def is_live(self) -> bool:
+        return any(each.leaf.is_live for each in self.coefficients)
+
     def lowest(self, name: str) -> float:
         return extremes(self.given[name])[0]
 
@@ -127,6 +131,10 @@ def array(name: str, value: Any, shape: Shape) -> Parameter:
 def stored(parameter: Parameter) -> Any:
     """Return what a user would pass for it."""
     return parameter if isinstance(parameter, float) else parameter.stored
+
+
+def sources(parameter: Parameter) -> tuple[Given, ...]:
+    return () if isinstance(parameter, float) else parameter.leaf.sources
 
 
 def extremes(parameter: Parameter) -> tuple[float, float]:

@@ -80,4 +80,5 @@ def _point(term: Term, arrays: Mapping[Any, Node]) -> Unknowns:
 def _is_large(term: Term) -> bool:
     unknowns = sum(v.size for v in term.variables)
     is_coils = term.fourier_axes and term.fn.lin_op.size >= _LEAST_EXCESS * unknowns > 0
-    return bool(is_coils and term.quadratic and term.most_curvature)
+    is_settled = not term.fn._terms.is_live  # so that the host may know its curvature
+    return bool(is_coils and term.quadratic and is_settled and term.most_curvature)

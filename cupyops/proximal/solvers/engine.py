@@ -11,6 +11,7 @@ from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.runtime import spec
+from cupyops.runtime.kernel import ceil_div
 
 MOST_PASSES = 16  # in one CUDA graph. It is even, so a full graph ends in the array that it reads.
 
@@ -93,10 +94,7 @@ class Engine:
             self._scratch = device.empty(spec.dense((needed,), "uint8"))
         self._result = machine.empty(self._result_size)  # which becomes the user's
         start = next(each for each in self._states if not first or each is not self.state)
-        start.fill(0)
-        for key in first.keys() & self.layout.shapes.keys():
-            self.layout.view(start, key)[...] = machine.put(first[key])
-        self.state = self.anchor = start
+        self.state = self.anchor = machine.packed(self.layout, first, start)
 
     @property
     def spare(self) -> Any:
@@ -104,27 +102,22 @@ class Engine:
             each for each in self._states if each is not self.state and each is not self.anchor
         )
 
+    @property
+    def idle(self) -> list[Any]:
+        """The two arrays that a solve which has ended no longer needs."""
+        return [each for each in self._states if each is not self.state]
+
     def advance(self, count: int) -> Iterator[int]:
         """Do so many iterations. Each time that `state` moves on, yield by how many."""
         machine = self._machine
-        if not machine.device:
-            for _ in range(count):
-                self.state = self._run(self._iterate, [self.state], [self.spare])[0]
-                yield 1
-            return
-        binding = self._iterate.on(machine.device, machine.dtype, machine.batch)
-        most = 1 if binding.has_host_step else MOST_PASSES * binding.depth
+        scratch: list[Any] = [] if self._scratch is None else [self._scratch]
+        most = _most_at_once(machine, self._iterate)
         for done in range(0, count, most):
             length = min(count - done, most)
-            first, second = self.spare, self.state
-            if second is self.anchor:
-                second = next(each for each in self._states[::-1] if each is not second)
-            is_odd = -(-length // binding.depth) % 2
-            target, spare = (first, second) if is_odd else (second, first)
-            scratch = [self._scratch] if binding.scratch_bytes else []
-            arrays = self.state, self._numbers.array, target, *scratch, spare
-            binding.repeat(arrays, (length, self.inner_count))
-            self.state = target
+            spares = [each for each in self._states if each is not self.anchor]
+            spares.sort(key=lambda each: each is self.state)
+            arrays = self.state, spares, [self._numbers.array], scratch
+            self.state = _turns(machine, self._iterate, (length, self.inner_count), *arrays)
             yield length
 
     def rewrite(self, program: Program) -> None:
@@ -175,3 +168,48 @@ class Engine:
         into = outputs if self._scratch is None else [*outputs, self._scratch]
         arrays = states[0], self._numbers.array, *states[1:]
         return self._machine.run(program, *arrays, numbers=(1, self.inner_count), into=into)
+
+
+def repeat(
+    machine: Machine,
+    program: Program,
+    count: int,
+    state: Any,
+    spare: Any,
+    others: Sequence[Any],
+    scratch: Sequence[Any],
+) -> tuple[Any, Any]:
+    """Apply a program to its own result. Return the array that holds the last, and the other."""
+    most = _most_at_once(machine, program)
+    for done in range(0, count, most):
+        numbers = (min(count - done, most),)
+        if _turns(machine, program, numbers, state, [spare, state], others, scratch) is spare:
+            state, spare = spare, state
+    return state, spare
+
+
+def _most_at_once(machine: Machine, program: Program) -> int:
+    binding = machine.device and program.on(machine.device, machine.dtype, machine.batch)
+    return MOST_PASSES * binding.depth if binding and not binding.has_host_step else 1
+
+
+def _turns(
+    machine: Machine,
+    program: Program,
+    numbers: Sequence[int],
+    state: Any,
+    spares: Sequence[Any],
+    others: Sequence[Any],
+    scratch: Sequence[Any],
+) -> Any:
+    """Do as many iterations as the first number says, and return the one of two `spares` that holds
+    the result. The second may be the state."""
+    if not machine.device:
+        return machine.run(program, state, *others, numbers=numbers, into=spares[:1])[0]
+    binding = program.on(machine.device, machine.dtype, machine.batch)
+    is_odd = ceil_div(numbers[0], binding.depth) % 2
+    target, spare = spares if is_odd else spares[::-1]
+    binding.repeat(
+        [state, *others, target, *(scratch if binding.scratch_bytes else ()), spare], numbers
+    )
+    return target

@@ -47,10 +47,7 @@ class Levels:
 
     def at_start(self, first: Mapping[Any, Any]) -> float | None:
         """The objective at a solve's first values, if it has one there."""
-        x = self._solving.empty(self._unknowns.size)
-        x.fill(0)
-        for v in first.keys() & self._unknowns.shapes.keys():
-            self._unknowns.view(x, v)[...] = self._solving.put(first[v])
+        x = self._solving.packed(self._unknowns, first)
         with suppress(ValueError):  # from a diff_fn outside its domain
             return value if isfinite(value := self.at(x)) else None
         return None

@@ -1,6 +1,6 @@
 """Runs a solver's graphs on one device, in one type, and perhaps on a batch of problems."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from cupyops.compiler.graph.node import Argument, Leaf, Map, Node, Operand, as_n
 from cupyops.compiler.graph.rewriting import merged
 from cupyops.compiler.program import Program, evaluated
 from cupyops.compiler.schedule.launches import Tiles
+from cupyops.proximal.solvers.pack import Pack
 from cupyops.runtime import spec
 from cupyops.runtime.gpu import Gpu
 
@@ -64,6 +65,14 @@ class Machine:
         return (
             self.device.empty(spec.dense(shape, dtype)) if self.device else np.empty(shape, dtype)
         )
+
+    def packed(self, layout: Pack, parts: Mapping[Any, Any], into: Any = None) -> Any:
+        """Return a flat array with those of the parts that it has a place for, and 0 elsewhere."""
+        flat = self.empty(layout.size) if into is None else into
+        flat.fill(0)
+        for key in parts.keys() & layout.shapes.keys():
+            layout.view(flat, key)[...] = self.put(parts[key])
+        return flat
 
     def noise(self, size: int, random: np.random.Generator) -> Any:
         return self.put(random.standard_normal(size, "float32"))

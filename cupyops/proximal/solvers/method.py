@@ -216,6 +216,13 @@ class Method:
         if self.adapts:
             self.numbers.update(self._adaptation, checked.sums, numbers=[wants_longer_steps])
 
+    def excess(self, checked: Checked, eps_abs: float, eps_rel: float) -> Any:
+        """Return the most by which a residual exceeds those tolerances, for each problem."""
+        machine = self.machine
+        return self._excess(
+            machine.device, "float64", [checked.sums], (eps_abs, eps_rel), (), machine.batch
+        )[0]
+
     def evenness(self, term: Term, v: Variable) -> float:
         if (term, v) not in self._evenness:
             self._evenness[term, v] = norms.evenness(term, v, self.machine)
@@ -341,10 +348,21 @@ class Method:
         )
 
     @cached_property
+    def _sums(self) -> Pack:
+        return Pack("sums", dict.fromkeys(self.engine.keys, ()), dtype=self.machine.dtype)
+
+    @cached_property
+    def _excess(self) -> Program:
+        totals, (eps_abs, eps_rel) = self._sums.nodes, (Argument((), (), i) for i in range(2))
+        blocks = residuals.primal(totals, self._scales, self.split)
+        blocks += residuals.dual(totals, self._scales, self.bounds)
+        each = [r.norm - (eps_abs * sqrt(r.elements) + eps_rel * r.scale) for r in blocks]
+        return Program("excess", [reduce(larger, each)], [self._sums.leaf])
+
+    @cached_property
     def _adaptation(self) -> Program:
         """A block that rounding holds still has not arrived, so it counts as moving a little."""
-        layout = Pack("sums", dict.fromkeys(self.engine.keys, ()), dtype=self.machine.dtype)
-        totals, distances = layout.nodes, self._distances_nodes
+        totals, distances = self._sums.nodes, self._distances_nodes
         primal = residuals.primal(totals, self._scales, self.split)
         factor = balance.lean(
             primal, residuals.dual(totals, self._scales, self.bounds), Argument((), (), 0)
@@ -357,7 +375,7 @@ class Method:
         first = {key: self.numbers.nodes["first", key] for key in distances}
         new = balance.updated(distances, first, moves)
         changes = self._steps_from(new) | {("distance", key): each for key, each in new.items()}
-        return self.numbers.change(changes, layout.leaf)
+        return self.numbers.change(changes, self._sums.leaf)
 
     @cached_property
     def _assessment(self) -> Program:

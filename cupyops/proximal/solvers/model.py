@@ -6,12 +6,13 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Any, cast
 
+from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.gains import norm_bound
 from cupyops.compiler.graph import linear
 from cupyops.compiler.graph.formulas import total
 from cupyops.compiler.graph.fourier import Fourier
-from cupyops.compiler.graph.known import sources_of, versions_of
+from cupyops.compiler.graph.known import Known, sources_of, versions_of
 from cupyops.compiler.graph.node import Leaf, Literal, Map, Node, Operand
 from cupyops.compiler.graph.operations import OPERATIONS
 from cupyops.compiler.graph.pairs import on_pairs
@@ -120,6 +121,12 @@ class Term:
         """Whether K holds an operator of the user's."""
         return any(isinstance(node, Callback) for node in self.nodes)
 
+    @cached_property
+    def leaves(self) -> list[Known]:
+        """The arrays in K."""
+        nodes = in_order([self.linear({v: v._node for v in self.variables})])
+        return [node for node in nodes if isinstance(node, Known)]
+
     @property
     def has_transform(self) -> bool:
         """Whether K holds an `fft` or a `wavelet`."""
@@ -169,6 +176,22 @@ class Model:
     @property
     def is_stale(self) -> bool:
         return versions_of(self._coefficients) != self._versions
+
+    def constants(self, name: str, given: Any) -> list[Constant]:
+        """Return a user's list of the `Constant`s that are to have gradients."""
+        if not isinstance(given, list | tuple) or not all(isinstance(c, Constant) for c in given):
+            raise TypeError(f"{name} must be a list of the problem's Constants, not {given!r}.")
+        if len(set(given)) < max(len(given), 1):
+            raise ValueError(f"{name} must name at least one Constant, and each only once.")
+        indices = sources_of(
+            c.leaf for t in self.terms for c in t.coefficients if c.name == "indices"
+        )
+        for i, constant in enumerate(given):
+            if constant._node not in self.sources:
+                raise ValueError(f"{name}[{i}] is {constant!r}, which the problem does not hold.")
+            if constant._node in indices:
+                raise TypeError(f"{name}[{i}] holds indices, which have no gradient.")
+        return [*given]
 
     @cached_property
     def projected(self) -> list[Term]:

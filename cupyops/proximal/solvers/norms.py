@@ -8,17 +8,24 @@ import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.gains import factors_of
-from cupyops.compiler.graph.known import Known
+from cupyops.compiler.graph.formulas import either, ratio, root, square
+from cupyops.compiler.graph.known import Derived, Known, fixed
 from cupyops.compiler.graph.matrices import MOST_DECOMPOSED, MatMul, MatrixProduct, SparseMatMul
-from cupyops.compiler.graph.node import Leaf, Node
-from cupyops.compiler.graph.whole import Callback
+from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
+from cupyops.compiler.graph.rewriting import substituted
+from cupyops.compiler.graph.sums import sum_of
+from cupyops.compiler.graph.whole import Callback, Loop
+from cupyops.compiler.program import Program
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, adjoint
 from cupyops.proximal.solvers.pack import Pack
+from cupyops.runtime.gpu import Gpu
 
 _POWER_ITERATIONS = 60
 _MARGIN = 1.05  # since power iteration comes from below
+
+_LIVE_ITERATIONS, _LIVE_MARGIN = 30, 1.1  # at each call of a layer
 
 _ORDINARY = 10  # the ratio of gains that is not yet uneven
 _NO_GAIN = 1e-15  # of the largest, which is the rounding of a 0
@@ -26,8 +33,13 @@ _PROBES = 16
 _FRAME_ERROR = 1e-5  # which a transform stays within even if it works in float32
 
 
-def bounds_of(term: Term, machine: Machine) -> dict[Variable, float]:
-    """On the norm of the term's operator from each variable that it depends on."""
+def bounds_of(term: Term, machine: Machine) -> dict[Variable, Operand]:
+    """Return a bound on the norm of the term's operator from each variable that it depends on.
+
+    It is a leaf if the operator is live, and otherwise a float.
+    """
+    if term.variables and any(leaf.is_live for leaf in term.leaves):
+        return {v: _live_bound(term, v, machine) for v in term.variables}
     bounds = dict(term.bounds(machine.device))
     # A matrix's bound may be far too high. A user's may also be missing, or even too low.
     # So may that of a complex kernel, which is the sum of its two parts' bounds.
@@ -39,6 +51,24 @@ def bounds_of(term: Term, machine: Machine) -> dict[Variable, float]:
     return {v: bound for v, bound in bounds.items() if bound}
 
 
+def _live_bound(term: Term, v: Variable, machine: Machine) -> Known:
+    """Return a leaf that finds it by power iteration, for each problem of a batch."""
+    p = Leaf((), v._node.shape, "probe")
+    image = term.adjoint(term.linear({v: p}))[v]
+    length = root(sum_of(square(image)))
+    (body,) = machine.separated([image * ratio(1, length)], [p])
+    noise = fixed("probe", np.random.default_rng(0).standard_normal(p.shape, "float32"))
+    (length,) = substituted([length], {p: Loop.of(noise, Argument((), (), 0), body, p)})
+    program = Program("bound", [either(_LIVE_MARGIN * root(length), 1)])
+    batch = 0 if all(leaf.is_shared for leaf in term.leaves) else machine.batch
+
+    def find(device: Gpu | None, dtype: str) -> Any:
+        (bound,) = program(device, dtype, (), [_LIVE_ITERATIONS], batch=batch)
+        return bound.reshape(batch or ())
+
+    return Derived("bound", (), find, term.leaves, machine.dtype)
+
+
 def evenness(term: Term, v: Variable, machine: Machine) -> float:
     """Estimate the share of its norm that the operator has on its weakest elements of `v`.
 
@@ -46,13 +76,13 @@ def evenness(term: Term, v: Variable, machine: Machine) -> float:
     can then still be large beside the weak ones.
     """
     least, most = {v._node: 1.0}, {v._node: 1.0}
-    root = term.linear({v: v._node})
-    for node in in_order([root]):
+    last = term.linear({v: v._node})
+    for node in in_order([last]):
         if inputs := [source for source in node.inputs if most.get(source)]:
             weakest, strongest = _gains(node, machine)
             least[node] = weakest * min(least[source] for source in inputs)
             most[node] = strongest * max(most[source] for source in inputs)
-    return min(_ORDINARY * least[root] / most[root], 1) if most.get(root) else 1.0
+    return min(_ORDINARY * least[last] / most[last], 1) if most.get(last) else 1.0
 
 
 def _gains(node: Node, machine: Machine) -> tuple[float, float]:
@@ -101,9 +131,13 @@ def frame_bound(term: Term, machine: Machine) -> float:
 
 
 def orthogonal_gain(term: Term, machine: Machine) -> float:
-    """Return c if K is an `fft` or a `wavelet` of one whole variable, so that KᵀK = K Kᵀ = c I."""
+    """Return c if K is an `fft` or a `wavelet` of one whole variable, so that KᵀK = K Kᵀ = c I.
+
+    No `Constant` may be in it, since a gradient asks what happens at other values.
+    """
     is_square = term.size == term.variables[0]._node.size
-    return frame_bound(term, machine) if is_square and term.has_transform else 0.0
+    is_fixed = not any(each.expression for each in term.fn.lin_op._coefficients())
+    return frame_bound(term, machine) if is_square and is_fixed and term.has_transform else 0.0
 
 
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:

@@ -1,8 +1,8 @@
 """The solvers' names, and the checks of what `Problem` and `solve` are given."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from numbers import Integral
-from typing import Any
+from typing import Any, NamedTuple
 
 from cupyops.proximal.solvers.cg import LeastSquares
 from cupyops.proximal.solvers.coils import PockChambolleForCoils
@@ -14,6 +14,8 @@ from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.penalty import Admm, HalfQuadraticSplitting
 from cupyops.proximal.solvers.primal_dual import LinearizedAdmm, PockChambolle
 from cupyops.runtime import checks
+
+USUAL_MAX_ITERS = 5000
 
 SOLVERS: dict[str, type[Method]] = {
     "pc": PockChambolle,
@@ -48,6 +50,42 @@ IGNORED = (
     "metric",
     "convlog",
 )
+
+
+class Stopping(NamedTuple):
+    max_iters: int
+    conv_check: int
+    eps_abs: float
+    eps_rel: float
+
+    @property
+    def can_converge(self) -> bool:
+        return bool(self.eps_abs or self.eps_rel)
+
+    def for_pc(self) -> "Stopping":
+        """Return it for "pc" after another method, which may need far fewer iterations."""
+        most = max(self.max_iters, USUAL_MAX_ITERS) if self.can_converge else self.max_iters
+        return self._replace(max_iters=most, conv_check=PockChambolle.conv_check)
+
+    def runs(self) -> Iterator[int]:
+        """Yield the iterations up to each check."""
+        for start in range(0, self.max_iters, self.conv_check):
+            yield min(self.conv_check, self.max_iters - start)
+
+
+def stopping(
+    kind: type[Method],
+    max_iters: Any = USUAL_MAX_ITERS,
+    conv_check: Any = None,
+    eps_abs: Any = 0.0,
+    eps_rel: Any = None,
+) -> Stopping:
+    return Stopping(
+        count("max_iters", max_iters, 0),
+        count("conv_check", kind.conv_check if conv_check is None else conv_check, 1),
+        checks.number("eps_abs", eps_abs, 0, checks.LARGEST),
+        checks.number("eps_rel", kind.eps_rel if eps_rel is None else eps_rel, 0, checks.LARGEST),
+    )
 
 
 def method_named(solver: Any) -> type[Method]:

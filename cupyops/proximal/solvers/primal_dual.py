@@ -76,6 +76,18 @@ class PockChambolle(Method):
         following = self._relaxed(state, beyond, new_y)
         return Iterate(following, new_x, z, new_y, slopes, [*beyond.values()])
 
+    def take_over(self, parts: Mapping[Any, Any]) -> bool:
+        """Start from another method's state, and return whether that gives every multiplier. One
+        that it lacks is known if its term is smooth."""
+        self.start(parts)
+        layout = self.engine.layout
+        lacking = [term for term in self.split if term in layout.shapes and term not in parts]
+        slopes = {t: t.form.gradient(t.at(layout.nodes)) for t in lacking if t.is_smooth}
+        if slopes:
+            state = layout.joined(layout.nodes | slopes)
+            self.engine.rewrite(self.machine.program("slopes", [state], layout.leaf))
+        return len(slopes) == len(lacking)
+
     def _descend(self, x: Unknowns, y: Mapping[Term, Node]) -> tuple[Unknowns, Unknowns]:
         """The new variables, and a subgradient there of the terms that their steps take."""
         new, slopes = {}, {}
