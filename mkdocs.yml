@@ -7,7 +7,7 @@ nav:
   - Guides: [splatting.md, restoration.md, projection.md, mri.md]
   - Operators:
       [arrays.md, ssim.md, resize.md, crop_resize.md, bilateral.md, bilateral_grid.md, mode_seeking.md]
-  - Inverse problems: [solvers.md, proximal.md]
+  - Inverse problems: [solvers.md, proximal.md, gradients.md]
   - Frameworks: [torch.md, jax.md, dask.md]
   - Reference: [moving.md, storage.md, speed.md, api.md]
   - Internals: [architecture.md, generator.md]

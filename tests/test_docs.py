@@ -129,7 +129,8 @@ def test_the_zarr_example(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "pictures"), [("tour", 4), ("one_array", 0), ("solvers", 4), ("ct", 2), ("mri", 1)]
+    ("name", "pictures"),
+    [("tour", 4), ("one_array", 0), ("solvers", 4), ("ct", 2), ("mri", 1), ("learned_weights", 1)],
 )
 def test_a_notebook(name, pictures):
     import nbformat
