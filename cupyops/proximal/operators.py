@@ -14,18 +14,15 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.borders import padded
 from cupyops.compiler.graph.convolution import convolved
 from cupyops.compiler.graph.fourier import with_all_axes
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import Subsample, Transpose, moved, sliced, stacked
 from cupyops.compiler.graph.known import Derived, Known, dense, table
 from cupyops.compiler.graph.matrices import MatrixProduct
-from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.stencils import Gradient
-from cupyops.compiler.graph.whole import Applied, Callback, Host
-from cupyops.compiler.program import Program
-from cupyops.ops import warp as warping
+from cupyops.compiler.graph.whole import Applied, Callback
 from cupyops.ops.projection import PROJECT
 from cupyops.ops.projection.call import Options as ProjectionOptions
 from cupyops.ops.projection.norm import norm_bound
@@ -46,9 +43,9 @@ from cupyops.proximal.expression import (
     weight_from,
 )
 from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
+from cupyops.proximal.warping import warped
 from cupyops.runtime import checks, spec
-from cupyops.runtime.arrays import device_of
-from cupyops.runtime.gpu import Gpu, namespace, working_on
+from cupyops.runtime.gpu import Gpu
 
 # SciPy's names of a convolution's borders, and `numpy.pad`'s.
 _BORDERS = {"wrap": "wrap", "constant": "constant", "nearest": "edge", "valid": "valid"}
@@ -240,13 +237,7 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
             f"An image of shape {x.shape} cannot be warped to shape {size}. Both need rows and "
             "columns first, and further axes stay as they are."
         )
-    maps = Derived("maps", (2, 3, 3), partial(_maps, matrix.leaf), [matrix.leaf], "float64")
-    maps.on(maps.device, "float64")  # which checks H
-    maps.definition = padded(sliced(matrix.leaf, (1, 3, 3)), [(0, 1), (0, 0), (0, 0)])
-    options = warping.Options(x.shape[:2], size[:2])
-    bound = partial(_warp_gain, maps, options)
-    node = _Warped((x._node, maps), (*size[:2], *x._node.shape[2:]), warping.WARP, options, bound)
-    return call("warp", node, x, matrix, size[:2])
+    return call("warp", warped(x._node, matrix.leaf, size[:2]), x, matrix, size[:2])
 
 
 def resize(
@@ -441,42 +432,6 @@ def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -
     if len(shape) > len(indices.array):
         offsets = np.stack([np.where(offsets < 0, -1, 2 * offsets + i) for i in (0, 1)], -1)
     return np.reshape(offsets, -1)
-
-
-class _Warped(Applied):
-    """The inverse of H only guides the transpose's search, so it has no gradient."""
-
-    def pulled(self, u: Node, position: int) -> Operand:
-        if position == 0:
-            return super().pulled(u, 0)
-        x, maps = self.inputs
-        image, u = (u, x) if self.options.is_transposed else (x, u)
-        (size, seen), ends = self.options[:2], [image.size, image.size + u.size]
-
-        def gradient(flat: Any) -> Any:
-            xp = namespace(device_of(flat))
-            pixels, upstream, matrices = xp.split(flat, ends)
-            arrays = (
-                matrices[:9].reshape(3, 3),
-                pixels.reshape(*size, -1),
-                upstream.reshape(*seen, -1),
-            )
-            found = warping.matrix_gradient(xp, *arrays)
-            return xp.stack([found, 0 * found])
-
-        return Host((stacked([image, u, maps]),), maps.shape, gradient)
-
-
-def _maps(matrix: Known, device: Gpu | None, dtype: str) -> Any:
-    return warping.with_inverse(matrix.host_array.astype("float64"))
-
-
-def _warp_gain(maps: Known, options: warping.Options, device: Gpu | None) -> float:
-    """Return Schur's bound. No weight is negative, and a sample's sum to 1 at most."""
-    ones, transposed = Literal((), options.warped, 1), options._replace(is_transposed=True)
-    sums = Applied((ones, maps), options.image, warping.WARP, transposed)
-    with working_on(device):
-        return float(Program("prepare", [sums])(device, "float64", ())[0].max() ** 0.5)
 
 
 def _resize_gain(checked: problem.Problem, device: Gpu | None) -> float:

@@ -1,7 +1,8 @@
 """An inverse problem, and the loop that runs a solver on it."""
 
 import threading
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import deque
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import nullcontext
 from functools import partial
 from typing import Any, NamedTuple
@@ -170,11 +171,11 @@ class Problem:
                 method = self._started(solver, place, first, steps, warm_start)
                 for fault in method.faults_of(steps):
                     checks.warn(f"{fault}, so the result may be wrong. Leave it out.")
-                progress = Progress(method, first, stopping.eps_abs, stopping.eps_rel)
+                progress = Progress(method, first, stopping)
                 self._solved = _Solved(place, stopping, versions_of(self._model.sources))
                 with _bar(solver, stopping.max_iters) if verbose else nullcontext() as bar:
                     watch = partial(self._is_stopped, callback, bar, method, place)
-                    objective = self._run(method, progress, place, stopping, watch)
+                    objective = self._run(method, progress, place, watch)
                 assert self._result
                 if trouble := progress.trouble(self._result):
                     checks.warn(f"The solver {solver!r} {trouble}")
@@ -305,9 +306,7 @@ class Problem:
             self._pullbacks[method] = Pullback(method)
         try:
             if method is not last and not method.take_over(last.parts()):
-                progress = Progress(method, {}, stopping.eps_abs, stopping.eps_rel)
-                for _ in _checks(method, progress, stopping):
-                    pass
+                deque(Progress(method, {}, stopping).checks(), maxlen=0)
             flat, sources = (
                 method.machine.packed(method.unknowns, upstream),
                 [c._node for c in constants],
@@ -391,13 +390,12 @@ class Problem:
         method: Method,
         progress: Progress,
         place: _Place,
-        stopping: options.Stopping,
         is_stopped: Callable[[Check], bool],
     ) -> float:
         status: Status | None = None
         latest = None  # the last check, while no iteration has followed it
         try:
-            for latest, status in _checks(method, progress, stopping):
+            for latest, status in progress.checks():
                 if latest and is_stopped(latest) and status != "diverged":
                     status = "stopped"
                     break
@@ -443,25 +441,6 @@ class Problem:
             infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
-
-
-def _checks(
-    method: Method, progress: Progress, stopping: options.Stopping
-) -> Iterator[tuple[Check | None, Status | None]]:
-    """Iterate until the end. Yield each check with its verdict, and None before each run."""
-    for count in stopping.runs():
-        yield None, None
-        with np.errstate(all="ignore"):  # a check reports what is not finite
-            method.advance(count - 1)
-            checked = method.check(may_restart=progress.can_converge)
-            latest = method.judged(checked)
-            is_exhausted = progress.can_converge and method.is_exhausted
-            is_last = is_exhausted or method.iterations == stopping.max_iters
-            if not (status := progress.judge(latest, is_last)) and not is_last:
-                method.review(checked, progress.hints)
-        yield latest, status
-        if status or is_last:
-            return
 
 
 def _test_adjoints(model: Model, place: _Place) -> None:

@@ -10,7 +10,8 @@ from torch import Tensor
 
 from cupyops.proximal.expression import Constant
 from cupyops.proximal.problem import Problem
-from cupyops.proximal.solver_layer import Runner, SolverLayer
+from cupyops.proximal.solver_layer import SolverLayer
+from cupyops.proximal.solvers.runner import Runner
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.spec import dense
 from cupyops.torch import _execute

@@ -17,7 +17,7 @@ import cupyops.torch
 from cupyops import proximal as px
 from cupyops.runtime import formats
 from tests.promises import models
-from tests.proximal.graphs import RandomGraph
+from tests.proximal.graphs import ComplexGraph, RandomGraph
 
 DATA = Path(__file__).parents[1] / "data"
 B = np.random.default_rng(0).random((16, 16))
@@ -184,8 +184,9 @@ def test_a_deep_expression(copied):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_random_graph(seed):
-    graph = px.CompGraph(RandomGraph(seed, (1, 2, 3, 7, 18), 500).expression)
+@pytest.mark.parametrize("kind", [RandomGraph, ComplexGraph])
+def test_a_random_graph(kind, seed):
+    graph = px.CompGraph(kind(seed, (1, 2, 3, 7, 18), 500).expression)
     twin, vector = copy.deepcopy(graph), np.cos(np.arange(graph.input_size))
     assert repr(twin) == repr(graph)
     np.testing.assert_array_equal(twin.forward(vector), graph.forward(vector))

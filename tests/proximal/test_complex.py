@@ -10,7 +10,7 @@ import cupyops as co
 from cupyops import proximal as px
 from cupyops.proximal.solvers import coils
 from tests.proximal import study
-from tests.proximal.graphs import ComplexGraph, assert_matches_cpu
+from tests.proximal.graphs import assert_matches_cpu
 
 SHAPE = (4, 6)
 
@@ -81,14 +81,6 @@ def test_an_operator_means_what_it_does_in_numpy(name, is_complex):
 def test_the_kernels_of_an_operator(kernels, name):
     graph = px.CompGraph(OPERATORS[name][0](px.Variable(SHAPE, complex=True)))
     assert_matches_cpu(kernels, graph, "float32")
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_a_copy_of_a_random_graph(seed):
-    graph = px.CompGraph(ComplexGraph(seed, (1, 2, 3, 7, 18), 500).expression)
-    twin, vector = copy.deepcopy(graph), np.cos(np.arange(graph.input_size))
-    assert repr(twin) == repr(graph)
-    np.testing.assert_array_equal(twin.forward(vector), graph.forward(vector))
 
 
 def test_vectors_as_users_hold_them(backend):
@@ -265,7 +257,8 @@ def test_complex_data_counts_in_full_under_a_real_variable():
     x = px.Variable(SHAPE)
     for fn in (px.sum_squares(x - Z), px.sum_squares(x, b=Z)):
         assert px.Problem(fn).solve("cg") == pytest.approx((Z.imag**2).sum())
-        np.testing.assert_allclose(x.value, Z.real, strict=True)
+        np.testing.assert_allclose(x.value, Z.real)
+        assert x.value.dtype == "float64"
 
 
 def test_starts_callbacks_and_new_constants(place):

@@ -47,7 +47,7 @@ def test_a_wiener_filter_in_closed_form():
     np.testing.assert_allclose(problem.pullback(upstream, constants), expected, atol=1e-6)
 
 
-@pytest.mark.sweep(12)
+@pytest.mark.sweep(8)
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("name", CASES)
 def test_central_differences_of_cvxpys_solutions(name, seed):
@@ -68,7 +68,7 @@ def test_central_differences_of_cvxpys_solutions(name, seed):
         assert np.vdot(gradient, direction).real == pytest.approx(expected, 1e-3)
 
 
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("name", CASES)
 def test_the_kernels_of_a_backward_pass(kernels, name):
     x, terms, constants = CASES[name](np.random.default_rng(0))

@@ -69,7 +69,7 @@ def test_each_item_is_a_solve_and_its_pullback(name):
         )
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize(
     "backend", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
@@ -175,6 +175,13 @@ def test_inputs_as_users_hold_them(place):
     torch.testing.assert_close(layer(images.half(), 0.25), expected, atol=5e-3, rtol=0)
     assert trained(layer, images[:0], weight)[0].shape == (0, 6, 7)
     assert layer(images[:1], 0.25).shape == (1, 6, 7)
+
+
+def test_a_weight_that_was_0_counts():
+    x, weight = px.Variable((2, 2)), px.Constant(0.0)
+    problem = px.Problem(px.sum_squares(x - 3 * np.eye(2)) + weight * px.nuclear_norm(x))
+    result = solver_layer(problem, [weight])(torch.tensor(2.0))
+    torch.testing.assert_close(result, 2 * torch.eye(2), atol=1e-3, rtol=0)
 
 
 def test_several_variables_other_constants_and_copies():

@@ -1,6 +1,6 @@
 """The record of a solve's checks, and the verdict on each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from math import inf, isfinite, isnan
 from typing import Any, Literal
@@ -39,17 +39,34 @@ class Result:
 
 class Progress:
     def __init__(
-        self, method: Method, first: Mapping[Any, Any], eps_abs: float, eps_rel: float
+        self, method: Method, first: Mapping[Any, Any], stopping: options.Stopping
     ) -> None:
         """`first` has the values that the method started from."""
-        self.can_converge = bool(eps_abs or eps_rel)
-        self.tolerance = Tolerance(method, first, eps_rel)
+        self._stopping, self.can_converge = stopping, stopping.can_converge
+        self.tolerance = Tolerance(method, first, stopping.eps_rel)
         self.hints = Hints()  # from the latest check
-        self._method, self._eps_abs, self._eps_rel = method, eps_abs, eps_rel
+        self._method, self._eps_abs, self._eps_rel = method, stopping.eps_abs, stopping.eps_rel
         self._rows: list[tuple[int, float, float, float]] = []
         self._errors: list[float] = []  # of the checks that fell short, over what is allowed
         self._was_near = False
         self._growth = inf
+
+    def checks(self) -> Iterator[tuple[Check | None, Status | None]]:
+        """Iterate until the end. Yield each check with its verdict, and None before each run."""
+        method = self._method
+        for count in self._stopping.runs():
+            yield None, None
+            with np.errstate(all="ignore"):  # a check reports what is not finite
+                method.advance(count - 1)
+                checked = method.check(may_restart=self.can_converge)
+                latest = method.judged(checked)
+                is_exhausted = self.can_converge and method.is_exhausted
+                is_last = is_exhausted or method.iterations == self._stopping.max_iters
+                if not (status := self.judge(latest, is_last)) and not is_last:
+                    method.review(checked, self.hints)
+            yield latest, status
+            if status or is_last:
+                return
 
     def judge(self, check: Check, is_last: bool) -> Status | None:
         """Record a check, and return the status if it ends the solve."""
