@@ -18,10 +18,13 @@ NAMES = (
     "interpolate",
     "changing",
     "crop_resize",
+    "projection",
     "bilateral",
     "mode_seeking",
     "proximal",
     "restoration",
+    "mri",
+    "layer",
     "iterations",
     "adapters",
 )

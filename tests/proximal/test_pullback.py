@@ -73,8 +73,10 @@ def test_central_differences_of_cvxpys_solutions(name, seed):
 def test_the_kernels_of_a_backward_pass(kernels, name):
     x, terms, constants = CASES[name](np.random.default_rng(0))
     problem, results = px.Problem(terms), []
+    # Each device finds a scan's norm itself, in float32, so it would choose slightly other steps.
+    steps = {"tau": 0.1, "sigma": 0.1} if name == "tomography" else {}
     for device in ("cpu", "cuda"):
-        problem.solve(device=device, dtype="float64", max_iters=9, eps_rel=0)
+        problem.solve(device=device, dtype="float64", max_iters=9, eps_rel=0, **steps)
         results.append(problem.pullback(from_reals(x, noise(x._node.size)), constants))
     for expected, actual in zip(*results, strict=True):
         assert np.abs(actual - expected).max() <= 1e-8 * np.abs(expected).max()

@@ -114,7 +114,7 @@ def test_a_shared_input_gets_the_sum_of_the_gradients(device):
     torch.testing.assert_close(shared, (*apart[:2], apart[2].sum()))
 
 
-def test_with_no_tolerance_nothing_waits_and_a_batch_shares_its_launches(device, monkeypatch):
+def test_with_no_tolerance_nothing_waits_or_compiles_for_new_inputs(device, monkeypatch):
     x, b = px.Variable((6, 7)), px.Constant(np.zeros((6, 7)))
     weights, kernel = px.Constant(np.ones((6, 7, 1))), px.Constant(np.ones((3, 3)))
     terms = px.sum_squares(px.conv_nofft(kernel, x) - b) + px.group_norm1(px.grad(x) / weights, 2)
