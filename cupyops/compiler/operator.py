@@ -9,6 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
+from cupyops.compiler.graph.pairs import COMPLEX
 from cupyops.compiler.program import Program
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import Limits
@@ -27,10 +28,14 @@ class Options(NamedTuple):
 class Pair:
     """The programs of a linear map between vectors, and of its transpose.
 
-    No cache of plans keeps it alive through its `options`.
+    No cache of plans keeps it alive through its `options`. Where a side `is_complex`, its arrays
+    have a complex type, and the programs read them as pairs.
     """
 
-    def __init__(self, forward: Program, adjoint: Program) -> None:
+    def __init__(
+        self, forward: Program, adjoint: Program, is_complex: Sequence[bool] = (False, False)
+    ) -> None:
+        self.is_complex = is_complex
         self.programs, self.options = (forward, adjoint), Options(uuid4().hex)
         _PAIRS[self.options.graph] = self
 
@@ -58,14 +63,24 @@ def _program(options: Options) -> Program:
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The input's last axis is a vector, in float32 or float64. All its other axes are a batch."""
-    (x,), dtype = inputs, inputs[0].dtype
-    result = dense((*x.shape[:-1], _program(options).sizes[1]), dtype)
+    """The input's last axis is a vector, in single or double precision. Its others are a batch."""
+    (x,), size = inputs, _program(options).sizes[1]
+    dtype, gives_complex = (
+        np.finfo(x.dtype).dtype.name,
+        _pair(options).is_complex[1 - options.is_transposed],
+    )
+    result = (
+        dense((*x.shape[:-1], size // 2), COMPLEX[dtype])
+        if gives_complex
+        else dense((*x.shape[:-1], size), dtype)
+    )
 
     def on_cpu(array: np.ndarray) -> list[np.ndarray]:
-        rows = array.reshape(-1, array.shape[-1])
-        parts = _program(options)(None, dtype, [rows], batch=len(rows)) if len(rows) else [rows]
-        return [parts[0].reshape(result.shape)]
+        rows = np.ascontiguousarray(array).reshape(-1, array.shape[-1]).view(dtype)
+        parts = (
+            _program(options)(None, dtype, [rows], batch=len(rows)) if len(rows) else [rows.ravel()]
+        )
+        return [parts[0].view(result.dtype).reshape(result.shape)]
 
     @cache
     def scratch() -> tuple[Spec, ...]:

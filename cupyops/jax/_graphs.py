@@ -5,9 +5,15 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from cupyops.compiler.operator import GRAPH
+from cupyops.compiler.graph.indexing import sliced
+from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.pairs import conjugated
+from cupyops.compiler.graph.rewriting import substituted
+from cupyops.compiler.operator import GRAPH, Pair
+from cupyops.compiler.program import Program
 from cupyops.jax._binding import call
 from cupyops.proximal.expression import LinOp
+from cupyops.proximal.graph import CompGraph
 from cupyops.proximal.layer import Layer
 
 
@@ -42,20 +48,27 @@ class _Layer(Layer):
             dtype = jnp.result_type(float, *variables)
             working = jnp.promote_types(dtype, jnp.complex64 if takes_complex else jnp.float32)
             flat = [v.reshape(*batch, n) for v, n in zip(variables, sizes, strict=True)]
-            vectors = jnp.concatenate(flat, -1, working)
-            if takes_complex:
-                vectors = jnp.stack([vectors.real, vectors.imag], -1).reshape(
-                    *batch, 2 * sum(sizes)
-                )
-            result = call(GRAPH, [vectors], options)
-            if gives_complex:
-                pairs = result.reshape((*batch, *shape, 2))
-                return jax.lax.complex(pairs[..., 0], pairs[..., 1])
-            return result.reshape((*batch, *shape)).astype(jnp.finfo(dtype).dtype)
+            result = call(GRAPH, [jnp.concatenate(flat, -1, working)], options)
+            result = result.reshape((*batch, *shape))
+            return result if gives_complex else result.astype(jnp.finfo(dtype).dtype)
 
         self._compiled = jax.jit(linear_operator, static_argnums=0)
+
+    @staticmethod
+    def _pair_of(graph: CompGraph) -> Pair:
+        """JAX has no real view of a complex array, so the operator takes that as it is. JAX's
+        transpose is the adjoint with both its sides conjugated."""
+        (takes, gives), (_, (root,), (u,), *_) = graph._sides, graph._adjoint._request
+        if gives.is_complex:
+            (root,) = substituted([root], {u: _conjugated(u)})
+        transpose = Program("adjoint", [_conjugated(root) if takes.is_complex else root], [u])
+        return Pair(graph._forward, transpose, (takes.is_complex, gives.is_complex))
 
     def __call__(self, *variables: jax.Array) -> jax.Array:
         batch = self._batch_shape([jnp.shape(variable) for variable in variables])
         self._check_complex([jnp.iscomplexobj(variable) for variable in variables])
         return self._compiled(batch, *variables)  # type: ignore[no-any-return]
+
+
+def _conjugated(flat: Node) -> Node:
+    return sliced(conjugated(sliced(flat, (flat.size // 2, 2))), flat.shape)

@@ -13,18 +13,22 @@ from cupyops.proximal.graph import CompGraph
 class Layer:
     """An adapter's subclass joins the variables' arrays into rows, and runs `GRAPH` on those.
 
-    If any variable is complex, the rows hold pairs. The framework's own operations make and undo
-    those, so its gradients follow its own convention.
+    The rows are complex if any variable is.
     """
 
     def __init__(self, expr: LinOp) -> None:
         graph, self._expr = CompGraph(expr), expr
-        self._pair = Pair(graph._forward, graph._adjoint)
+        self._pair = self._pair_of(graph)
         self._shapes = [variable.shape for variable in expr.variables()]
         self._sizes = [variable.size for variable in expr.variables()]
         self._shape = expr.shape
         self._complex = [variable._is_complex for variable in expr.variables()]
         self._gives_complex = expr._is_complex
+
+    @staticmethod
+    def _pair_of(graph: CompGraph) -> Pair:
+        """This one is on real numbers, so complex rows must be viewed as pairs."""
+        return Pair(graph._forward, graph._adjoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         adapter = sys.modules[type(self).__module__.rpartition(".")[0]]

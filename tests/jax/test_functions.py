@@ -162,6 +162,7 @@ def test_forward_mode_through_linear_operators(jax_device):
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
 )
 def test_the_gradients_of_a_complex_operator(jax_device):
+    """Not emulated: that runs a launch twice, and cannot undo one in place on JAX's memory."""
     z, x = px.Variable((3, 4), complex=True), px.Variable((3, 4))
     operator = cj.linear_operator(px.fft(1j * px.conj(z) + (2 + 1j) * x))
 
@@ -176,7 +177,11 @@ def test_the_gradients_of_a_complex_operator(jax_device):
         np.testing.assert_allclose(ours[0], theirs[0], atol=1e-12)
         for pair in zip(ours[1](inputs[0]), theirs[1](inputs[0]), strict=True):
             np.testing.assert_allclose(*pair, atol=1e-12, strict=True)
-    assert cj.linear_operator(px.imag(z))(jnp.ones((3, 4), "complex64")).dtype == "float32"
+        check_grads(cj.linear_operator(px.imag(px.fft(z))), inputs[:1], 2)
+        check_grads(cj.linear_operator(px.fft(x)), inputs[1:], 2)
+    ones = jax.device_put(np.ones((2, 3, 4), "complex64"), jax_device)
+    assert jax.vmap(cj.linear_operator(px.imag(z)))(ones).dtype == "float32"
+    assert cj.linear_operator(px.fft(z))(ones[:0]).shape == (0, 3, 4)
     with pytest.raises(TypeError, match="complex=True"):
         cj.linear_operator(px.fft(x))(jnp.ones((3, 4), "complex64"))
 
