@@ -1,6 +1,6 @@
 """Bounds on the norm of a linear graph."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -18,8 +18,13 @@ from cupyops.runtime.gpu import Gpu
 _ROUNDING = 2**-22  # room for coefficients that were rounded to float32
 
 
-def norm_bound(last: Node, variables: Sequence[Node], device: Gpu | None) -> float:
-    """Return a bound on the norm of a linear graph.
+def norm_bound(
+    last: Node,
+    variables: Sequence[Node],
+    device: Gpu | None,
+    known: Mapping[Node, float] | None = None,
+) -> float:
+    """Return a bound on the norm of a linear graph. The gains of some nodes may be `known`.
 
     Each node gets a small matrix B, such that its norm is at most |B t| if its variables have the
     norms t. Stacking keeps the rows apart, so separate variables do not add up.
@@ -32,18 +37,25 @@ def norm_bound(last: Node, variables: Sequence[Node], device: Gpu | None) -> flo
         elif len(inputs) > 1:
             bounds[node] = np.sum([np.linalg.norm(b, axis=0, keepdims=True) for b in inputs], 0)
         elif inputs:
-            source, gain = _gain_of(node, device)
+            source = _source_of(node)
+            gain = known[node] if known and node in known else gain_of(node, device)
             if not np.isfinite(gain):
                 return gain
             bounds[node] = gain * (bounds[source] if source else inputs[0])
     return float(np.linalg.norm(bounds[last], 2)) * (1 + _ROUNDING)
 
 
-def _gain_of(node: Node, device: Gpu | None) -> tuple[Node | None, float]:
-    """Return its gain, after the node from which that counts if it is not its own input."""
+def gain_of(node: Node, device: Gpu | None) -> float:
     if product := factors_of(node):
-        return product[0], max(map(abs, product[1].extremes))
-    return node.image if isinstance(node, Bordered) else None, node.gain(device)
+        return max(map(abs, product[1].extremes))
+    return node.gain(device)
+
+
+def _source_of(node: Node) -> Node | None:
+    """Return the node from which its gain counts, if that may not be its own input."""
+    if product := factors_of(node):
+        return product[0]
+    return node.image if isinstance(node, Bordered) else None
 
 
 def factors_of(node: Node) -> tuple[Node, Known | Number] | None:

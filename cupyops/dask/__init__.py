@@ -1,4 +1,4 @@
-"""The operators that can run in chunks, on Dask arrays of NumPy or CuPy chunks."""
+"""The operators and solvers that can run in chunks, on Dask arrays of NumPy or CuPy chunks."""
 
 try:
     import dask.array  # noqa: F401
@@ -13,6 +13,7 @@ from typing import Any
 
 import cupyops
 from cupyops.dask import _blocks, _tiles
+from cupyops.dask._solver.problem import solve
 from cupyops.runtime.operator import OPERATORS, adapted
 
 __all__ = [
@@ -25,6 +26,7 @@ __all__ = [
     "project",
     "psnr",
     "resize",
+    "solve",
     "ssim",
 ]
 

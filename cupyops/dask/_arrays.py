@@ -1,6 +1,6 @@
 """Dask arrays as both ways of running need them: made from inputs, described and cut."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import Any
@@ -27,6 +27,16 @@ def lazy(name: str, value: Any) -> Any:
 def empty(meta: Any, shape: tuple[int, ...]) -> Any:
     """Return a result that has no elements, of `meta`'s kind and type."""
     return da.from_array(np.empty_like(meta, shape=shape), asarray=False)
+
+
+def gathered(array: Any, axis: int, chunks: Sequence[Sequence[range]]) -> Any:
+    """Return an array whose chunks along an axis are these runs of indices. Those may overlap, and
+    may span many of its own chunks."""
+    before = [slice(None)] * axis
+    pieces = [array[(*before, slice(run.start, run.stop))] for runs in chunks for run in runs]
+    sizes = iter(piece.shape[axis] for piece in pieces)
+    lengths = tuple(sum(next(sizes) for _ in runs) for runs in chunks)
+    return da.concatenate(pieces, axis).rechunk({axis: lengths}, method="tasks")
 
 
 def specs_of(arrays: Iterable[Any]) -> list[Spec]:

@@ -12,7 +12,7 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 import cupyops
-from cupyops.dask._arrays import chunk_ranges, empty, lazy, specs_of
+from cupyops.dask._arrays import chunk_ranges, empty, gathered, lazy, specs_of
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, dispatch, parameters
 from cupyops.runtime.layout import Layout, resolve_layout
@@ -186,7 +186,5 @@ def _with_halos(image: Any, regions: Sequence[Sequence[range]]) -> Any:
     for axis, ranges in enumerate(regions):
         if image.shape[axis] == 1 and any(r.stop > 1 for r in ranges):
             continue  # All tiles share it.
-        pieces = [image[(*[slice(None)] * axis, slice(r.start, r.stop))] for r in ranges]
-        lengths = tuple(piece.shape[axis] for piece in pieces)
-        image = da.concatenate(pieces, axis).rechunk({axis: lengths}, method="tasks")
+        image = gathered(image, axis, [[each] for each in ranges])
     return image

@@ -4,15 +4,36 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.compiler.graph.known import Given, dense
+from cupyops.compiler.graph.known import Given, Lazy, dense
 from cupyops.compiler.graph.pairs import COMPLEX, paired, unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
 from cupyops.runtime.gpu import Gpu
 
+_MOST_LOADED = 2**31  # elements of a Dask array
+
 
 def number_array(name: str, value: Any, may_be_complex: bool = True) -> Any:
-    array = interchange.as_array(name, value)
+    """Return a NumPy or CuPy array. A Dask array is computed."""
+    if interchange.is_lazy(value):
+        if value.size > _MOST_LOADED:
+            raise ValueError(
+                f"{name} is a Dask array of shape {value.shape}, and this call would load all of "
+                "it. Its limit is 2³¹ elements. To solve in chunks, call "
+                "cupyops.dask.solve(problem)."
+            )
+        value = value.compute()
+    return _of_numbers(name, interchange.as_array(name, value), may_be_complex)
+
+
+def lazy_array(name: str, value: Any, may_be_complex: bool = True) -> Any:
+    """Return the same, or a Dask array as it is now."""
+    if interchange.is_lazy(value):
+        return _of_numbers(name, value.copy(), may_be_complex)
+    return number_array(name, value, may_be_complex)
+
+
+def _of_numbers(name: str, array: Any, may_be_complex: bool) -> Any:
     kinds, numbers = ("biufc", "numbers") if may_be_complex else ("biuf", "real numbers")
     if array.dtype.kind not in kinds and array.dtype.name != "bfloat16":
         raise TypeError(f"{name} has type {array.dtype}, but it must hold {numbers}.")
@@ -47,7 +68,15 @@ def given(name: str, array: Any) -> Given:
     """Return a leaf with a copy of what a user passed, so that a later write changes nothing."""
     if not array.size:
         raise ValueError(f"{name} has shape {array.shape}, so it is empty.")
-    return Given(name, copied(as_pairs(array) if array.dtype.kind == "c" else array))
+    return Given(name, for_leaf(name, array, array.dtype.kind == "c"))
+
+
+def for_leaf(name: str, array: Any, is_complex: bool) -> Any:
+    """Return a copy as a `Given` holds it."""
+    if interchange.is_lazy(array):
+        shape = (*array.shape, 2) if is_complex else array.shape
+        return Lazy(array, shape, lambda: for_leaf(name, number_array(name, array), is_complex))
+    return copied(as_pairs(array) if is_complex else array)
 
 
 def shown(array: Any, shape: tuple[int, ...]) -> Any:

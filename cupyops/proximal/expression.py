@@ -22,9 +22,10 @@ from cupyops.compiler.program import Program, evaluated
 from cupyops.proximal.arrays import (
     arithmetic_type,
     as_pairs,
-    copied,
+    for_leaf,
     given,
     inward,
+    lazy_array,
     number_array,
     outward,
     shown,
@@ -124,13 +125,14 @@ class LinOp:
         if any(variable.value is None for variable in variables):
             return None
         program = Program("evaluate", [self._node], [variable._node for variable in variables])
-        devices = [interchange.device_of(variable.value) for variable in variables]
+        values = {v: number_array(f"The value of {v!r}", v.value) for v in variables}
+        devices = [*map(interchange.device_of, values.values())]
         device = first_gpu([*devices, *[source.home for source in program.sources]])
         for each in devices:
             check_reaches("A variable's value", each, device)
         constants = [each._node.array for each in self._parts() if isinstance(each, Constant)]
-        dtype = arithmetic_type(*[variable.value for variable in variables] or constants)
-        arrays = [inward(v.value, v._is_complex, device, dtype) for v in variables]
+        dtype = arithmetic_type(*values.values() or constants)
+        arrays = [inward(values[v], v._is_complex, device, dtype) for v in variables]
         result = program(device, dtype, arrays)[0]
         return outward(result.reshape(self._node.shape), self._is_complex)
 
@@ -295,7 +297,8 @@ class Variable(LinOp):
         array = None if value is None else _fitting(value, self)
         self._value = array
         if array is not None and self._is_complex and array.dtype.kind != "c":
-            self._value = pairs.unpaired(as_pairs(array))
+            is_lazy = interchange.is_lazy(array)
+            self._value = array + 0j if is_lazy else pairs.unpaired(as_pairs(array))
 
     def __repr__(self) -> str:
         return f"Variable({self.shape}{', complex=True' if self._is_complex else ''})"
@@ -337,22 +340,25 @@ class Constant(LinOp):
     """A copy of an array, as an expression. Its `value` can be replaced by one of its shape.
 
     It may be data, or any coefficient: a weight, a kernel, a matrix or a function's parameter.
+    A Dask array stays lazy, for `cupyops.dask.solve`.
     """
 
     _node: Given
 
     def __init__(self, value: Any) -> None:
-        array = number_array("value", value)
+        array = lazy_array("value", value)
         super().__init__(given("value", array), (), (), is_complex=array.dtype.kind == "c")
 
     @property
     def value(self) -> Any:
+        if self._node.lazy:
+            original = self._node.lazy.original
+            return original + 0j if self._is_complex else original.copy()
         return shown(self._as_coefficient.array, self.shape)
 
     @value.setter
     def value(self, value: Any) -> None:
-        array = _fitting(value, self)
-        self._node.replace(copied(as_pairs(array) if self._is_complex else array))
+        self._node.replace(for_leaf("value", _fitting(value, self), self._is_complex))
 
     @property
     def _as_coefficient(self) -> "Coefficient":
@@ -362,7 +368,8 @@ class Constant(LinOp):
         return f"Constant({self._as_coefficient})"
 
     def __getstate__(self) -> dict[str, Any]:
-        return formats.state(self, _OWN, value=self._as_coefficient.array)
+        value = self.value if self._node.lazy else self._as_coefficient.array
+        return formats.state(self, _OWN, value=value)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
         from cupyops.proximal import format1
@@ -424,6 +431,8 @@ def as_expression(value: Any) -> LinOp:
 
 
 def coefficients(name: str, value: Any, may_be_complex: bool = False) -> Coefficient:
+    if interchange.is_lazy(value):  # Nothing that is built on a `Constant` depends on its value.
+        value = Constant(lazy_array(name, value, may_be_complex))
     if not isinstance(value, LinOp):
         array = number_array(name, value, may_be_complex)
         return Coefficient(name, given(name, array), None, array.dtype.kind == "c")
@@ -503,7 +512,7 @@ def _aligned(terms: Sequence[LinOp]) -> list[Node]:
 
 
 def _fitting(value: Any, leaf: LinOp) -> Any:
-    array = number_array("value", value)
+    array = lazy_array("value", value)
     if array.dtype.kind == "c" and not leaf._is_complex:
         raise TypeError(
             f"value has type {array.dtype}, but {leaf!r} holds real numbers. Make it complex, or "

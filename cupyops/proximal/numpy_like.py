@@ -56,15 +56,9 @@ def broadcast_to(x: Any, shape: int | Sequence[int]) -> LinOp:
 def indexed(x: LinOp, key: Any) -> LinOp:
     """Return ``x[key]``, for whole numbers, slices, None and an ellipsis."""
     parts = tuple(map(_basic, key if isinstance(key, tuple) else (key,)))
-    taken = [part for part in parts if part is not None and part is not ...]
-    if len(taken) > len(x.shape) or parts.count(...) > 1:
-        raise IndexError(f"The index [{_text_of(parts)}] has too many parts for shape {x.shape}.")
-    gap = parts.index(...) if ... in parts else len(parts)
-    whole = (*parts[:gap], *[slice(None)] * (len(x.shape) - len(taken)), *parts[gap + 1 :])
-
     runs: list[range] = []
     shape = []
-    for part in whole:
+    for part in expanded_index(parts, x.shape):
         if part is not None:
             runs.append(_run(part, x.shape[len(runs)]))
         if not isinstance(part, int):
@@ -73,6 +67,15 @@ def indexed(x: LinOp, key: Any) -> LinOp:
         raise ValueError(f"The index [{_text_of(parts)}] takes no element of shape {x.shape}.")
     node = sliced(_along_runs(x._node, [*runs, *map(range, x._pair)]), (*shape, *x._pair))
     return LinOp(node, ("indexed", x, parts), [(x, ATOM), f"[{_text_of(parts)}]"])
+
+
+def expanded_index(parts: tuple[Any, ...], shape: Sequence[int]) -> tuple[Any, ...]:
+    """Return an index with a part for each axis, and no ellipsis."""
+    taken = [part for part in parts if part is not None and part is not ...]
+    if len(taken) > len(shape) or parts.count(...) > 1:
+        raise IndexError(f"The index [{_text_of(parts)}] has too many parts for shape {shape}.")
+    gap = parts.index(...) if ... in parts else len(parts)
+    return (*parts[:gap], *[slice(None)] * (len(shape) - len(taken)), *parts[gap + 1 :])
 
 
 def sum_along(x: LinOp, axis: Any, keepdims: Any) -> LinOp:

@@ -15,6 +15,7 @@ from cupyops.proximal.arrays import (
     as_pairs,
     chosen_device,
     copied,
+    lazy_array,
     number_array,
     outward,
     precision,
@@ -37,7 +38,7 @@ from cupyops.runtime import checks, formats
 from cupyops.runtime.gpu import Gpu, working_on
 
 
-class _Place(NamedTuple):
+class Place(NamedTuple):
     device: Gpu | None
     dtype: str
     gives_numpy: bool
@@ -46,7 +47,7 @@ class _Place(NamedTuple):
 class _Solved(NamedTuple):
     """What a gradient needs to know of the last solve."""
 
-    place: _Place
+    place: Place
     stopping: options.Stopping
     versions: list[int]
 
@@ -177,7 +178,7 @@ class Problem:
                     watch = partial(self._is_stopped, callback, bar, method, place)
                     objective = self._run(method, progress, place, watch)
                 assert self._result
-                if trouble := progress.trouble(self._result):
+                if trouble := progress.trouble(self._result, self._other_solver):
                     checks.warn(f"The solver {solver!r} {trouble}")
         return objective
 
@@ -212,7 +213,8 @@ class Problem:
             check_differentiable(self._model)
             wanted = self._model.constants("constants", constants)
             given = {
-                v: _start_for(v, *pair) for v, pair in self._named("upstream", upstream).items()
+                v: self._start_for(v, *pair)
+                for v, pair in self._named("upstream", upstream).items()
             }
             for array in given.values():
                 check_reaches("upstream", interchange.device_of(array), place.device, "the solve")
@@ -277,7 +279,13 @@ class Problem:
             if warm_start and v.value is not None
         }
         named |= {} if x0 is None else self._named("x0", x0)
-        return {v: _start_for(v, *pair) for v, pair in named.items()}
+        return {v: self._start_for(v, *pair) for v, pair in named.items()}
+
+    def _start_for(self, variable: Variable, name: str, value: Any) -> Any:
+        array = number_array(name, value, variable._is_complex)
+        with working_on(interchange.device_of(array)):
+            check_start(variable, name, array)
+        return as_pairs(array) if variable._is_complex else array
 
     def _named(self, name: str, given: Any) -> dict[Variable, tuple[str, Any]]:
         """Return each variable's array in an argument like `x0`, after what errors call it."""
@@ -293,7 +301,7 @@ class Problem:
         self,
         upstream: Mapping[Variable, Any],
         constants: Sequence[Constant],
-        place: _Place,
+        place: Place,
         stopping: options.Stopping,
     ) -> tuple[list[Any], Items]:
         """Another method's solution is first handed over to "pc", whose iteration it needs."""
@@ -317,7 +325,12 @@ class Problem:
             if method is not last:
                 method.engine.release()
 
-    def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> _Place:
+    def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> Place:
+        if any(source.lazy for source in self._model.sources):
+            checks.warn(
+                "The problem holds Dask arrays, which this call loads whole. To solve it in "
+                "chunks, call cupyops.dask.solve(problem)."
+            )
         homes = [(source.name, source.home) for source in self._model.sources]
         homes += [("The start", interchange.device_of(array)) for array in first.values()]
         home = first_gpu(place for _, place in homes)
@@ -325,7 +338,7 @@ class Problem:
         for name, place in homes:
             check_reaches(name, place, chosen, "the solve")
         usual = "float32" if chosen else "float64"
-        return _Place(chosen, precision(_or(dtype, usual)), gives_numpy=not home)
+        return Place(chosen, precision(_or(dtype, usual)), gives_numpy=not home)
 
     def _current_model(self) -> Model:
         if self._model.is_stale:
@@ -333,7 +346,7 @@ class Problem:
             self._methods, self._pullbacks = {}, {}
         return self._model
 
-    def _prepared(self, solver: str, place: _Place, steps: dict[str, float]) -> Method:
+    def _prepared(self, solver: str, place: Place, steps: dict[str, float]) -> Method:
         kind = options.method_for(solver, self._current_model(), steps)
         key = kind, place.device, place.dtype
         versions = versions_of(self._model.sources)
@@ -351,7 +364,7 @@ class Problem:
     def _started(
         self,
         solver: str,
-        place: _Place,
+        place: Place,
         first: Mapping[Any, Any],
         steps: dict[str, float],
         is_warm: bool,
@@ -366,16 +379,26 @@ class Problem:
             with np.errstate(all="ignore"):
                 method.start(start)
         except MemoryError as error:
-            elements = sum(v._node.size for v in self._model.variables)
-            needs = f"over {_in_units(STATES * elements * np.dtype(place.dtype).itemsize)}"
             if method and place.device:
                 method.engine.release()
-                needs = _in_units(method.engine.memory)
-            where = place.device or "the CPU"
-            error.args = (f"This solve needs {needs} on {where}, and did not start. {error}",)
+            needs = self._needs(method, place)
+            error.args = (f"This solve needs {needs}, and did not start. {error}",)
             raise
         self._last = method
         return method
+
+    def _needs(self, method: Method | None, place: Place) -> str:
+        """Return what a solve needs that has run out of memory."""
+        elements = sum(v._node.size for v in self._model.variables)
+        size = f"over {_in_units(STATES * elements * np.dtype(place.dtype).itemsize)}"
+        if method and place.device:
+            size = _in_units(method.engine.memory)
+        return f"{size} on {place.device or 'the CPU'}"
+
+    def _other_solver(self, method: Method) -> str | None:
+        """Return the one to try when a method has run out of iterations."""
+        best = options.best_for(method.model, method.machine)
+        return "pc" if options.SOLVERS[best] is type(method) else best
 
     def _multipliers(self, method: Method) -> dict[Any, Any]:
         """Return those of the last solve, under the terms of this one."""
@@ -389,7 +412,7 @@ class Problem:
         self,
         method: Method,
         progress: Progress,
-        place: _Place,
+        place: Place,
         is_stopped: Callable[[Check], bool],
     ) -> float:
         status: Status | None = None
@@ -409,7 +432,7 @@ class Problem:
         callback: Callable[[Any], Any] | None,
         bar: Any,
         method: Method,
-        place: _Place,
+        place: Place,
         check: Check,
     ) -> bool:
         """Show a check to the progress bar and to the callback."""
@@ -418,9 +441,8 @@ class Problem:
             bar.update(check.iterations - bar.n)
         if not callback:
             return False
-        x = _handed_out(check.x, place)
-        x = copied(x) if x is check.x else x
-        arrays = [outward(method.unknowns.view(x, v), v._is_complex) for v in self._model.visible]
+        values = self._values(method, check.x, place, must_copy=True)
+        arrays = [values[v] for v in self._model.visible]
         answer = callback(arrays if arrays[1:] else arrays[0])
         # Only a truth value stops, since a lambda returns whatever its last call does.
         return answer is True or ("bool" in str(getattr(answer, "dtype", "")) and bool(answer))
@@ -428,22 +450,30 @@ class Problem:
     def _finish(
         self,
         method: Method,
-        place: _Place,
+        place: Place,
         latest: Check | None,
         status: Status,
         progress: Progress,
     ) -> float:
         with np.errstate(all="ignore"):
             x, objective = (latest.x, latest.objective) if latest else method.assess()
-            values = _handed_out(x, place)
-            for v in self._model.variables:
-                v.value = outward(method.unknowns.view(values, v), v._is_complex)
+            for v, value in self._values(method, x, place).items():
+                v.value = value
             infeasibility = largest(progress.tolerance.violations(x).values())
         self._result = Result(status, method.iterations, infeasibility, progress.history)
         return float(objective)
 
+    def _values(
+        self, method: Method, x: Any, place: Place, must_copy: bool = False
+    ) -> dict[Variable, Any]:
+        """Return each variable's part of a result, as the user gets it."""
+        flat = _handed_out(x, place)
+        flat = copied(flat) if must_copy and flat is x else flat
+        variables = self._model.variables
+        return {v: outward(method.unknowns.view(flat, v), v._is_complex) for v in variables}
 
-def _test_adjoints(model: Model, place: _Place) -> None:
+
+def _test_adjoints(model: Model, place: Place) -> None:
     for term in model.terms:
         error = term.variables and dot_test(
             term.fn.lin_op, device="cuda" if place.device else "cpu"
@@ -458,7 +488,7 @@ def _test_adjoints(model: Model, place: _Place) -> None:
 def _explanation(method: Method) -> str:
     machine, names = method.machine, method.model.names
     lines = [
-        f"Solver: {method.title}, on {machine.device or 'the CPU'} in {machine.dtype}.",
+        f"Solver: {method.title}, {method.describe_place()}.",
         *[f"{name} = {variable!r}" for variable, name in names.items()],
     ]
     if machine.device:
@@ -499,21 +529,18 @@ def _flattened(functions: Any) -> list[ProxFn]:
 
 def _spread_over(variable: Variable, initval: Any) -> Any:
     """Give a number or a flat array the variable's shape."""
-    array = number_array("initval", initval)
+    array = lazy_array("initval", initval)
     if not array.ndim:
         return np.broadcast_to(array, variable.shape)
     return array.reshape(variable.shape) if array.shape == (variable.size,) else array
 
 
-def _start_for(variable: Variable, name: str, value: Any) -> Any:
-    array = number_array(name, value, variable._is_complex)
+def check_start(variable: Variable, name: str, array: Any) -> None:
     if array.shape != variable.shape:
         raise ValueError(f"{name} has shape {array.shape}, but the variable has {variable.shape}.")
-    with working_on(interchange.device_of(array)):
-        if not np.isfinite(array).all():
-            raise ValueError(f"{name} holds NaN or infinity, but it must be finite.")
-    return as_pairs(array) if variable._is_complex else array
+    if not np.isfinite(array).all():
+        raise ValueError(f"{name} holds NaN or infinity, but it must be finite.")
 
 
-def _handed_out(array: Any, place: _Place) -> Any:
+def _handed_out(array: Any, place: Place) -> Any:
     return place.device.to_host(array) if place.device and place.gives_numpy else array

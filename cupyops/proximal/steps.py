@@ -45,28 +45,35 @@ def recorded(expression: LinOp) -> list[Call]:
     """
     parts = [part for part in expression._parts() if not isinstance(part, Variable | Constant)]
     numbers = {part: i for i, part in enumerate(parts)}
-    return [tuple(_plain(each, numbers) for each in part._call) for part in parts]
+    return [tuple(plain(each, numbers) for each in part._call) for part in parts]
 
 
 def replayed(calls: Sequence[Call]) -> LinOp:
     """Return the result of the last call."""
-    results: list[LinOp] = []
+    return results_of(calls)[-1]  # type: ignore[no-any-return]
+
+
+def results_of(calls: Sequence[Call], given: Sequence[Any] = ()) -> list[Any]:
+    """Return the result of each call, after those that are `given` as the first steps."""
+    results = [*given]
     for name, *arguments in calls:
         has_keywords = type(arguments[-1]) is dict and "keywords" in arguments[-1]
         keywords = arguments.pop()["keywords"] if has_keywords else {}
-        results.append(_FUNCTIONS[name](*_resolved(arguments, results), **keywords))
-    return results[-1]
+        results.append(_FUNCTIONS[name](*resolved(arguments, results), **keywords))
+    return results
 
 
-def _plain(argument: Any, numbers: Mapping[LinOp, int]) -> Any:
+def plain(argument: Any, numbers: Mapping[Any, int]) -> Any:
+    """Return an argument as plain data, given the step of each expression or coefficient."""
     if isinstance(argument, list):
-        return [_plain(each, numbers) for each in argument]
-    if isinstance(argument, LinOp) and argument in numbers:
+        return [plain(each, numbers) for each in argument]
+    if isinstance(argument, LinOp | Coefficient) and argument in numbers:
         return {"step": numbers[argument]}
     return argument.stored if isinstance(argument, Coefficient) else argument
 
 
-def _resolved(argument: Any, results: Sequence[LinOp]) -> Any:
+def resolved(argument: Any, results: Sequence[Any]) -> Any:
+    """Return the inverse of `plain`."""
     if isinstance(argument, list):
-        return [_resolved(each, results) for each in argument]
+        return [resolved(each, results) for each in argument]
     return results[argument["step"]] if type(argument) is dict else argument

@@ -82,6 +82,11 @@ def unmasked(name: str, value: Any) -> np.ndarray:
     return np.asarray(array)
 
 
+def is_lazy(value: Any) -> bool:
+    """Whether `value` is a Dask array whose shape is known."""
+    return _is_instance(value, "dask.array", "Array") and not np.isnan(value.size)
+
+
 def is_picture(value: Any) -> bool:
     """Whether `value` is a PIL image."""
     return _is_instance(value, "PIL.Image", "Image")

@@ -21,7 +21,7 @@ cpu_and_gpu = pytest.mark.parametrize(
 
 
 def test_dask_has_the_operators_that_can_be_tiled():
-    assert set(cupyops.dask.__all__) == {each.name for each in IN_CHUNKS}
+    assert set(cupyops.dask.__all__) == {"solve", *[each.name for each in IN_CHUNKS]}
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.operator in IN_CHUNKS], ids=str)

@@ -1,8 +1,9 @@
 """The leaves that hold a model's arrays, and how those reach the device and the type of a call."""
 
 from collections.abc import Callable, Hashable, Iterable
+from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -107,8 +108,19 @@ class Known(Leaf):
         return self._kept[key]
 
 
+class Lazy(NamedTuple):
+    """A user's array that is not in memory. `load` returns it for a leaf, in this shape."""
+
+    original: Any
+    shape: Shape
+    load: Callable[[], Any]
+
+
 class Given(Known):
-    """An array that it takes over. A replacement with one more axis is a batch of them."""
+    """An array that it takes over. A replacement with one more axis is a batch of them.
+
+    A `Lazy` one is loaded by whatever first asks for its numbers or its device.
+    """
 
     def __init__(self, name: str, array: Any) -> None:
         super().__init__(name, array.shape)
@@ -117,11 +129,28 @@ class Given(Known):
         self.replace(array)
 
     def replace(self, array: Any) -> None:
-        self._array, self._kept = array, {}
-        self.home = interchange.device_of(array)
-        self.streams |= {self.home.stream()} if self.home else set()
+        self.lazy, self._kept = array if isinstance(array, Lazy) else None, {}
+        if self.lazy:
+            vars(self).pop("_array", None)
+            vars(self).pop("home", None)
+        else:
+            self._array, self.home = array, self._home_of(array)
         self.version += 1
         self.changes += 1
+
+    @cached_property
+    def _array(self) -> Any:
+        assert self.lazy
+        return self.lazy.load()
+
+    @cached_property
+    def home(self) -> Gpu | None:
+        return self._home_of(self._array)
+
+    def _home_of(self, array: Any) -> Gpu | None:
+        if home := interchange.device_of(array):
+            self.streams.add(home.stream())
+        return home
 
     def go_live(self, array: Any) -> None:
         """Take a dense array, which from now on is overwritten and not replaced."""

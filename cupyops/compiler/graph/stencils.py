@@ -122,7 +122,7 @@ class Convolve(Node):
         assert isinstance(kernel, Known)
         if self.periodic:
             return periodic_gain(kernel, device, self.shape, self.dims)
-        return _schur_bound(kernel, self.shape, self.dims, "edge")
+        return schur_bound(kernel, self.shape, self.dims, "edge")
 
     @property
     def calls(self) -> int:
@@ -165,7 +165,7 @@ class Bordered(Node):
         return 0 if position else u
 
     def gain(self, device: Gpu | None) -> float:
-        return _schur_bound(self.inputs[1], self.shape, self.dims, self.mode)  # type: ignore[arg-type]
+        return schur_bound(self.inputs[1], self.shape, self.dims, self.mode)  # type: ignore[arg-type]
 
 
 @dataclass(eq=False, repr=False)
@@ -279,7 +279,7 @@ def _along(axis: int, start: int | None, stop: int | None) -> tuple[slice, ...]:
     return (*[slice(None)] * axis, slice(start, stop))
 
 
-def _schur_bound(kernel: Known, image: Shape, dims: int, mode: str) -> float:
+def schur_bound(kernel: Known, image: Shape, dims: int, mode: str) -> float:
     """Return a bound on a convolution's norm, from the largest sums of a row and of a column. Both
     factor into the axes: a tap's share of a column is the count of places that it reads there."""
     taps = kernel.host_array.astype("float64")

@@ -14,9 +14,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.formulas import spread
 from cupyops.compiler.graph.known import check_reaches, dense, first_gpu
-from cupyops.compiler.graph.node import Argument, Leaf
-from cupyops.compiler.program import Program
+from cupyops.compiler.graph.node import Argument, Leaf, Operand
+from cupyops.compiler.graph.sums import sum_of
+from cupyops.compiler.program import Program, evaluated
 from cupyops.proximal import format1
 from cupyops.proximal.arrays import (
     arithmetic_type,
@@ -149,6 +151,7 @@ class ProxFn:
         v = self._lin_op.value
         if v is None:
             return None
+        v = self._point(v)  # which may have been a Dask array
         device = first_gpu([interchange.device_of(v), self._terms.device])
         is_complex = self._lin_op._is_complex
         return self.eval(dense(v, device, "complex128" if is_complex else "float64"))
@@ -294,18 +297,24 @@ class ProxFn:
     def _definition(self, device: Gpu | None = None, dtype: str | None = None) -> Form:
         """Return its form on arrays of that device and type, or with no type on nodes."""
 
-        def check() -> None:
-            self._terms.check_numbers(self._lowest_alpha)
-            self._check_arrays()
-
         def make() -> Form:
             operands = self._terms.operands(device, dtype, self._lin_op._is_complex)
             outer = {k: operands.pop(k) for k in _OUTER if k in operands}
             groups = () if self._formula.quadratic else self._node_groups
             return Form(self._formula, groups, (*operands.values(),), **outer)
 
-        self._terms.keep("check", check)
+        if dtype or not self._terms.is_lazy:
+            self._check_values()
         return make() if dtype else self._terms.keep("graph", make)
+
+    def _check_values(self) -> None:
+        """Refuse what a `Constant` has been set to. Dask arrays are spared until they are used."""
+
+        def check() -> None:
+            self._terms.check_numbers(self._lowest_alpha)
+            self._check_arrays()
+
+        self._terms.keep("check", check)
 
     def _point(self, v: Any) -> Any:
         array, shape = number_array("v", v, self._lin_op._is_complex), self._lin_op.shape
@@ -346,6 +355,7 @@ class ProxFn:
         if not (is_number := type(rho) is float):
             arrays.append(rho := dense(rho[..., None] if is_complex else rho, device, dtype))
         if device and self._is_generated:
+            self._check_values()
             self._terms.check_range(dtype)
             program, numbers = (
                 (self._program(None), [1 / rho]) if is_number else (self._program(rho.shape), [])
@@ -401,7 +411,8 @@ class Builtin(ProxFn):
 
     def _take(self, **arrays: Any) -> None:
         self._set(**self._arrays(**arrays))
-        self._check_arrays()
+        if not self._terms.is_lazy:
+            self._check_arrays()
 
     def _form_at(self, v: Any) -> tuple[Form, Any]:
         """Return its form for that array, and the array as the formulas take it."""
@@ -411,10 +422,17 @@ class Builtin(ProxFn):
     @property
     def _least(self) -> float:
         """The minimum of f, where that is finite."""
-        return self._terms.keep("least", self._find_least)
 
-    def _find_least(self) -> float:
-        return 0.0
+        def find() -> float:
+            if not (shares := self._least_shares()):
+                return 0.0
+            return float(evaluated(sum_of(spread(shares, self.lin_op.shape))).array)
+
+        return self._terms.keep("least", find)
+
+    def _least_shares(self) -> Operand:
+        """Return each element's share of that minimum."""
+        return 0
 
 
 class ProxSum(tuple[ProxFn, ...]):

@@ -19,13 +19,11 @@ from cupyops.compiler.graph.formulas import (
     log,
     root,
     smaller,
-    spread,
     square,
     where,
 )
 from cupyops.compiler.graph.node import Operand
-from cupyops.compiler.graph.sums import sum_of, summed
-from cupyops.compiler.program import evaluated
+from cupyops.compiler.graph.sums import summed
 from cupyops.proximal.functions.algebra import Formulas, Quadratic
 from cupyops.proximal.functions.base import Builtin
 from cupyops.proximal.shapes import distinct_axes
@@ -168,10 +166,9 @@ class poisson_norm(Builtin):
                 f"bp must hold counts, which are not negative, but it holds {lowest:g}."
             )
 
-    def _find_least(self) -> float:
+    def _least_shares(self) -> Operand:
         counts = self._definition().kept(*self._definition().own)
-        each = counts * (1 - log(either(counts, 1)))
-        return float(evaluated(sum_of(spread(each, self.lin_op.shape))).array)
+        return counts * (1 - log(either(counts, 1)))
 
 
 class Constraint(Builtin):

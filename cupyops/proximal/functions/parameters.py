@@ -45,6 +45,10 @@ class Parameters:
     def is_live(self) -> bool:
         return any(each.leaf.is_live for each in self.coefficients)
 
+    @property
+    def is_lazy(self) -> bool:
+        return any(source.lazy for source in self._sources)
+
     def lowest(self, name: str) -> float:
         return extremes(self.given[name])[0]
 

@@ -18,6 +18,7 @@ def check(model: Model, device: Gpu | None, dtype: str) -> None:
     most = float(np.finfo(dtype).max)
     for term in model.terms:
         fn = term.fn
+        fn._check_values()
         fn._terms.check_range(dtype)
         for name, given in (
             *[(c.name, c) for c in (*term.data, *term.coefficients)],

@@ -24,7 +24,7 @@ class Checked:
     def __init__(
         self, arrays: Sequence[Any], keys: Sequence[Hashable], read: Callable[[], list[float]]
     ) -> None:
-        self.result, self.sums, self.state = arrays[0][...], *arrays[1:]
+        self.result, self.sums, self.state = arrays
         self._keys, self._read = keys, read
 
     @cached_property
@@ -96,6 +96,10 @@ class Engine:
         start = next(each for each in self._states if not first or each is not self.state)
         self.state = self.anchor = machine.packed(self.layout, first, start)
 
+    def fill(self, number: float) -> None:
+        """Start from this number everywhere."""
+        self.state.fill(number)
+
     @property
     def spare(self) -> Any:
         return next(
@@ -130,10 +134,10 @@ class Engine:
         if trial is not None:
             outputs[:2] = map(self._machine.empty, (self._result_size, len(self.keys)))
             read = partial(self._machine.read, outputs[1])
-        arrays = self._run(
+        result, *others = self._run(
             self._check, [self.state if trial is None else trial, self.anchor], outputs
         )
-        return Checked(arrays, self.keys, read)
+        return Checked([result[...], *others], self.keys, read)  # a view tells checks apart
 
     def describe(self) -> Iterator[str]:
         iterate, check = self.bindings

@@ -1,6 +1,6 @@
 """The values of the objective that a tolerance is measured from, all in float64."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import isfinite
@@ -47,7 +47,7 @@ class Levels:
 
     def at_start(self, first: Mapping[Any, Any]) -> float | None:
         """The objective at a solve's first values, if it has one there."""
-        x = self._solving.packed(self._unknowns, first)
+        x = self._packed(first)
         with suppress(ValueError):  # from a diff_fn outside its domain
             return value if isfinite(value := self.at(x)) else None
         return None
@@ -60,20 +60,26 @@ class Levels:
             self._floor = Floor(counted, is_bound=None not in minima.values())
         return self._floor
 
+    def _packed(self, first: Mapping[Any, Any]) -> Any:
+        return self._solving.packed(self._unknowns, first)
+
     def _minimum(self, term: Term, x: Any, scales: Scales) -> float | None:
         fn = term.fn
         if term.is_builtin and not term.form.has_outer_terms:
             is_linear = fn.alpha and isinstance(fn, builtin.sum_entries)
             return None if is_linear else term.constant
-        argument = self._machine.program(
-            "argument", [term.at(self._unknowns.nodes)], self._unknowns.leaf
-        )
-        u = outward(self._machine.run(argument, x)[0].reshape(term.shape), fn.lin_op._is_complex)
         rho = scales.slopes.get(term, 1) / scales.arguments.get(term, 1)
-        near, far = (fn.eval(fn.prox(share * rho, u)) for share in (_WEAK, _WEAKER))
+        here, near, far = self._descent(term, x, [_WEAK * rho, _WEAKER * rho])
         # Along a ray, a thousand times the step would go a thousand times as far down.
-        has_settled = near - far <= abs(fn.eval(u) - near) + 1e-9 * abs(near)
+        has_settled = near - far <= abs(here - near) + 1e-9 * abs(near)
         return far if isfinite(far) and has_settled else None
+
+    def _descent(self, term: Term, x: Any, rhos: Sequence[float]) -> list[float]:
+        """Return a function's value at x, and after a proximal step with each rho."""
+        fn, unknowns = term.fn, self._unknowns
+        argument = self._machine.program("argument", [term.at(unknowns.nodes)], unknowns.leaf)
+        u = outward(self._machine.run(argument, x)[0].reshape(term.shape), fn.lin_op._is_complex)
+        return [fn.eval(u), *[fn.eval(fn.prox(rho, u)) for rho in rhos]]
 
     @cached_property
     def _values(self) -> Program | None:

@@ -1,7 +1,7 @@
 """What the solvers share: a state, an iteration as a graph on it, and a check of that iteration."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 from math import isfinite, sqrt
 from typing import Any, ClassVar, NamedTuple
 
@@ -16,7 +16,7 @@ from cupyops.compiler.program import Program
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.algebra import Quadratic
-from cupyops.proximal.solvers import balance, norms, objective, residuals, tangents
+from cupyops.proximal.solvers import balance, norms, objective, residuals, scales, tangents
 from cupyops.proximal.solvers.balance import Distances, Hints, is_due
 from cupyops.proximal.solvers.engine import Checked, Engine
 from cupyops.proximal.solvers.levels import Levels
@@ -26,7 +26,7 @@ from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.residuals import Iterate, Residual
 from cupyops.proximal.solvers.restarts import Restarts
-from cupyops.proximal.solvers.scales import Scales, estimate
+from cupyops.proximal.solvers.scales import Data, Scales
 
 _PATIENCE = 8  # usual checks, after which a solve is slow enough to try restarts
 
@@ -57,7 +57,7 @@ class Method:
 
     def __init__(self, model: Model, machine: Machine) -> None:
         self.model, self.machine = model, machine
-        bounds = {term: norms.bounds_of(term, machine) for term in model.terms}
+        bounds = {term: self._bounds_of(term) for term in model.terms}
         self.bounds = {term: each for term, each in bounds.items() if each}
         self.absorbed = self._absorbed_terms()
         self.split = [term for term in self.bounds if term not in self.absorbed]
@@ -66,7 +66,7 @@ class Method:
         self._steps_by_hand: Mapping[str, float] | None = None
         self._read: tuple[list[int], Scales] | None = None  # for these versions of the data
 
-        estimated = estimate(model, self.bounds)
+        estimated = scales.estimate(model, self.bounds, {t: self._typical(t) for t in model.terms})
         self._scales_leaf = leaf = machine.numbers(estimated.nodes)
         self._scales = estimated.with_values(sliced(leaf, (), i) for i in range(leaf.size))
         keys = [("step", each) for each in (*model.variables, *self.split)]
@@ -78,6 +78,19 @@ class Method:
     def obstacle(cls, model: Model, machine: Machine) -> str | None:
         """Return what keeps it from solving a problem, as the end of a sentence on the solver."""
         return None
+
+    # What it reads from the problem's arrays, besides its graphs. A solve in chunks cannot.
+
+    def _bounds_of(self, term: Term) -> dict[Variable, Operand]:
+        return norms.bounds_of(term, self.machine)
+
+    def _typical(self, term: Term) -> Data:
+        return scales.typical(term)
+
+    def _evenness_of(self, term: Term, v: Variable) -> float:
+        return norms.evenness(term.linear({v: v._node}), v, partial(norms.gains_of, self.machine))
+
+    # What each method defines.
 
     def _absorbed_terms(self) -> list[Term]:
         """Those that the variables' own step takes."""
@@ -120,6 +133,9 @@ class Method:
     def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
         """Each part of the iteration, with its present steps, and the terms that it takes."""
         raise NotImplementedError
+
+    def describe_place(self) -> str:
+        return f"on {self.machine.device or 'the CPU'} in {self.machine.dtype}"
 
     def describe_kernels(self) -> Iterator[str]:
         return self.engine.describe()
@@ -225,7 +241,7 @@ class Method:
 
     def evenness(self, term: Term, v: Variable) -> float:
         if (term, v) not in self._evenness:
-            self._evenness[term, v] = norms.evenness(term, v, self.machine)
+            self._evenness[term, v] = self._evenness_of(term, v)
         return self._evenness[term, v]
 
     def assess(self) -> tuple[Any, float]:

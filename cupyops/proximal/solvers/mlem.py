@@ -71,7 +71,7 @@ class Mlem(Method):
             )
         super().start(first)
         if self._x not in first:
-            self.engine.state.fill(1)
+            self.engine.fill(1)
 
     def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
         v, fit, form = self._x, self._fit, self._fit.form
@@ -93,18 +93,26 @@ class Mlem(Method):
     @cached_property
     def _inverse_sensitivity(self) -> Operand:
         """1 / Kᵀ1, or 0 for an element that is not seen. If all are alike, it is one number."""
-        fit, machine = self._fit, self.machine
-        sensitivity = fit.adjoint(spread(fit.form.argument.weight, fit.shape))[self._x]
-        array = evaluated(sensitivity).on(machine.device, machine.dtype)
-        lowest, highest = float(array.min()), float(array.max())
+        fit, sensitivity = self._fit, sensitivity_of(self.model)
+        lowest, highest = self._extremes_of(sensitivity)
         transforms = any(isinstance(node, FourierFilter) for node in fit.nodes)
-        noise = _ROUNDINGS * machine.epsilon * highest if transforms else 0
+        noise = _ROUNDINGS * self.machine.epsilon * highest if transforms else 0
         if highest > 0 and highest - lowest <= noise:
             return 2 / (lowest + highest)
         return where(sensitivity > noise, 1 / sensitivity, 0)
 
+    def _extremes_of(self, sensitivity: Node) -> tuple[float, float]:
+        array = evaluated(sensitivity).on(self.machine.device, self.machine.dtype)
+        return float(array.min()), float(array.max())
+
     def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
         yield f"Multiplicative step on {self.model.names[self._x]}", [self._fit, self._sign]
+
+
+def sensitivity_of(model: Model) -> Node:
+    """Return Kᵀ1, for a problem that the method takes."""
+    (fit,) = filter(_is_likelihood, _counted(model))
+    return fit.adjoint(spread(fit.form.argument.weight, fit.shape))[model.variables[0]]
 
 
 def _counted(model: Model) -> list[Term]:

@@ -1,6 +1,6 @@
 """The norms of a problem's operators, where a bound is missing or may be too high."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from math import isfinite, sqrt
 from typing import Any
 
@@ -69,23 +69,22 @@ def _live_bound(term: Term, v: Variable, machine: Machine) -> Known:
     return Derived("bound", (), find, term.leaves, machine.dtype)
 
 
-def evenness(term: Term, v: Variable, machine: Machine) -> float:
-    """Estimate the share of its norm that the operator has on its weakest elements of `v`.
+def evenness(last: Node, v: Variable, gains: Callable[[Node], tuple[float, float]]) -> float:
+    """Estimate the share of its norm that a linear graph has on its weakest elements of `v`.
 
     It is 1 unless rows or columns differ greatly in size. A residual that is small beside the norm
     can then still be large beside the weak ones.
     """
     least, most = {v._node: 1.0}, {v._node: 1.0}
-    last = term.linear({v: v._node})
     for node in in_order([last]):
         if inputs := [source for source in node.inputs if most.get(source)]:
-            weakest, strongest = _gains(node, machine)
+            weakest, strongest = gains(node)
             least[node] = weakest * min(least[source] for source in inputs)
             most[node] = strongest * max(most[source] for source in inputs)
     return min(_ORDINARY * least[last] / most[last], 1) if most.get(last) else 1.0
 
 
-def _gains(node: Node, machine: Machine) -> tuple[float, float]:
+def gains_of(machine: Machine, node: Node) -> tuple[float, float]:
     """The least and the largest gain of a node's parts, leaving out those that have none."""
     if (product := factors_of(node)) and isinstance(weight := product[1], Known):
         parts = [abs(weight.array.astype("float64"))]

@@ -41,20 +41,27 @@ def value(term: Term, u: Node) -> Operand:
     )
 
 
+def excesses(model: Model, x: Unknowns) -> dict[Term, Node]:
+    """Return how far each element lies outside its function's domain, for those that have one."""
+    found = {}
+    for term in model.terms:
+        form, u = term.form, term.at(x)
+        if not term.is_builtin:
+            found[term] = abs(u - term.on_host(partial(_nearest, term.fn), u, u.shape))
+        elif term.fn.alpha and form.f.excess:
+            found[term] = form.f.excess(form.argument(u), *form.own)
+    return found
+
+
 class Infeasibility:
     """The most by which an element lies outside its function's domain."""
 
     def __init__(self, model: Model, machine: Machine, layout: Pack) -> None:
-        self._machine, self._programs = machine, {}
-        for term in model.terms:
-            form, u = term.form, term.at(layout.nodes)
-            if not term.is_builtin:
-                excess = abs(u - term.on_host(partial(_nearest, term.fn), u, u.shape))
-            elif term.fn.alpha and form.f.excess:
-                excess = form.f.excess(form.argument(u), *form.own)
-            else:
-                continue
-            self._programs[term] = machine.program("excess", [excess], layout.leaf)
+        self._machine = machine
+        self._programs = {
+            term: machine.program("excess", [excess], layout.leaf)
+            for term, excess in excesses(model, layout.nodes).items()
+        }
 
     def __call__(self, x: Any, spare: Any) -> dict[Term, float]:
         """Return it for each term that has a domain. It may overwrite `spare`."""

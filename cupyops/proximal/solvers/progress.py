@@ -1,6 +1,6 @@
 """The record of a solve's checks, and the verdict on each."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import inf, isfinite, isnan
 from typing import Any, Literal
@@ -100,7 +100,7 @@ class Progress:
             return "converged" if has_denoiser else "stalled"
         return None
 
-    def trouble(self, result: Result) -> str | None:
+    def trouble(self, result: Result, other_solver: Callable[[Method], str | None]) -> str | None:
         """The end of a warning that opens with the solver's name, if the solve calls for one."""
         method, after = self._method, f"after {result.iterations} iterations"
         if result.status == "diverged":
@@ -126,11 +126,11 @@ class Progress:
         missed = (
             f" A constraint is missed by {result.infeasibility:.3g}, so check that all can be met."
         )
-        best = options.best_for(method.model, method.machine)
-        other = "pc" if options.SOLVERS[best] is type(method) else best
+        other = other_solver(method)
+        instead = f', or try another solver, such as "{other}"' if other else ""
         return (
-            f"reached {limit} {after}, short of its tolerance. Raise {limit}, or try another "
-            f'solver, such as "{other}".{missed if result.infeasibility else ""}'
+            f"reached {limit} {after}, short of its tolerance. Raise {limit}{instead}."
+            f"{missed if result.infeasibility else ''}"
         )
 
     def _has_stalled(self, error: float) -> bool:

@@ -40,20 +40,27 @@ class Restarts:
     def _tried(
         self, checked: Checked, check_from: Callable[[Any], Checked], iterations: int
     ) -> Checked:
-        if self._count:
-            self._total += checked.state
-        else:
-            self._total, self._first = checked.state.astype("float64"), iterations
+        self._add(checked.state)
+        if not self._count:
+            self._first = iterations
         self._count += 1
         age = iterations - self._first
         if self._count < _FEWEST_STATES or age < _SHORTEST * iterations:
             return checked
-        mean = self._machine.empty(self._total.size)
-        trial = check_from(np.divide(self._total, self._count, out=mean))
+        trial = check_from(self._mean())
         is_better = self._unrest(trial) < self._unrest(checked)
         if is_better or age >= _LONGEST * iterations:
             self._total, self._count = None, 0
         return trial if is_better else checked
+
+    def _add(self, state: Any) -> None:
+        if self._count:
+            self._total += state
+        else:
+            self._total = state.astype("float64")
+
+    def _mean(self) -> Any:
+        return np.divide(self._total, self._count, out=self._machine.empty(self._total.size))
 
     def _unrest(self, checked: Checked) -> float:
         """The square of the next move, in the norm that the steps define."""

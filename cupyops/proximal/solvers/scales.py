@@ -29,6 +29,8 @@ Bounds = Mapping[Term, Mapping[Variable, float]]
 
 MISFIT = 0.1  # the usual distance from a function's minimum, as a share of its argument's size
 
+_PLACED = builtin.poisson_norm, builtin.box  # whose own parameters say where they are least
+
 _MOST_LINKS = 3  # terms, through which a size or a slope passes from one block to another
 
 
@@ -57,28 +59,52 @@ class Scales(NamedTuple):
         )
 
 
-def estimate(model: Model, bounds: Bounds) -> Scales:
-    """Return the scales as graphs on the problem's arrays, so that the device can work them out."""
+class Data(NamedTuple):
+    """The arrays of a term that the scales depend on, or the root mean square of each."""
+
+    offset: Operand  # k
+    shift: Operand  # of f's argument
+    weight: Operand
+    c: Operand
+    first: Operand = 0  # f's own parameters
+    second: Operand = 0
+
+
+def data_of(term: Term) -> Data:
+    """Return the arrays, with infinities as 0. Where f is least, dropped elements do not count."""
+    form, own = term.form, term.form.own if isinstance(term.fn, builtin.huber) else ()
+    if isinstance(term.fn, _PLACED):
+        own = (*map(form.kept, form.own),)
+    arrays = term.offset, form.argument.offset, form.weight, form.c, *own
+    return Data(*[where(abs(each) < inf, each, 0) for each in arrays])
+
+
+def typical(term: Term) -> Data:
+    """Return the root mean squares as graphs, so that the device can work them out."""
+    return Data(*map(_root_mean_square, data_of(term)))
+
+
+def estimate(model: Model, bounds: Bounds, data: Mapping[Term, Data]) -> Scales:
+    """`data` has the root mean squares."""
     terms, lengths = list(bounds), {term: sqrt(term.size) for term in bounds}
-    offsets = {term: _typical(term.offset) * lengths[term] for term in terms}
-    targets = {term: _larger(offsets[term], _centre(term) * lengths[term]) for term in terms}
+    offsets = {term: data[term].offset * lengths[term] for term in terms}
+    targets = {t: _larger(offsets[t], _centre(t, data[t]) * lengths[t]) for t in terms}
     unknowns = _unknowns(model.variables, targets, bounds)
     arguments = {t: either(_reach(targets[t], bounds[t], unknowns), 1.0) for t in terms}
-    steepness = {t: abs(t.form.beta) * _typical(t.form.weight) for t in model.terms}
+    steepness = {t: abs(t.form.beta) * data[t].weight for t in model.terms}
     slopes = {
-        t: _slope(t, steepness[t], MISFIT * arguments[t] / lengths[t]) * lengths[t] for t in terms
+        t: _slope(t, data[t], steepness[t], MISFIT * arguments[t] / lengths[t]) * lengths[t]
+        for t in terms
     }
     return Scales(
         unknowns, offsets, arguments, _with_reactions(slopes, arguments, bounds), steepness
     )
 
 
-def _typical(operand: Operand) -> Operand:
-    """Return the root mean square, with infinities as 0."""
-    finite = where(abs(operand) < inf, operand, 0)
-    if not isinstance(finite, Node):
-        return float(abs(finite))
-    return root(sum_of(square(finite)) / float(finite.size))
+def _root_mean_square(operand: Operand) -> Operand:
+    if not isinstance(operand, Node):
+        return float(abs(operand))
+    return root(sum_of(square(operand)) / float(operand.size))
 
 
 def _larger(*sizes: Operand) -> Operand:
@@ -91,13 +117,12 @@ def _reach(
     return _larger(target, *[gain * sizes[v] for v, gain in gains.items()])
 
 
-def _centre(term: Term) -> Operand:
-    """Return the size of an element at which the function is least. Dropped ones do not count."""
-    form = term.form
-    places = form.own if isinstance(term.fn, builtin.poisson_norm | builtin.box) else ()
-    size = _larger(*map(_typical, (form.argument.offset, *map(form.kept, places))))
-    inner = size and size / (either(_typical(form.weight), 1) * abs(form.beta))
-    return _larger(inner, form.gamma and ratio(_typical(form.c), 2 * form.gamma))
+def _centre(term: Term, data: Data) -> Operand:
+    """Return the size of an element at which the function is least."""
+    form, places = term.form, (data.first, data.second) if isinstance(term.fn, _PLACED) else ()
+    size = _larger(data.shift, *places)
+    inner = size and size / (either(data.weight, 1) * abs(form.beta))
+    return _larger(inner, form.gamma and ratio(data.c, 2 * form.gamma))
 
 
 def _unknowns(
@@ -118,21 +143,21 @@ def _unknowns(
     return {v: either(sizes[v], sqrt(v._node.size)) for v in variables}
 
 
-def _slope(term: Term, steepness: Operand, distance: Operand) -> Operand:
+def _slope(term: Term, data: Data, steepness: Operand, distance: Operand) -> Operand:
     """Return that of one element, so far from the minimum. It is 0 where nothing is known."""
     fn, form = term.fn, term.form
     inner: Operand = 0
     if isinstance(fn, builtin.sum_squares):
         inner = 2 * steepness * distance
     elif isinstance(fn, builtin.huber):
-        inner = smaller(steepness * distance, either(_typical(*form.own), inf))
+        inner = smaller(steepness * distance, either(data.first, inf))
     elif isinstance(fn, builtin.poisson_norm):
         inner = MISFIT
     elif isinstance(fn, builtin.norm1 | builtin.group_norm1 | builtin.sum_entries):
         inner = 1
     parts = (
         times(abs(form.alpha), times(steepness, inner)),
-        _typical(form.c),
+        data.c,
         times(form.gamma, 2 * distance),
     )
     return sum(filter(None, parts))

@@ -1,0 +1,1 @@
+"""Runs the solvers on chunks. docs/architecture.md describes the parts."""

@@ -1,0 +1,169 @@
+"""`solve`, which runs `Problem.solve` on a twin of the problem whose method works on chunks."""
+
+import os
+from collections.abc import Mapping
+from operator import attrgetter
+from pathlib import Path
+from typing import Any
+
+import dask.array as da
+import numpy as np
+from dask.array.utils import meta_from_array
+from dask.base import get_scheduler
+
+from cupyops.dask._arrays import lazy
+from cupyops.dask._solver import depth, tasks
+from cupyops.dask._solver.chunks import Folder, Graphs
+from cupyops.dask._solver.engine import Checkpoints
+from cupyops.dask._solver.locality import Locality
+from cupyops.dask._solver.methods import ChunkedMlem, ChunkedPockChambolle, OnChunks
+from cupyops.dask._solver.recipe import written
+from cupyops.dask._solver.window import Plan
+from cupyops.proximal.arrays import lazy_array, precision, wants_gpu
+from cupyops.proximal.expression import Variable
+from cupyops.proximal.problem import Place, Problem, check_start
+from cupyops.proximal.solvers import options
+from cupyops.proximal.solvers.method import Method
+from cupyops.proximal.solvers.mlem import Mlem
+from cupyops.proximal.solvers.primal_dual import PockChambolle
+from cupyops.runtime import arrays as interchange
+from cupyops.runtime import checks
+
+_METHODS: dict[type[Method], type[OnChunks]] = {
+    PockChambolle: ChunkedPockChambolle,
+    Mlem: ChunkedMlem,
+}
+
+
+def solve(
+    problem: Problem,
+    solver: str | None = None,
+    *,
+    checkpoint_dir: str | os.PathLike[str] | None = None,
+    checkpoint_every: int = 50,
+    **solve_options: Any,
+) -> float:
+    """`Problem.solve` in the chunks of the problem's Dask arrays, by "pc" or "mlem".
+
+    It returns the objective, and leaves a Dask array in each variable's `value`. The operators
+    must be local along every axis that is cut. A round runs several iterations on each chunk and
+    its halo, and the steps and the stopping come from sums over all of them.
+
+    Parameters
+    ----------
+    checkpoint_dir
+        On a cluster, a folder that this process and all workers share. By default it is this
+        machine's temporary one. A chunk that is lost is rebuilt from the last checkpoint.
+    checkpoint_every
+        The rounds from one checkpoint to the next.
+    **solve_options
+        Those of `Problem.solve`. `x0` may hold Dask arrays, and a callback gets them.
+
+    Examples
+    --------
+    >>> import dask.array as da
+    >>> from cupyops.proximal import Problem, Variable, sum_squares, tv
+    >>> x, b = Variable(8), da.from_array([0, 0, 0, 0, 4, 4, 4, 4], chunks=3)
+    >>> round(solve(Problem(sum_squares(x - b) + 4 * tv(x))), 1)
+    14.0
+    >>> x.value.compute().round(1)
+    array([0.5, 0.5, 0.5, 0.5, 3.5, 3.5, 3.5, 3.5])
+    """
+    if not isinstance(problem, Problem):
+        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}.")
+    solver = problem._solver if solver is None else solver
+    if options.method_named(solver) not in _METHODS:
+        raise ValueError(f'The solver {solver!r} does not run in chunks. Use "pc" or "mlem".')
+    parent = None if checkpoint_dir is None else Path(checkpoint_dir)
+    if parent and not parent.is_dir():
+        raise NotADirectoryError(f"checkpoint_dir={checkpoint_dir!r} is not a folder.")
+    every = options.count("checkpoint_every", checkpoint_every, 1)
+    is_cluster = hasattr(get_scheduler(), "__self__")  # which is then a client's method
+    # Only built-in operators run in chunks, and the test would need whole arrays.
+    checks.flag("test_adjoints", solve_options.pop("test_adjoints", False))
+
+    with problem._lock:
+        twin = _Twin(problem, Checkpoints(every, is_cluster, parent), solve_options)
+        try:
+            return twin.solve(solver, **solve_options)
+        finally:
+            twin.hand_back(problem)
+
+
+class _Twin(Problem):
+    """It is built from the recipe as each window's problem is, so both have the same structure."""
+
+    def __init__(
+        self, problem: Problem, checkpoints: Checkpoints, given: Mapping[str, Any]
+    ) -> None:
+        model = problem._current_model()
+        locality = Locality(model)
+        self._recipe, self._data = written(model, locality)
+        self._grid, self._checkpoints, self._given = locality.grid, checkpoints, given
+        super().__init__(self._recipe.built(attrgetter("shape"), self._data)[0])
+        for own, v in zip(self._model.variables, model.variables, strict=True):
+            own.initval, own._value = v.initval, v.value
+        self._last, self._result, problem._last = problem._last, problem._result, None
+
+    def hand_back(self, problem: Problem) -> None:
+        if isinstance(self._last, OnChunks):
+            self._last.finish()
+        problem._last = self._last
+        if self._result is not problem._result:
+            problem._result, problem._solved = self._result, None
+            for own, v in zip(self._model.variables, problem._model.variables, strict=True):
+                v._value = own.value
+
+    def _start_for(self, variable: Variable, name: str, value: Any) -> Any:
+        array = lazy(name, lazy_array(name, value, variable._is_complex))
+        check_start(variable, name, array)
+        return da.stack([array.real, array.imag], -1) if variable._is_complex else array
+
+    def _multipliers(self, method: Method) -> dict[Any, Any]:
+        return {k: lazy("multiplier", a) for k, a in super()._multipliers(method).items()}
+
+    def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> Place:
+        metas = [*map(meta_from_array, [*self._data, *first.values()])]
+        on_gpu = [meta for meta in metas if not isinstance(meta, np.ndarray)]
+        self._works_on_gpu = wants_gpu(device) or bool(on_gpu)
+        if on_gpu and device == "cpu":
+            raise interchange.mixed_devices(("A chunk", "the solve"), ("a GPU", "cpu"))
+        usual = "float32" if self._works_on_gpu else "float64"
+        dtype = precision(usual if dtype is None else dtype)
+        self._meta = np.empty_like([*on_gpu, np.empty(0)][0], dtype, shape=(0,))
+        return Place(None, dtype, gives_numpy=not on_gpu)
+
+    def _prepared(self, solver: str, place: Place, steps: dict[str, float]) -> Method:
+        kind, given = _METHODS[options.SOLVERS[solver]], self._given
+        stopping = options.stopping(
+            kind, **{k: given[k] for k in given.keys() & options.Stopping._fields}
+        )
+        run = max(min(stopping.conv_check, stopping.max_iters), 1)
+        costs = depth.THROUGH_HOST if place.gives_numpy else depth.ON_GPU
+        costs = costs if self._works_on_gpu else depth.ON_CPU
+        chosen = depth.chosen(self._grid, self._recipe.blocks[0], run, kind.spare, costs)
+        grid = self._grid.with_halos(chosen.turns)
+        plan = Plan(
+            self._recipe, grid, solver, place.dtype, self._works_on_gpu, not place.gives_numpy
+        )
+        graphs = Graphs(plan, self._data)
+        if self._checkpoints.are_files:
+            folder = Folder(self._checkpoints.parent)
+            graphs.each(tasks.reach, folder.path).computed()
+        with np.errstate(all="ignore"):
+            method = kind(self._model, graphs, chosen, self._checkpoints, self._meta)
+            method.prepare(steps)
+        return method
+
+    def _needs(self, method: Method | None, place: Place) -> str:
+        return "smaller chunks"
+
+    def _other_solver(self, method: Method) -> str | None:
+        return "pc" if isinstance(method, Mlem) else None
+
+    def _values(
+        self, method: Method, x: Any, place: Place, must_copy: bool = False
+    ) -> dict[Variable, Any]:
+        assert isinstance(method, OnChunks)
+        arrays = method.arrays(x, self._model.variables)
+        return {v: a[..., 0] + 1j * a[..., 1] if v._is_complex else a for v, a in arrays.items()}
