@@ -52,7 +52,7 @@ def rounds_of(problem: px.Problem) -> str:
 def on_cluster(title: str, b: Any, **options: Any) -> None:
     from distributed import Client, LocalCluster
 
-    limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "400 MB"}
+    limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "700 MB"}
     with (
         LocalCluster(dashboard_address="127.0.0.1:0", **limits) as cluster,
         Client(cluster) as client,

@@ -166,17 +166,28 @@ def test_numpy_chunks_on_a_gpu(backend, narrow_halos, monkeypatch, name):
     assert [bool(each.lowered.tiling) for each in engine.bindings] == [name != "mlem"] * 2
 
 
-def test_one_stepper_serves_chunks_of_one_shape(narrow_halos, monkeypatch):
+@pytest.mark.parametrize("periodic", [False, True])
+def test_one_stepper_serves_chunks_of_one_shape(narrow_halos, monkeypatch, periodic):
     narrow_halos(3)
     made, make = [], stepper.Stepper.__init__
     monkeypatch.setattr(stepper.Stepper, "__init__", lambda *a: made.append(a[0]) or make(*a))
 
     def job(x, b):
-        return px.sum_squares(x - b) + px.tv(x, periodic=True)
+        return px.sum_squares(x - b) + px.tv(x, periodic=periodic)
 
     with dask.config.set(scheduler="sync"):
         assert_same_solve(*both(job, chunks=(16, 12), max_iters=6))
-    assert len(made) == 1
+    assert len(made) == (1 if periodic else 2)
+
+
+@pytest.mark.gpu
+def test_an_array_on_a_gpu_takes_the_solve_there(cupy):
+    x = px.Variable(SHAPE)
+    problem = px.Problem(px.norm1(px.conv(cupy.asarray(BLUR), x) - da.from_array(DATA, CHUNKS)))
+    cd.solve(problem, max_iters=2)
+    assert isinstance(x.value.compute(), cupy.ndarray)
+    with pytest.raises(TypeError, match="on a GPU and the solve is on cpu"):
+        cd.solve(problem, device="cpu")
 
 
 def test_only_halos_are_exchanged(narrow_halos, monkeypatch):
@@ -205,6 +216,6 @@ def test_only_halos_are_exchanged(narrow_halos, monkeypatch):
 def test_the_depth_follows_the_chunks_and_the_stencil(side, reach, costs, turns):
     cut = Cut((0, side, 2 * side, 3 * side), reach, 0, 1, False)
     extent = Extent((3 * side,) * 3, tuple(Line(axis, 3 * side, 1) for axis in range(3)))
-    chosen = depth.chosen(Grid((cut,) * 3), extent, 50, 1, costs)
+    chosen = depth.chosen(Grid((cut,) * 3), extent, 50, 1, costs, 1)
     assert chosen.turns == turns
     assert sum(chosen.rounds(50)) == 50

@@ -33,14 +33,19 @@ class Depth(NamedTuple):
         return [min(most, before - done) for done in range(0, before, most)] + [last]
 
 
-def chosen(grid: Grid, extent: Extent, run: int, spare: int, costs: Costs) -> Depth:
-    """Return the fastest depth for `run` iterations from check to check, on such a variable."""
+def chosen(grid: Grid, extent: Extent, run: int, spare: int, costs: Costs, workers: int) -> Depth:
+    """Return the fastest depth for `run` iterations from check to check, on such a variable.
+
+    One scheduler hands out all the tasks, so each costs every worker its time.
+    """
     chunk, times = _largest(grid, extent), dict[Depth, float]()
     for turns in sorted({ceil_div(run, count) + 1 for count in range(1, run + 1)}):
         window, depth = _largest(grid.with_halos(turns), extent), Depth(turns, spare)
         if times and window > max(_MOST_GROWTH * chunk, _SMALL * costs.tasks):
             break
-        times[depth] = run * window + len(depth.rounds(run)) * (costs.copies * window + costs.tasks)
+        times[depth] = run * window + len(depth.rounds(run)) * (
+            costs.copies * window + workers * costs.tasks
+        )
     return min(times, key=times.__getitem__)
 
 

@@ -47,6 +47,7 @@ class ChunkedEngine(Engine):
         self.state: Any = None
         self.anchor: Any = None
         self.total: Chunks | None = None  # of the states that a restart would take the mean of
+        self._results: list[Chunks] = []  # of the latest check and its trial
         self.pending = 0
 
     def start(self, first: Mapping[Any, Any], numbers: Known, others: Sequence[Program]) -> None:
@@ -55,12 +56,13 @@ class ChunkedEngine(Engine):
         if first and self._checkpoints.are_files:  # It may be the end of another solve's graph.
             self._save(self.state)
 
+    def finish(self) -> None:
+        """Let go of all but the state, which a warm start needs."""
+        self.anchor, self.total, self._results = None, None, []
+        self.graphs.release()
+
     def fill(self, number: float) -> None:
-        cuts = self.graphs.plan.grid.cuts
-        side = max((cut.edges[1] for cut in cuts), default=-1)
-        first = {
-            key: da.full(shape, number, chunks=side) for key, shape in self.layout.shapes.items()
-        }
+        first = {key: da.full(shape, number) for key, shape in self.layout.shapes.items()}
         self.state = self.anchor = self.scattered(first)
 
     def scattered(self, arrays: Mapping[Any, Any]) -> Chunks:
@@ -76,6 +78,8 @@ class ChunkedEngine(Engine):
 
     def check(self, trial: Any = None) -> Checked:
         graphs, state = self.graphs, trial or self.state
+        while self._results and not trial:  # Their memory goes now, and not after this check.
+            self._results.pop().array = None
         *counts, last = self._depth.rounds(self.pending + 1)
         for count in counts:
             state = graphs.each(
@@ -87,6 +91,7 @@ class ChunkedEngine(Engine):
         state, result, shares = (graphs.each(tasks.part, i, outputs) for i in range(3))
         persist(state, result, shares)
         sums = np.array([*shares.merged().values()], graphs.plan.dtype)
+        self._results.append(result)
         self.pending = 0
         return Checked([result, sums, state], self.keys, sums.tolist)
 

@@ -69,11 +69,6 @@ class OnChunks(Method):
         found = _on_windows(self._graphs, Window.violations, x=x).merged()
         return {self._blocks[len(self.model.variables) + t]: size for (_, t), size in found.items()}  # type: ignore[misc, operator]
 
-    def finish(self) -> None:
-        """Let go of all but the state, which a warm start needs."""
-        self.engine.anchor = self.engine.total = None
-        self._graphs.release()
-
     @cached_property
     def levels(self) -> Levels:
         return _Levels(self.model, self.machine, self.engine)

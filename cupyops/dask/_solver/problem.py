@@ -19,7 +19,7 @@ from cupyops.dask._solver.locality import Locality
 from cupyops.dask._solver.methods import ChunkedMlem, ChunkedPockChambolle, OnChunks
 from cupyops.dask._solver.recipe import written
 from cupyops.dask._solver.window import Plan
-from cupyops.proximal.arrays import lazy_array, precision, wants_gpu
+from cupyops.proximal.arrays import lazy_array, number_array, precision, wants_gpu
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.problem import Place, Problem, check_start
 from cupyops.proximal.solvers import options
@@ -78,12 +78,12 @@ def solve(
     if parent and not parent.is_dir():
         raise NotADirectoryError(f"checkpoint_dir={checkpoint_dir!r} is not a folder.")
     every = options.count("checkpoint_every", checkpoint_every, 1)
-    is_cluster = hasattr(get_scheduler(), "__self__")  # which is then a client's method
+    client = getattr(get_scheduler(), "__self__", None)  # On a cluster, it is a client's method.
     # Only built-in operators run in chunks, and the test would need whole arrays.
     checks.flag("test_adjoints", solve_options.pop("test_adjoints", False))
 
     with problem._lock:
-        twin = _Twin(problem, Checkpoints(every, is_cluster, parent), solve_options)
+        twin = _Twin(problem, client, Checkpoints(every, bool(client), parent), solve_options)
         try:
             return twin.solve(solver, **solve_options)
         finally:
@@ -94,20 +94,23 @@ class _Twin(Problem):
     """It is built from the recipe as each window's problem is, so both have the same structure."""
 
     def __init__(
-        self, problem: Problem, checkpoints: Checkpoints, given: Mapping[str, Any]
+        self, problem: Problem, client: Any, checkpoints: Checkpoints, given: Mapping[str, Any]
     ) -> None:
         model = problem._current_model()
         locality = Locality(model)
-        self._recipe, self._data = written(model, locality)
+        self._recipe, self._data, self._whole = written(model, locality)
         self._grid, self._checkpoints, self._given = locality.grid, checkpoints, given
+        self._workers = max(len(client.nthreads()), 1) if client else 1
         super().__init__(self._recipe.built(attrgetter("shape"), self._data)[0])
         for own, v in zip(self._model.variables, model.variables, strict=True):
             own.initval, own._value = v.initval, v.value
+            if v.initval is not None and not (start := lazy_array("initval", v.initval)).ndim:
+                own.initval = da.full(v.shape, number_array("initval", start).item())
         self._last, self._result, problem._last = problem._last, problem._result, None
 
     def hand_back(self, problem: Problem) -> None:
         if isinstance(self._last, OnChunks):
-            self._last.finish()
+            self._last.engine.finish()
         problem._last = self._last
         if self._result is not problem._result:
             problem._result, problem._solved = self._result, None
@@ -123,11 +126,11 @@ class _Twin(Problem):
         return {k: lazy("multiplier", a) for k, a in super()._multipliers(method).items()}
 
     def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> Place:
-        metas = [*map(meta_from_array, [*self._data, *first.values()])]
+        metas = [*map(meta_from_array, [*self._data, *self._whole, *first.values()])]
         on_gpu = [meta for meta in metas if not isinstance(meta, np.ndarray)]
         self._works_on_gpu = wants_gpu(device) or bool(on_gpu)
         if on_gpu and device == "cpu":
-            raise interchange.mixed_devices(("A chunk", "the solve"), ("a GPU", "cpu"))
+            raise interchange.mixed_devices(("An array", "the solve"), ("a GPU", "cpu"))
         usual = "float32" if self._works_on_gpu else "float64"
         dtype = precision(usual if dtype is None else dtype)
         self._meta = np.empty_like([*on_gpu, np.empty(0)][0], dtype, shape=(0,))
@@ -141,7 +144,9 @@ class _Twin(Problem):
         run = max(min(stopping.conv_check, stopping.max_iters), 1)
         costs = depth.THROUGH_HOST if place.gives_numpy else depth.ON_GPU
         costs = costs if self._works_on_gpu else depth.ON_CPU
-        chosen = depth.chosen(self._grid, self._recipe.blocks[0], run, kind.spare, costs)
+        chosen = depth.chosen(
+            self._grid, self._recipe.blocks[0], run, kind.spare, costs, self._workers
+        )
         grid = self._grid.with_halos(chosen.turns)
         plan = Plan(
             self._recipe, grid, solver, place.dtype, self._works_on_gpu, not place.gives_numpy

@@ -50,8 +50,8 @@ class Recipe(NamedTuple):
         return functions, constants
 
 
-def written(model: Model, locality: Locality) -> tuple[Recipe, list[Any]]:
-    """Return a problem's recipe, and a Dask array for each of its data that is cut."""
+def written(model: Model, locality: Locality) -> tuple[Recipe, list[Any], list[Any]]:
+    """Return a problem's recipe, a Dask array for each of its data, and its whole arrays."""
     extent, functions = locality.extent, [term.fn for term in model.terms]
     parts = [item for item in locality.items if isinstance(item, LinOp) and item._call]
     arrays = [item for item in locality.items if isinstance(item, Constant | Coefficient)]
@@ -86,7 +86,7 @@ def written(model: Model, locality: Locality) -> tuple[Recipe, list[Any]]:
         [(type(fn), steps.plain(fn.lin_op, numbers), arguments_for(fn)) for fn in functions],
         [extent(block)._replace(shape=block._node.shape) for block in blocks],
     )
-    return recipe, [*map(_in_chunks, data)]
+    return recipe, [*map(_in_chunks, data)], [_coefficient(each).array for each in whole]
 
 
 def _coefficient(item: Constant | Coefficient) -> Coefficient:

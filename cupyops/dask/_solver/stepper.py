@@ -53,6 +53,10 @@ class Stepper:
                 constant._node.overwrite(array)
             self._masks.refresh()
 
+    def release(self) -> None:
+        """Free its states. It keeps a window of the data."""
+        self._method.engine.release()
+
     def advance(self, order: Round, state: Pieces) -> Pieces:
         engine = self._method.engine
         self._run(order.numbers, state, order.count)

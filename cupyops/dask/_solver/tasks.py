@@ -16,6 +16,8 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime import gpu
 from cupyops.runtime.gpu import Gpu, working_on
 
+_MOST_IDLE = 7  # A volume has 8 shapes of window: on each axis, at the border or inside.
+
 
 class Site:
     """A solve's plan, with the steppers that one process has made for it. It is a task's result,
@@ -34,15 +36,13 @@ class Site:
         """Give a chunk's device. A GPU takes one chunk at a time, and so holds only one window."""
         device = next(filter(None, map(interchange.device_of, data)), None)
         device = (device or gpu.current_gpu()) if self.plan.works_on_gpu else None
-        with self._gpu_lock if device else nullcontext(), working_on(device):
-            with np.errstate(all="ignore"):  # a check reports what is not finite
-                yield device
-            if device:
-                device.wait()  # since the next task may be on another stream
+        lock = self._gpu_lock if device else nullcontext()
+        with lock, working_on(device), np.errstate(all="ignore"):
+            yield device
 
     @contextmanager
     def stepper(self, position: Position, data: Sequence[Any], order: Round) -> Iterator[Stepper]:
-        """Lend one that fits, or a new one in the place of another."""
+        """Lend one that fits the chunk's window."""
         grid, blocks = self.plan.grid, self.plan.recipe.blocks
         with self.working(data) as device:
             kind = device, grid.shape(position, blocks[0])
@@ -53,12 +53,14 @@ class Site:
                 self._idle.append((kind, stepper))
 
     def _taken(self, kind: object) -> Stepper | None:
+        """Return an idle one of that kind, and make room for its states."""
         with self._lock:
-            for i, (other, _) in enumerate(self._idle):
-                if other == kind:
-                    return self._idle.pop(i)[1]
-            del self._idle[:1]
-            return None
+            kinds = [each for each, _ in self._idle]
+            taken = self._idle.pop(kinds.index(kind))[1] if kind in kinds else None
+            del self._idle[:-_MOST_IDLE]
+            for _, other in self._idle:
+                other.release()
+            return taken
 
 
 def first_state(site: Site, position: Position, blocks: Sequence[int], *windows: Any) -> Pieces:

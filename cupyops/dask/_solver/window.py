@@ -10,6 +10,7 @@ import numpy as np
 from cupyops.compiler.gains import gain_of
 from cupyops.compiler.graph.formulas import spread, square
 from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.program import Program
 from cupyops.dask._solver import survey
 from cupyops.dask._solver.grid import Grid, Position
 from cupyops.dask._solver.recipe import Recipe
@@ -154,7 +155,7 @@ class Window:
     ) -> Any:
         """Return the chunk's own elements of a graph on the unknowns, or on the data alone."""
         machine, arrays = machine or self._exact, [] if flat is None else [flat]
-        program = machine.program("measure", [node], *[self.unknowns.leaf for _ in arrays])
+        program = Program("measure", [node], [self.unknowns.leaf for _ in arrays])
         array = machine.run(program, *arrays)[0]
         return array.reshape(node.shape)[self.box(block)] if self.is_counted(block) else array[:0]
 
