@@ -43,14 +43,15 @@ def main() -> None:
     parser.add_argument("--shape", type=int, nargs=3)
     parser.add_argument("--tv", action="store_true", help="solve in place of filtering")
     parser.add_argument("--chunk", type=int, default=64, help="the side of a chunk")
-    parser.add_argument("--memory", type=int, default=400, help="MB for each local worker")
+    parser.add_argument("--memory", type=int, help="MB for each local worker")
     parser.add_argument("--scheduler", help="the address of a cluster, in place of a local one")
     parser.add_argument("--gpu", action="store_true", help="work on each chunk on a GPU")
     parser.add_argument(
         "--out", type=Path, help="a folder that all workers see, to keep the result"
     )
     arguments = parser.parse_args()
-    shape = arguments.shape or (1024 if arguments.tv else 4096, 256, 256)
+    depth, memory = (1536, 700) if arguments.tv else (4096, 400)
+    shape, memory = arguments.shape or (depth, 256, 256), arguments.memory or memory
 
     with ExitStack() as stack:
         folder = arguments.out or Path(stack.enter_context(tempfile.TemporaryDirectory()))
@@ -58,7 +59,7 @@ def main() -> None:
             LocalCluster(
                 n_workers=WORKERS,
                 threads_per_worker=1,
-                memory_limit=f"{arguments.memory} MB",
+                memory_limit=f"{memory} MB",
                 dashboard_address="127.0.0.1:0",
             )
         )

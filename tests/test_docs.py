@@ -128,6 +128,16 @@ def test_the_zarr_example(tmp_path):
     np.testing.assert_allclose(smooth, expected, rtol=0, atol=1e-6)
 
 
+def test_the_zarr_example_with_a_solve(tmp_path):
+    small = ["--tv", "--shape", "48", "24", "24", "--chunk", "24", "--memory", "4000"]
+    command = [sys.executable, ROOT / "examples/filter_zarr.py", "--out", tmp_path, *small]
+    output = subprocess.check_output(command + ["--gpu"] * has_gpu(), text=True, env=IN_CHECKOUT)
+    before, after = map(float, re.findall(r"(\S+) dB", output))
+    assert after > before + 8
+    assert "in 2 chunks" in output
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["noisy.zarr", "smooth.zarr"]
+
+
 @pytest.mark.parametrize(
     ("name", "pictures"),
     [("tour", 4), ("one_array", 0), ("solvers", 4), ("ct", 2), ("mri", 1), ("learned_weights", 1)],

@@ -11,7 +11,7 @@ import pytest
 
 import cupyops.dask as cd
 import cupyops.proximal as px
-from cupyops.dask._solver import tasks
+from cupyops.dask._solver import depth, tasks
 from tests.images import noise
 
 DATA = noise((24, 8)).astype("float64")
@@ -151,6 +151,17 @@ def test_an_interrupt_keeps_the_last_check(monkeypatch):
 def test_steps_that_break_the_condition_warn():
     with pytest.warns(UserWarning, match="breaks the method's condition"):
         cd.solve(denoising(LAZY)[1], tau=1, sigma=1, **FEW)
+
+
+def test_chunks_that_save_nothing_warn(monkeypatch):
+    monkeypatch.setattr("cupyops.dask._solver.recipe._LARGE", 100)
+    monkeypatch.setattr("cupyops.dask._solver.depth.ON_CPU", depth.Costs(1, 100))
+    x = px.Variable(DATA.shape)
+    with pytest.warns(UserWarning, match=r"array\[24×8\] is loaded whole"):
+        cd.solve(px.Problem(px.norm1(x - px.Constant(LAZY)[::-1])), **FEW)
+    shifted = px.Problem(px.norm1(x[20:]) + px.norm1(x - LAZY.rechunk((2, 8))))
+    with pytest.warns(UserWarning, match="with its halo is 12 times as large"):
+        cd.solve(shifted, max_iters=0, eps_rel=0)
 
 
 def own(array, out):

@@ -27,7 +27,7 @@ _MERGES: dict[Any, Callable[..., Any]] = {"sum": np.sum, "min": np.min, "max": n
 class Folder:
     """A temporary one, which lasts as long as this object."""
 
-    def __init__(self, parent: Path | None) -> None:
+    def __init__(self, parent: Path) -> None:
         self.path = Path(tempfile.mkdtemp(prefix="cupyops-", dir=parent)).absolute()
         weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
 
@@ -81,13 +81,7 @@ class Graphs:
         persist(self._site)
         self.data = self.each(_listed, *map(Windows, arrays, plan.recipe.data))
         persist(self.data)
-        lines = [
-            {e.lines[c] for e in plan.recipe.blocks} - {None} for c in range(len(self._grid.cuts))
-        ]
-        self._neighbours = [
-            [cut.neighbours(i, own) for i in range(cut.count)]  # type: ignore[arg-type]
-            for cut, own in zip(self._grid.cuts, lines, strict=True)
-        ]
+        self._neighbours = plan.grid.neighbours(plan.recipe.blocks)
 
     def each(self, function: Callable[..., Any], *arguments: Any, is_round: bool = False) -> Chunks:
         """Return a task for each chunk. An argument that is `Chunks` stands for that chunk's."""
@@ -131,10 +125,8 @@ class Graphs:
             following = [[*each] for each in held]
             for position, i in self._numbers.items():
                 for j in neighbours[position[c]]:
-                    source, key = (
-                        self._numbers[(*position[:c], j, *position[c + 1 :])],
-                        (name, i, c, j),
-                    )
+                    source = self._numbers[(*position[:c], j, *position[c + 1 :])]
+                    key = name, i, c, j
                     layer[key] = self._task(key, tasks.halo, position, c, *held[source])
                     following[i].append(TaskRef(key))
             held = following

@@ -4,6 +4,7 @@ from math import prod
 from typing import NamedTuple
 
 from cupyops.dask._solver.grid import Extent, Grid
+from cupyops.runtime import checks
 from cupyops.runtime.kernel import ceil_div
 
 
@@ -17,6 +18,7 @@ class Costs(NamedTuple):
 ON_CPU, ON_GPU, THROUGH_HOST = Costs(1, 2**17), Costs(4, 2**28), Costs(100, 2**28)
 
 _MOST_GROWTH = 2  # of a window over its chunk, unless it is small or the halo is the narrowest
+_WASTEFUL = 8
 _SMALL = 2**-3  # of `Costs.tasks`
 
 
@@ -46,7 +48,14 @@ def chosen(grid: Grid, extent: Extent, run: int, spare: int, costs: Costs, worke
         times[depth] = run * window + len(depth.rounds(run)) * (
             costs.copies * window + workers * costs.tasks
         )
-    return min(times, key=times.__getitem__)
+    best = min(times, key=times.__getitem__)
+    window = _largest(grid.with_halos(best.turns), extent)
+    if window > max(_WASTEFUL * chunk, costs.tasks):
+        checks.warn(
+            f"The operators reach so far that a chunk with its halo is {window / chunk:.0f} times "
+            "as large as without, and as slow. Use larger chunks."
+        )
+    return best
 
 
 def _largest(grid: Grid, extent: Extent) -> int:

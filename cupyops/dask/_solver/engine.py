@@ -21,8 +21,7 @@ class Checkpoints(NamedTuple):
     """Only a cluster needs files. Threads lose no chunk, and their results keep no graph."""
 
     every: int  # rounds
-    are_files: bool
-    parent: Path | None
+    parent: Path | None  # of their folders, if they are files
 
 
 class ChunkedEngine(Engine):
@@ -53,7 +52,7 @@ class ChunkedEngine(Engine):
     def start(self, first: Mapping[Any, Any], numbers: Known, others: Sequence[Program]) -> None:
         self.reset(numbers)
         self.state = self.anchor = self.scattered(first)
-        if first and self._checkpoints.are_files:  # It may be the end of another solve's graph.
+        if first and self._checkpoints.parent:  # It may be the end of another solve's graph.
             self._save(self.state)
 
     def finish(self) -> None:
@@ -101,13 +100,12 @@ class ChunkedEngine(Engine):
             for each in {state, self.anchor, self.total}:
                 if each and each.rounds:
                     self._save(each)
-        return self.graphs.data, self._order._replace(
-            count=count, numbers=self._numbers.array.copy()
-        )
+        steps = self._numbers.array.copy()
+        return self.graphs.data, self._order._replace(iterations=count, numbers=steps)
 
     def _save(self, chunks: Chunks) -> None:
         """Cut it loose from the rounds that led to it, so that Dask forgets those."""
-        if self._checkpoints.are_files:
+        if self._checkpoints.parent:
             folder = Folder(self._checkpoints.parent)
             self.graphs.each(tasks.save, folder.path, chunks).computed()
             chunks.array = self.graphs.each(tasks.load, folder.path, self.graphs.data).array

@@ -6,7 +6,7 @@ periodic and other operators is right there. What goes wrong at the other edges 
 """
 
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
@@ -72,7 +72,7 @@ class Cut:
         found: set[int] = set()
         for line in lines:
             for run in self.window(i, line):
-                first, last = (bisect_right(self.edges[1:-1], run[k] * line.step) for k in (0, -1))
+                first, last = (self._owner(run[k] * line.step) for k in (0, -1))
                 found.update(range(first, last + 1))
         return sorted(found - {i})
 
@@ -80,6 +80,9 @@ class Cut:
     def points(self) -> list[list[range]]:
         """Each chunk's window."""
         return [self._points(i) for i in range(self.count)]
+
+    def _owner(self, point: int) -> int:
+        return min(bisect_right(self.edges, point), self.count) - 1
 
     def _points(self, i: int) -> list[range]:
         n, unit = self.edges[-1], self.unit
@@ -117,6 +120,14 @@ class Grid:
     def with_halos(self, turns: int) -> "Grid":
         """Return it with halos that last for so many iterations."""
         return Grid(tuple(replace(c, halo=turns * c.reach + c.margin) for c in self.cuts))
+
+    def neighbours(self, extents: Sequence[Extent]) -> list[list[list[int]]]:
+        """Return `Cut.neighbours` for these arrays, by the cut and then by the chunk."""
+        lines = [{line for e in extents if (line := e.lines[c])} for c in range(len(self.cuts))]
+        return [
+            [cut.neighbours(i, own) for i in range(cut.count)]
+            for cut, own in zip(self.cuts, lines, strict=True)
+        ]
 
     def along(self, position: Position, extent: Extent) -> Iterator[tuple[Cut, int, Line]]:
         """Yield each cut of an array, with the chunk's number and the array's line there."""

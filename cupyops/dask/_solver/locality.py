@@ -65,7 +65,7 @@ class Locality:
                     "functions run in chunks."
                 )
         for item in self.items:
-            if _has_variable(item) and (call := item._call) and call[0] not in RULES:  # type: ignore[union-attr]
+            if _has_variable(item) and _name_of(item) not in ("", *RULES):
                 raise ValueError(
                     f"{item!r} is not local, so it cannot run in chunks. Those take stencils, "
                     "such as conv and grad, and what works element by element."
@@ -132,10 +132,8 @@ class Locality:
                 highs[item] = max(highs[item], highs[operand] + link.high * step + slip)
                 margins[item] = max(margins[item], margins[operand] + link.margin * step)
                 wraps |= link.wraps
-        reach, unit = (
-            max(highs.values()) - min(lows.values()),
-            lcm(*[k.step for k in lines.values()]),
-        )
+        reach = max(highs.values()) - min(lows.values())
+        unit = lcm(*[line.step for line in lines.values()])
         return Cut(edges, reach, max(margins.values()) + unit - 1, unit, wraps)
 
 

@@ -1,7 +1,7 @@
 """The whole problem's method, which chooses the steps and judges the checks but holds no array."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -40,7 +40,7 @@ class OnChunks(Method):
         self._blocks = [*model.variables, *model.terms]
         self._survey = survey = Survey(model, _on_windows(graphs, Window.survey).merged())
         for term in model.terms:
-            term.fn._terms.keep("least", lambda: survey.least(term))  # noqa: B023
+            term.fn._terms.keep("least", partial(survey.least, term))
         super().__init__(model, Machine(None, graphs.plan.dtype))
 
     def start(self, first: Mapping[Any, Any]) -> None:
@@ -53,9 +53,9 @@ class OnChunks(Method):
         return {b: as_array(plan, chunks, self._blocks.index(b), self._meta) for b in blocks}
 
     def parts(self) -> dict[Any, Any]:
-        return self.arrays(
-            self.engine.state, [*self.engine.layout.shapes] if self.iterations else []
-        )
+        engine = self.engine  # whose first state lacks the blocks that are 0
+        has_run = self.iterations > engine.pending
+        return self.arrays(engine.state, [*engine.layout.shapes] if has_run else [])
 
     def assess(self) -> tuple[Any, float]:
         """Iterations that an interrupt has cut short do not count."""
@@ -67,7 +67,8 @@ class OnChunks(Method):
         if not any(term.form.f.excess for term in self.model.terms):
             return {}
         found = _on_windows(self._graphs, Window.violations, x=x).merged()
-        return {self._blocks[len(self.model.variables) + t]: size for (_, t), size in found.items()}  # type: ignore[misc, operator]
+        terms = enumerate(self.model.terms)
+        return {term: found["max", t] for t, term in terms if ("max", t) in found}
 
     @cached_property
     def levels(self) -> Levels:
@@ -101,8 +102,10 @@ class OnChunks(Method):
             for term in self.model.terms
         ]
         order = Round(0, np.empty(0), bounds, self._survey.sensitivity)
-        whole, rest = super()._engine_for(layout), (self._depth, self._checkpoints)
-        return ChunkedEngine(whole, self._graphs, self._blocks, order, *rest)
+        whole = super()._engine_for(layout)
+        return ChunkedEngine(
+            whole, self._graphs, self._blocks, order, self._depth, self._checkpoints
+        )
 
 
 class ChunkedPockChambolle(OnChunks, PockChambolle):

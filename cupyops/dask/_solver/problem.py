@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping
 from operator import attrgetter
 from pathlib import Path
+from tempfile import gettempdir
 from typing import Any
 
+import dask
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
@@ -52,8 +54,8 @@ def solve(
     Parameters
     ----------
     checkpoint_dir
-        On a cluster, a folder that this process and all workers share. By default it is this
-        machine's temporary one. A chunk that is lost is rebuilt from the last checkpoint.
+        On a cluster, a folder that this process and all workers share. By default it is Dask's
+        temporary one. A chunk that is lost is rebuilt from the last checkpoint.
     checkpoint_every
         The rounds from one checkpoint to the next.
     **solve_options
@@ -74,16 +76,17 @@ def solve(
     solver = problem._solver if solver is None else solver
     if options.method_named(solver) not in _METHODS:
         raise ValueError(f'The solver {solver!r} does not run in chunks. Use "pc" or "mlem".')
-    parent = None if checkpoint_dir is None else Path(checkpoint_dir)
-    if parent and not parent.is_dir():
-        raise NotADirectoryError(f"checkpoint_dir={checkpoint_dir!r} is not a folder.")
     every = options.count("checkpoint_every", checkpoint_every, 1)
     client = getattr(get_scheduler(), "__self__", None)  # On a cluster, it is a client's method.
+    parent = Path(checkpoint_dir or dask.config.get("temporary-directory") or gettempdir())
+    if (client or checkpoint_dir) and not parent.is_dir():
+        raise NotADirectoryError(f"{str(parent)!r} is not a folder. Pass one as checkpoint_dir.")
+    checkpoints = Checkpoints(every, parent if client else None)
     # Only built-in operators run in chunks, and the test would need whole arrays.
     checks.flag("test_adjoints", solve_options.pop("test_adjoints", False))
 
     with problem._lock:
-        twin = _Twin(problem, client, Checkpoints(every, bool(client), parent), solve_options)
+        twin = _Twin(problem, client, checkpoints, solve_options)
         try:
             return twin.solve(solver, **solve_options)
         finally:
@@ -111,9 +114,10 @@ class _Twin(Problem):
     def hand_back(self, problem: Problem) -> None:
         if isinstance(self._last, OnChunks):
             self._last.engine.finish()
+            problem._solved = None  # which a pullback would need
         problem._last = self._last
         if self._result is not problem._result:
-            problem._result, problem._solved = self._result, None
+            problem._result = self._result
             for own, v in zip(self._model.variables, problem._model.variables, strict=True):
                 v._value = own.value
 
@@ -137,28 +141,27 @@ class _Twin(Problem):
         return Place(None, dtype, gives_numpy=not on_gpu)
 
     def _prepared(self, solver: str, place: Place, steps: dict[str, float]) -> Method:
-        kind, given = _METHODS[options.SOLVERS[solver]], self._given
-        stopping = options.stopping(
-            kind, **{k: given[k] for k in given.keys() & options.Stopping._fields}
-        )
-        run = max(min(stopping.conv_check, stopping.max_iters), 1)
-        costs = depth.THROUGH_HOST if place.gives_numpy else depth.ON_GPU
-        costs = costs if self._works_on_gpu else depth.ON_CPU
-        chosen = depth.chosen(
-            self._grid, self._recipe.blocks[0], run, kind.spare, costs, self._workers
-        )
-        grid = self._grid.with_halos(chosen.turns)
-        plan = Plan(
-            self._recipe, grid, solver, place.dtype, self._works_on_gpu, not place.gives_numpy
-        )
+        kind = _METHODS[options.SOLVERS[solver]]
+        chosen = self._depth(kind, place)
+        grid, stays_on_gpu = self._grid.with_halos(chosen.turns), not place.gives_numpy
+        plan = Plan(self._recipe, grid, solver, place.dtype, self._works_on_gpu, stays_on_gpu)
         graphs = Graphs(plan, self._data)
-        if self._checkpoints.are_files:
-            folder = Folder(self._checkpoints.parent)
+        if parent := self._checkpoints.parent:
+            folder = Folder(parent)
             graphs.each(tasks.reach, folder.path).computed()
         with np.errstate(all="ignore"):
             method = kind(self._model, graphs, chosen, self._checkpoints, self._meta)
             method.prepare(steps)
         return method
+
+    def _depth(self, kind: type[OnChunks], place: Place) -> depth.Depth:
+        named = self._given.keys() & options.Stopping._fields
+        stopping = options.stopping(kind, **{name: self._given[name] for name in named})
+        run = max(min(stopping.conv_check, stopping.max_iters), 1)
+        costs = depth.THROUGH_HOST if place.gives_numpy else depth.ON_GPU
+        costs = costs if self._works_on_gpu else depth.ON_CPU
+        variable = self._recipe.blocks[0]
+        return depth.chosen(self._grid, variable, run, kind.spare, costs, self._workers)
 
     def _needs(self, method: Method | None, place: Place) -> str:
         return "smaller chunks"

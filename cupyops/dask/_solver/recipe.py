@@ -14,6 +14,9 @@ from cupyops.proximal.expression import Call, Coefficient, Constant, Hidden, Lin
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.numpy_like import expanded_index
 from cupyops.proximal.solvers.model import Model
+from cupyops.runtime import checks
+
+_LARGE = 2**22  # elements, which is more than a kernel has
 
 
 class Recipe(NamedTuple):
@@ -94,7 +97,12 @@ def _coefficient(item: Constant | Coefficient) -> Coefficient:
 
 
 def _on_host(item: Constant | Coefficient) -> Any:
-    coefficient = _coefficient(item)
+    coefficient, array = _coefficient(item), lazy_of(item)
+    if array is not None and array.npartitions > 1 and array.size > _LARGE:
+        checks.warn(
+            f"The Dask array {coefficient} is loaded whole, since no local operator leads from "
+            "its chunks to a variable."
+        )
     return outward(coefficient.leaf.host_array, coefficient.is_complex)
 
 

@@ -25,7 +25,7 @@ from cupyops.runtime.gpu import Gpu
 class Round(NamedTuple):
     """What every chunk does next, and what it must know of the whole problem for that."""
 
-    count: int  # type: ignore[assignment]
+    iterations: int
     numbers: np.ndarray  # the steps
     bounds: list[dict[int, float]]  # for each term, by the number of the variable
     sensitivity: tuple[float, float] | None
@@ -59,13 +59,13 @@ class Stepper:
 
     def advance(self, order: Round, state: Pieces) -> Pieces:
         engine = self._method.engine
-        self._run(order.numbers, state, order.count)
+        self._run(order.numbers, state, order.iterations)
         return self._window.cropped(engine.layout, engine.state)
 
     def check(self, order: Round, anchor: Pieces, state: Pieces) -> tuple[Pieces, Pieces, Shares]:
         """Return the next state, the result, and the sums of the last iteration."""
         window, engine = self._window, self._method.engine
-        self._run(order.numbers, state, order.count - 1)
+        self._run(order.numbers, state, order.iterations - 1)
         engine.anchor = window.machine.packed(engine.layout, {}, engine.spare)
         window.paste(anchor, engine.layout, engine.anchor)
         checked = engine.check()

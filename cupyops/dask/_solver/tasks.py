@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import numpy as np
 
@@ -134,8 +135,10 @@ def reach(site: Site, position: Position, folder: Path) -> None:
 
 
 def save(site: Site, position: Position, folder: Path, pieces: Pieces) -> None:
-    with _file(folder, position).open("wb") as file:
+    """A worker that Dask has given up on may still write, so a file appears only once whole."""
+    with (unfinished := folder / uuid4().hex).open("wb") as file:
         pickle.dump(pieces, file, pickle.HIGHEST_PROTOCOL)
+    unfinished.replace(_file(folder, position))
 
 
 def load(site: Site, position: Position, folder: Path, data: Any) -> Pieces:

@@ -1,11 +1,9 @@
 """The problem on one chunk's window, which is all that a worker ever sees."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from math import inf
 from typing import Any, NamedTuple
-
-import numpy as np
 
 from cupyops.compiler.gains import gain_of
 from cupyops.compiler.graph.formulas import spread, square
@@ -166,7 +164,9 @@ class Window:
         return float(self._owned(term, node, flat).sum())
 
 
-def owned(plan: Plan, position: Position, windows: Mapping[int, Any], copy: Any) -> Pieces:
+def owned(
+    plan: Plan, position: Position, windows: Mapping[int, Any], copy: Callable[[Any], Any]
+) -> Pieces:
     """Return a chunk's own pieces, given some blocks' arrays in its window."""
     pieces = {}
     for number, array in windows.items():
@@ -178,4 +178,4 @@ def owned(plan: Plan, position: Position, windows: Mapping[int, Any], copy: Any)
 
 
 def _largest(array: Any) -> float:
-    return float(array.max()) if array.size else -np.inf
+    return float(array.max()) if array.size else -inf
