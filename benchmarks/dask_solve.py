@@ -6,10 +6,11 @@ GPU: eight chunks against the whole solve.
 
 import argparse
 import importlib
-import resource
+import re
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import dask.array as da
@@ -52,6 +53,12 @@ def report(
         print(f"    {problem.explain().splitlines()[1]}")
 
 
+def peak_megabytes() -> float:
+    """Return this process's, on Linux. That of `getrusage` would count its parent's too."""
+    (kibibytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    return int(kibibytes) * 1024 / 1e6
+
+
 def on_cluster(job: Callable[[], None]) -> None:
     from distributed import Client, LocalCluster
 
@@ -60,7 +67,7 @@ def on_cluster(job: Callable[[], None]) -> None:
         Client(cluster) as client,
     ):
         job()
-        peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3)
+        peaks = client.run(peak_megabytes)
     print(f"    A worker's peak is {max(peaks.values()):.0f} MB.")
 
 
