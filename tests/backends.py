@@ -14,6 +14,11 @@ from cupyops.runtime.plans import cached_plans
 from cupyops.torch import _execute
 from tests.emulator.memory import is_emulated
 
+# For a test on `backend` that the emulator cannot run, or not soon enough.
+cpu_and_gpu = pytest.mark.parametrize(
+    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
+
 
 class Backend(NamedTuple):
     name: str

@@ -37,25 +37,22 @@ def norm_bound(
         elif len(inputs) > 1:
             bounds[node] = np.sum([np.linalg.norm(b, axis=0, keepdims=True) for b in inputs], 0)
         elif inputs:
-            source = _source_of(node)
-            gain = known[node] if known and node in known else gain_of(node, device)
+            source, gain = gain_of(node, device, known.get(node) if known else None)
             if not np.isfinite(gain):
                 return gain
             bounds[node] = gain * (bounds[source] if source else inputs[0])
     return float(np.linalg.norm(bounds[last], 2)) * (1 + _ROUNDING)
 
 
-def gain_of(node: Node, device: Gpu | None) -> float:
+def gain_of(
+    node: Node, device: Gpu | None, known: float | None = None
+) -> tuple[Node | None, float]:
+    """Return its gain, after the node from which that counts if it is not its own input. For a gain
+    that is `known`, no array is read."""
     if product := factors_of(node):
-        return max(map(abs, product[1].extremes))
-    return node.gain(device)
-
-
-def _source_of(node: Node) -> Node | None:
-    """Return the node from which its gain counts, if that may not be its own input."""
-    if product := factors_of(node):
-        return product[0]
-    return node.image if isinstance(node, Bordered) else None
+        return product[0], max(map(abs, product[1].extremes)) if known is None else known
+    source = node.image if isinstance(node, Bordered) else None
+    return source, node.gain(device) if known is None else known
 
 
 def factors_of(node: Node) -> tuple[Node, Known | Number] | None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from cupyops.compiler.graph.node import Node
-from cupyops.proximal.expression import SUM, Coefficient, LinOp
+from cupyops.proximal.expression import SUM, Call, Coefficient, LinOp
 
 
 def call(
@@ -14,6 +14,14 @@ def call(
     named = [f", {key}={value!r}" for key, value in keywords.items()]
     record = (name, *arguments, {"keywords": keywords}) if keywords else (name, *arguments)
     return LinOp(node, record, [f"{name}(", *_words(arguments), *named, ")"], is_complex=is_complex)
+
+
+def parsed(record: Call) -> tuple[str, list[Any], dict[str, Any]]:
+    """Return the name, the arguments and the keywords in the record of a call."""
+    name, *arguments = record
+    has_keywords = type(arguments[-1]) is dict and "keywords" in arguments[-1]
+    keywords = arguments.pop()["keywords"] if has_keywords else {}
+    return name, arguments, keywords
 
 
 def changed(**options: tuple[Any, Any]) -> dict[str, Any]:

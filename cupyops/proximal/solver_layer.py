@@ -50,9 +50,7 @@ class SolverLayer:
         check_differentiable(model)
         self._problem, self._given = problem, dict(given)
         self._inputs = model.constants("inputs", inputs)
-        self._stopping = options.stopping(
-            PockChambolle, **{k: given[k] for k in given.keys() & options.Stopping._fields}
-        )
+        self._stopping = options.stopping_among(PockChambolle, given)
         options.count("max_iters", self._stopping.max_iters, 1)
         problem._first_values(given.get("x0"), False)
         self._others = [s for s in model.sources if s not in [c._node for c in self._inputs]]

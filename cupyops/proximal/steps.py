@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from cupyops.proximal import compatibility, numpy_like, operators, transforms
+from cupyops.proximal.calls import parsed
 from cupyops.proximal.expression import Call, Coefficient, Constant, LinOp, Variable
 
 
@@ -56,9 +57,7 @@ def replayed(calls: Sequence[Call]) -> LinOp:
 def results_of(calls: Sequence[Call], given: Sequence[Any] = ()) -> list[Any]:
     """Return the result of each call, after those that are `given` as the first steps."""
     results = [*given]
-    for name, *arguments in calls:
-        has_keywords = type(arguments[-1]) is dict and "keywords" in arguments[-1]
-        keywords = arguments.pop()["keywords"] if has_keywords else {}
+    for name, arguments, keywords in map(parsed, calls):
         results.append(_FUNCTIONS[name](*resolved(arguments, results), **keywords))
     return results
 

@@ -10,14 +10,12 @@ import cupyops as co
 import cupyops.dask
 from cupyops.runtime.operator import OPERATORS
 from tests import backends
+from tests.backends import cpu_and_gpu
 from tests.conformance.cases import CASES, assert_same
 
 IN_CHUNKS = [each for each in OPERATORS.values() if each.region or each.block]
 
 every_case = pytest.mark.parametrize("case", CASES, ids=str)
-cpu_and_gpu = pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 
 
 def test_dask_has_the_operators_that_can_be_tiled():

@@ -13,6 +13,7 @@ from distributed import Client, LocalCluster
 import cupyops.dask as cd
 import cupyops.proximal as px
 from cupyops.dask._solver import chunks
+from tests.backends import cpu_and_gpu
 from tests.images import noise
 
 OPTIONS = {"max_iters": 70, "conv_check": 10, "eps_rel": 0}
@@ -36,9 +37,7 @@ def denoising(b):
     return x, px.Problem(px.sum_squares(x - b) + 0.1 * px.tv(x, periodic=True))
 
 
-@pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+@cpu_and_gpu
 def test_a_killed_worker_changes_nothing(backend, client, narrow_halos, tmp_path):
     narrow_halos(6)
     b = da.from_array(backend.put(noise((60, 10))), (20, 10), asarray=False)

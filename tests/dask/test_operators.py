@@ -14,11 +14,9 @@ from cupyops.ops.resize import RESIZE
 from cupyops.ops.resize.problem import Options
 from cupyops.runtime import dispatch
 from cupyops.runtime.spec import dense
+from tests.backends import cpu_and_gpu
 from tests.images import noise, noise_pair
 
-cpu_and_gpu = pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 MODES = ["box", "bilinear", "hamming", "bicubic", "lanczos", "nearest"]
 
 

@@ -10,12 +10,10 @@ import cupyops.dask as cd
 import cupyops.proximal as px
 from cupyops.dask._solver import depth, stepper, tasks
 from cupyops.dask._solver.grid import Cut, Extent, Grid, Line
+from tests.backends import cpu_and_gpu
 from tests.dask.problems import LocalProblem
 from tests.images import noise
 
-cpu_and_gpu = pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 pytestmark = pytest.mark.filterwarnings("ignore:The solver .* reached max_iters")
 
 SHAPE, CHUNKS = (64, 12), ((20, 1, 43), 12)

@@ -11,15 +11,12 @@ from cupyops import proximal as px
 from cupyops.ops.projection.call import Options
 from cupyops.ops.projection.norm import norm_bound
 from tests import backends
+from tests.backends import cpu_and_gpu
 from tests.images import noise, relative_error
 from tests.ops.projection.scans import KINDS, coordinates, random_scan
 
 SHAPE = (16, 18)
 PHANTOM = 0.2 + 1.0 * (np.linalg.norm(coordinates(SHAPE) - (1, -2), axis=-1) < 5)
-
-cpu_and_gpu = pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
 
 
 def fan(views):

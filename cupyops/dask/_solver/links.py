@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.ops.projection.geometry import geometry_of
 from cupyops.ops.projection.scan import Scan, text_of
+from cupyops.proximal.calls import parsed
 from cupyops.proximal.expression import Coefficient, LinOp
 from cupyops.proximal.numpy_like import expanded_index
 from cupyops.proximal.shapes import chosen_axes
@@ -39,11 +40,16 @@ def arguments_of(item: Item) -> list[Item]:
     return [each for each in flat if isinstance(each, Item)]
 
 
+def name_of(item: Item) -> str:
+    """Return that of the call that made it, or "" for a variable or an array."""
+    return item._call[0] if isinstance(item, LinOp) and item._call else ""
+
+
 def links_of(item: Item) -> list[Link]:
-    if not (isinstance(item, LinOp) and item._call and item._call[0] in RULES):
+    if name_of(item) not in RULES:
         return []
-    name, *arguments = item._call
-    keywords = arguments.pop()["keywords"] if type(arguments[-1]) is dict else {}
+    assert isinstance(item, LinOp)
+    name, arguments, keywords = parsed(item._call)
     operands = [item_of(each) if isinstance(each, Item) else each for each in arguments]
     return [*RULES[name](item, *operands, **keywords)]
 

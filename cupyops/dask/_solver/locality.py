@@ -3,15 +3,23 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
-from itertools import accumulate
 from math import lcm
 from typing import Any, NoReturn
 
 from cupyops.compiler.emit.ir import in_order
+from cupyops.dask._arrays import chunk_ranges
 from cupyops.dask._solver.grid import Cut, Extent, Grid, Line
-from cupyops.dask._solver.links import RULES, Item, arguments_of, broadcast, item_of, links_of
+from cupyops.dask._solver.links import (
+    RULES,
+    Item,
+    arguments_of,
+    broadcast,
+    item_of,
+    links_of,
+    name_of,
+)
 from cupyops.proximal.expression import Constant, LinOp, Variable
-from cupyops.proximal.functions.base import Builtin, ProxFn
+from cupyops.proximal.functions.base import ProxFn, is_builtin
 from cupyops.proximal.solvers.model import Model
 
 Axis = tuple[Item, int]
@@ -59,13 +67,13 @@ class Locality:
 
     def _check_kinds(self) -> None:
         for fn in self._functions:
-            if not (isinstance(fn, Builtin) and fn._public_class() is type(fn)):
+            if not is_builtin(fn):
                 raise ValueError(
                     f"{fn!r} has a step in Python, which may not be local. Only built-in "
                     "functions run in chunks."
                 )
         for item in self.items:
-            if _has_variable(item) and _name_of(item) not in ("", *RULES):
+            if _has_variable(item) and name_of(item) not in ("", *RULES):
                 raise ValueError(
                     f"{item!r} is not local, so it cannot run in chunks. Those take stencils, "
                     "such as conv and grad, and what works element by element."
@@ -104,7 +112,7 @@ class Locality:
             linked = {(link.operand, link.source) for link in links}
             if any(o in lines and (o, lines[o].axis) not in linked for o in operands):
                 refuse(item)
-            is_repeated = not _has_variable(item) and _name_of(item) == "broadcast_to"
+            is_repeated = not _has_variable(item) and name_of(item) == "broadcast_to"
             is_made = item in lines and all(link.axis != lines[item].axis for link in links)
             if operands and is_made and not is_repeated:
                 refuse(item)
@@ -150,16 +158,11 @@ def _has_variable(item: Item) -> bool:
     return isinstance(item, LinOp) and bool(item.variables())
 
 
-def _name_of(item: Item) -> str:
-    return item._call[0] if isinstance(item, LinOp) and item._call else ""
-
-
 def _edges(first: Axis, steps: dict[Axis, int]) -> tuple[int, ...]:
     """Return the points at which the chunks begin, and the end of a variable's axis."""
     end, starts = first[0].shape[first[1]] * steps[first], {0}
     for (item, axis), step in steps.items():
         if (array := lazy_of(item)) is not None:
-            own = {step * i for i in accumulate(array.chunks[axis][:-1], initial=0)}
-            own = {i for i in own if i < min(end, step * array.shape[axis])}
+            own = {step * r.start for r in chunk_ranges(array.chunks[axis]) if step * r.start < end}
             starts = max(starts, own, key=len)
     return (*sorted(starts), end)

@@ -155,8 +155,7 @@ class _Twin(Problem):
         return method
 
     def _depth(self, kind: type[OnChunks], place: Place) -> depth.Depth:
-        named = self._given.keys() & options.Stopping._fields
-        stopping = options.stopping(kind, **{name: self._given[name] for name in named})
+        stopping = options.stopping_among(kind, self._given)
         run = max(min(stopping.conv_check, stopping.max_iters), 1)
         costs = depth.THROUGH_HOST if place.gives_numpy else depth.ON_GPU
         costs = costs if self._works_on_gpu else depth.ON_CPU

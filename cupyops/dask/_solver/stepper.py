@@ -106,7 +106,7 @@ class _Masks:
 
     def _arrays(self, block: Block) -> list[np.ndarray]:
         window = self._window
-        extent, box = window.plan.recipe.blocks[window.blocks.index(block)], window.box(block)
+        extent, box = window.extent(block), window.box(block)
         shape, arrays = window.plan.grid.shape(window.position, extent), []
         for line in filter(None, extent.lines):
             array = np.zeros((shape[line.axis], *[1] * len(shape[line.axis + 1 :])))

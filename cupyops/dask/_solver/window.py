@@ -10,7 +10,7 @@ from cupyops.compiler.graph.formulas import spread, square
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.program import Program
 from cupyops.dask._solver import survey
-from cupyops.dask._solver.grid import Grid, Position
+from cupyops.dask._solver.grid import Extent, Grid, Position
 from cupyops.dask._solver.recipe import Recipe
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.solvers import admission, norms, objective, options, scales
@@ -89,7 +89,7 @@ class Window:
             for v, variable in enumerate(term.variables):
                 for i, node in enumerate(survey.weighted(term, variable)[1]):
                     weakest, strongest = norms.gains_of(machine, node)
-                    found["max", "gain", t, v, i] = gain_of(node, machine.device)
+                    found["max", "gain", t, v, i] = gain_of(node, machine.device)[1]
                     found["min", "weakest", t, v, i] = weakest if strongest else inf
                     found["max", "strongest", t, v, i] = strongest
         return found
@@ -126,13 +126,16 @@ class Window:
         values = [*map(term.form.value, [u, *[term.form.prox(1 / rho, u) for rho in rhos]])]
         return {("sum", i): self._total(term, v, flat, v.shape) for i, v in enumerate(values)}
 
+    def extent(self, block: Block) -> Extent:
+        return self.plan.recipe.blocks[self.blocks.index(block)]
+
     def is_counted(self, block: Block) -> bool:
         """Return whether its sums are this chunk's. What several share belongs to the first."""
-        lines = self.plan.recipe.blocks[self.blocks.index(block)].lines
+        lines = self.extent(block).lines
         return all(line or not i for line, i in zip(lines, self.position, strict=True))
 
     def box(self, block: Block) -> tuple[slice, ...]:
-        return self.plan.grid.box(self.position, self.plan.recipe.blocks[self.blocks.index(block)])
+        return self.plan.grid.box(self.position, self.extent(block))
 
     @cached_property
     def _exact(self) -> Machine:

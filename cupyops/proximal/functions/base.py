@@ -355,7 +355,6 @@ class ProxFn:
         if not (is_number := type(rho) is float):
             arrays.append(rho := dense(rho[..., None] if is_complex else rho, device, dtype))
         if device and self._is_generated:
-            self._check_values()
             self._terms.check_range(dtype)
             program, numbers = (
                 (self._program(None), [1 / rho]) if is_number else (self._program(rho.shape), [])
@@ -383,6 +382,7 @@ class ProxFn:
 
     def _program(self, rho_shape: Shape | None) -> Program:
         def make() -> Program:
+            self._check_values()
             v, rho = Leaf((), self._lin_op._node.shape, "v"), Leaf((), rho_shape or (), "rho")
             step, leaves = (Argument((), (), 0), [v]) if rho_shape is None else (1 / rho, [v, rho])
             name = f"prox_{self._public_class().__name__}"
@@ -433,6 +433,11 @@ class Builtin(ProxFn):
     def _least_shares(self) -> Operand:
         """Return each element's share of that minimum."""
         return 0
+
+
+def is_builtin(fn: ProxFn) -> bool:
+    """Return whether its formulas describe it. A subclass may have changed anything."""
+    return isinstance(fn, Builtin) and fn._public_class() is type(fn)
 
 
 class ProxSum(tuple[ProxFn, ...]):

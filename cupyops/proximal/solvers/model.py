@@ -22,7 +22,7 @@ from cupyops.ops.wavelet import WAVELET
 from cupyops.proximal.expression import Constant, Hidden, Variable, names_of
 from cupyops.proximal.functions import builtin, parameters
 from cupyops.proximal.functions.algebra import Affine
-from cupyops.proximal.functions.base import Builtin, ProxFn
+from cupyops.proximal.functions.base import Builtin, ProxFn, is_builtin
 from cupyops.proximal.functions.coupled import patch_NLM
 from cupyops.proximal.functions.priors import denoiser
 from cupyops.runtime.gpu import Gpu
@@ -44,10 +44,7 @@ class Term:
         constants = [part for part in fn.lin_op._parts() if isinstance(part, Constant)]
         self.data = [each._as_coefficient for each in constants]
         self.coefficients = [*fn.lin_op._coefficients(), *fn._terms.coefficients]
-        # Whether `form` describes it. A subclass may have changed anything.
-        self.is_builtin = (
-            isinstance(fn, Builtin) and fn._public_class() is type(fn)
-        ) or not fn.alpha
+        self.is_builtin = is_builtin(fn) or not fn.alpha  # whether `form` describes it
         self.is_constraint = (
             bool(fn.alpha) and self.is_builtin and isinstance(fn, builtin.Constraint)
         )

@@ -88,6 +88,11 @@ def stopping(
     )
 
 
+def stopping_among(kind: type[Method], given: Mapping[str, Any]) -> Stopping:
+    """Return the same from a solve's keywords, of which the others are left alone."""
+    return stopping(kind, **{name: given[name] for name in given.keys() & Stopping._fields})
+
+
 def method_named(solver: Any) -> type[Method]:
     checks.choice("solver", solver, tuple(SOLVERS))
     return SOLVERS[solver]
