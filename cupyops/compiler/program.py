@@ -41,6 +41,7 @@ class Program:
         tiles: Tiles | None = None,
         storage: str = "",
     ) -> None:
+        self.name, self.roots, self.leaves = name, roots, leaves
         self._request = Request(name, roots, leaves, "", 0, tiles, storage)
         self.nodes = in_order(roots)
         self.sources = sources_of(node for node in self.nodes if node not in leaves)
@@ -63,7 +64,7 @@ class Program:
         """
         if device:
             return self.on(device, dtype, batch).run(arrays, numbers, into)
-        shapes = [(batch, r.size) if batch else r.size for r in self._request.roots]
+        shapes = [(batch, r.size) if batch else r.size for r in self.roots]
         results = [*into[: len(shapes)], *[np.empty(s, dtype) for s in shapes[len(into) :]]]
         for row in range(batch) if batch else [...]:
             values = self._on_cpu(dtype, [array[row] for array in arrays], numbers, row)
@@ -99,7 +100,7 @@ class Program:
         def parts() -> Iterator[str]:
             outline, first_steps = self.lowered("float32").outline, dict[str, int]()
             for number, step in enumerate(outline, 1):
-                title = f"// {self._request.name}, step {number} of {len(outline)}"
+                title = f"// {self.name}, step {number} of {len(outline)}"
                 if isinstance(step, str):
                     yield f"{title}: {step}, which is not generated.\n"
                 elif (first := first_steps.setdefault(step.kernel.text, number)) < number:
@@ -111,7 +112,7 @@ class Program:
 
     def _on_cpu(self, dtype: str, arrays: Sequence[Any], numbers: Sequence[float], row: Any) -> Any:
         definition, arguments, known = self._definition
-        pairs = zip(arrays, self._request.leaves, strict=True)
+        pairs = zip(arrays, self.leaves, strict=True)
         values = [np.asarray(array, dtype).reshape(leaf.shape) for array, leaf in pairs]
         values += [np.array(numbers[each.position], dtype) for each in arguments]
         values += [k.cpu(dtype)[... if row is ... or k.is_shared else row] for k in known]
@@ -119,10 +120,9 @@ class Program:
 
     @cached_property
     def _definition(self) -> tuple[Definition, list[Argument], list[Known]]:
-        _, roots, leaves, *_ = self._request
         arguments = [node for node in self.nodes if isinstance(node, Argument)]
-        known = [node for node in self.nodes if isinstance(node, Known) and node not in leaves]
-        return Definition(roots, [*leaves, *arguments, *known]), arguments, known
+        known = [node for node in self.nodes if isinstance(node, Known) and node not in self.leaves]
+        return Definition(self.roots, [*self.leaves, *arguments, *known]), arguments, known
 
 
 class Binding:
@@ -131,7 +131,7 @@ class Binding:
     def __init__(self, lowered: Lowered, program: Program, device: Gpu) -> None:
         self.lowered, self.versions = lowered, versions_of(program.sources)
         self.changes = changes_of(program.sources)
-        self._device, self._leaves = device, len(program._request.leaves)
+        self._device, self._leaves = device, len(program.leaves)
         self.steps = planned = lowered.step.cuda(device.limits)
         self._step = lowered.step._replace(cuda=lambda limits: planned)
         self.scratch_bytes = sum(spec.size for spec in lowered.step.scratch())
@@ -209,7 +209,7 @@ class _Evaluated(Derived):
 
     def __init__(self, name: str, program: Program, shape: Shape, dtype: str) -> None:
         super().__init__(name, shape, partial(_evaluate, program, shape), program.sources, dtype)
-        self.program, (self.definition,) = program, program._request.roots
+        self.program, (self.definition,) = program, program.roots
 
 
 def evaluated(node: Node, name: str = "", dtype: str = "", storage: str = "") -> Known:

@@ -58,7 +58,7 @@ class _Layer(Layer):
     def _pair_of(graph: CompGraph) -> Pair:
         """JAX has no real view of a complex array, so the operator takes that as it is. JAX's
         transpose is the adjoint with both its sides conjugated."""
-        (takes, gives), (_, (root,), (u,), *_) = graph._sides, graph._adjoint._request
+        (takes, gives), (root,), (u,) = graph._sides, graph._adjoint.roots, graph._adjoint.leaves
         if gives.is_complex:
             (root,) = substituted([root], {u: _conjugated(u)})
         transpose = Program("adjoint", [_conjugated(root) if takes.is_complex else root], [u])

@@ -74,7 +74,7 @@ def test_a_solver(compiler, monkeypatch, solver, target):
     x = px.Variable((300, 400))
     fit = px.poisson_norm(x, np.ones(x.shape)) + px.huber(px.subsample(x, 2), 1)
     px.Problem(fit + px.tv(x) + px.norm1(x)).solve(solver, max_iters=2)
-    assert {"iterate", "check"} <= {program._request.name for program in programs}
+    assert {"iterate", "check"} <= {program.name for program in programs}
     assert {used.spilled_bytes for used in compiled(compiler, programs, target)} == {0}
 
 
