@@ -18,6 +18,10 @@ from tests.emulator.memory import is_emulated
 cpu_and_gpu = pytest.mark.parametrize(
     "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
 )
+# For one that is about the kernels, and has nothing to say of the NumPy definition.
+with_kernels = pytest.mark.parametrize(
+    "backend", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
+)
 
 
 class Backend(NamedTuple):

@@ -1,11 +1,15 @@
 """Small calls that reach every kernel, for compute-sanitizer to watch. Run it as a module."""
 
+import dask
+import dask.array as da
 import numpy as np
 from scipy import sparse
 
 import cupyops as co
+import cupyops.dask
 from cupyops import proximal as px
-from cupyops.runtime.arrays import device_of
+from cupyops.proximal.solver_layer import SolverLayer
+from cupyops.runtime import arrays as interchange
 from tests.images import noise, noise_pair
 from tests.ops.projection.scans import random_scan
 
@@ -42,6 +46,9 @@ def operators(put):
     train(
         put, co.crop_resize, images[0], size=40, resized=35, boxes=put(np.array(boxes)), flip=True
     )
+    strips = [put(noise((1, 2 + i % 3, 9))) for i in range(60)]  # whose table is copied
+    result, pullback = co.vjp(co.crop_resize, strips, size=(3, 5))
+    pullback(result)
     train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
     train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")
     holes = put(noise((37, 70)) > 0.3)
@@ -74,7 +81,7 @@ def graphs(put):
         graph.adjoint(graph.forward(put(noise(graph.input_size))))
         rows = put(noise((3, graph.input_size)))
         for program in (graph._forward, graph._adjoint):  # as `linear_operator` runs a batch
-            (rows,) = program(device_of(rows), rows.dtype.name, [rows], batch=3)
+            (rows,) = program(interchange.device_of(rows), rows.dtype.name, [rows], batch=3)
     px.group_norm1(px.Variable((7, 300)), [1]).prox(2.0, put(noise((7, 300))))
 
 
@@ -108,6 +115,7 @@ def language(put):
         pixels,
     ):
         fn.prox(1.0, image.ravel())
+    pixels.eval(image.ravel())
     blurred = px.conv(noise((3, 3)), x, mode="constant")
     for solver, terms in {
         "cg": px.sum_squares(blurred - image),
@@ -138,7 +146,29 @@ def gradients(put):
         problem.pullback(b.value, [b, kernel] if isinstance(prior, px.nuclear_norm) else [b])
 
 
-PARTS = operators, projections, graphs, solvers, language, transforms, gradients
+def layers(put):
+    """A batch with a shared weight, as an adapter runs it. Its memory pool would hide faults."""
+    x, b, weight = px.Variable((20, 33)), px.Constant(np.zeros((20, 33))), px.Constant(1.0)
+    problem = px.Problem(px.sum_squares(x - b) + weight * px.tv(x))
+    layer = SolverLayer(problem, [b, weight], {"max_iters": 3, "eps_rel": 0})
+    rows = [put(noise((3, x.size))), put(noise((1, 1)))]
+    types = zip(layer.widths, ("float32", "float32", "uint8"), strict=True)
+    unknowns, *saved = outputs = [put(np.zeros((3, width), dtype)) for width, dtype in types]
+    runner = layer.runner(interchange.device_of(unknowns), 0, "float32", 3, rows)
+    runner.forward(rows, outputs)
+    runner.backward([*rows, *saved, unknowns], [0, 1], [put(noise((3, n))) for n in (x.size, 1)])
+
+
+def chunks(put):
+    """Two rounds, so that halos are exchanged."""
+    x, b = px.Variable((64, 48)), da.from_array(put(noise((64, 48))), (32, 48), asarray=False)
+    problem = px.Problem(px.sum_squares(x - b) + 0.1 * px.tv(x))
+    with dask.config.set(scheduler="synchronous"):
+        cupyops.dask.solve(problem, device="cuda", max_iters=6, conv_check=3, eps_rel=0)
+        x.value.compute()
+
+
+PARTS = operators, projections, graphs, solvers, language, transforms, gradients, layers, chunks
 
 if __name__ == "__main__":
     import cupy

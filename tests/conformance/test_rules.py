@@ -123,12 +123,16 @@ def test_eight_threads_on_their_own_streams(cupy, case):
 
 
 @on_gpu
-def test_eight_solves_on_their_own_streams(cupy):
+@pytest.mark.filterwarnings("ignore:.*max_iters")
+def test_eight_solves_and_their_pullbacks_on_their_own_streams(cupy):
     def run(seed):
-        x, b = px.Variable((90, 130)), cupy.asarray(noise((90, 130), seed=seed))
+        x, b = px.Variable((90, 130)), px.Constant(cupy.asarray(noise((90, 130), seed=seed)))
         seen = px.subsample(x, 2) - b[::2, ::2] if seed % 2 else x - b
         problem = px.Problem(px.sum_squares(seen) + 0.2 * px.tv(x))
-        return {(problem.solve(max_iters=120), *bits([x.value])) for _ in range(3)}
+        return {
+            (problem.solve(max_iters=120), *bits([x.value, *problem.pullback(x.value, [b])]))
+            for _ in range(3)
+        }
 
     def on_own_stream(seed):
         with cupy.cuda.Stream(non_blocking=True):

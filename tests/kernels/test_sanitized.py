@@ -12,5 +12,5 @@ def test_the_sanitizers_subset_reaches_every_kernel(emulator, monkeypatch):
     assert {k.name for k in kernels if not k.text} == {path.stem for path in SOURCES.glob("*/*.cu")}
     generated = "".join(kernel.text for kernel in kernels)
     helpers = "border_point", "store_runs", "block_total", "lies_in", "store_sums", "forget"
-    for helper in (*helpers, "mirror", "singular_shrunk"):
+    for helper in (*helpers, "mirror", "singular_sum", "singular_shrunk", "singular_pulled"):
         assert helper in generated

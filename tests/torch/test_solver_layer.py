@@ -71,9 +71,7 @@ def test_each_item_is_a_solve_and_its_pullback(name):
 
 @pytest.mark.sweep(2)
 @pytest.mark.parametrize("name", CASES)
-@pytest.mark.parametrize(
-    "backend", ["emulated", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+@backends.with_kernels
 def test_the_kernels_follow_new_inputs(request, name, backend):
     _, terms, constants = CASES[name](np.random.default_rng(0))
     layer = solver_layer(px.Problem(terms), constants, **FIXED)
