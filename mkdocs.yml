@@ -3,14 +3,36 @@ theme: readthedocs
 
 nav:
   - index.md
-  - install.md
-  - Guides: [splatting.md, restoration.md, projection.md, mri.md]
-  - Operators:
-      [arrays.md, ssim.md, resize.md, crop_resize.md, bilateral.md, bilateral_grid.md, mode_seeking.md]
-  - Inverse problems: [solvers.md, proximal.md, gradients.md]
-  - Frameworks: [torch.md, jax.md, dask.md]
-  - Reference: [moving.md, storage.md, speed.md, api.md]
-  - Internals: [architecture.md, generator.md]
+  - Guides:
+      - install.md
+      - splatting.md
+      - pipelines.md
+      - restoration.md
+      - projection.md
+      - mri.md
+      - microscopy.md
+      - moving.md
+  - Reference:
+      - arrays.md
+      - ssim.md
+      - resize.md
+      - crop_resize.md
+      - bilateral.md
+      - bilateral_grid.md
+      - mode_seeking.md
+      - proximal.md
+      - solvers.md
+      - gradients.md
+      - torch.md
+      - jax.md
+      - dask.md
+      - storage.md
+      - speed.md
+      - api.md
+  - Internals:
+      - architecture.md
+      - generator.md
+      - solver_internals.md
 
 validation:
   omitted_files: warn

@@ -1,15 +1,19 @@
-"""Turns the JSON in docs/speed/ into the tables in docs/speed.md and the README's bar chart."""
+"""Make the tables of the README and docs/speed.md from the results in docs/speed/.
 
-import json
+Given a benchmark's name, print its full table instead.
+"""
+
+import argparse
 import re
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Callable
 from statistics import geometric_mean
 from typing import Any
 
-DOCS = Path(__file__).parents[1] / "docs"
-OURS = "cupyops"
-JAX = "jax.jit"  # whose memory is not measured
+from benchmarks import headlines
+from benchmarks.recorded import FOLDER, JAX, MISSING, OURS, load, peer_of, speed_up
+
+__all__ = ["JAX", "OURS", "PAGES", "table", "with_tables"]
 
 _HEADER = ("case", "wall", "device", "of limit", "peak", "peer", "its wall", "its peak", "speed-up")
 
@@ -18,38 +22,29 @@ def _row(case: dict[str, Any]) -> tuple[str, ...]:
     def peak(measured: dict[str, Any]) -> str:
         return f"{measured['peak_bytes'] / case['image_bytes']:.2f}" if case["limit_ms"] else ""
 
-    ours, name = case["contenders"][OURS], _peer(case)
+    ours, name = case["contenders"][OURS], peer_of(case)
     device = f"{ours['device_ms']:.3g}" if ours["device_ms"] else ""
     of_limit = f"{ours['wall_ms'] / case['limit_ms']:.2f}×" if case["limit_ms"] else ""
     peers = ("",) * 4
     if name:
         peer = case["contenders"][name]
         its_peak = "" if name == JAX else peak(peer)
-        peers = (name, f"{peer['wall_ms']:.3g}", its_peak, f"{_speed_up(case):.2f}×")
+        peers = (name, f"{peer['wall_ms']:.3g}", its_peak, f"{speed_up(case):.2f}×")
     return (case["name"], f"{ours['wall_ms']:.3g}", device, of_limit, peak(ours), *peers)
-
-
-def _peer(case: dict[str, Any]) -> str | None:
-    return next((name for name in case["contenders"] if name != OURS), None)
-
-
-def _speed_up(case: dict[str, Any]) -> float:
-    times = case["contenders"]
-    return float(times[_peer(case)]["wall_ms"] / times[OURS]["wall_ms"])
 
 
 def _full_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     rows = [_HEADER, *map(_row, cases)]
     for series in dict.fromkeys(case["series"] for case in cases if case["series"]):
-        mean = geometric_mean(_speed_up(case) for case in cases if case["series"] == series)
+        mean = geometric_mean(speed_up(case) for case in cases if case["series"] == series)
         rows.append((f"{series}: geometric mean", *[""] * (len(_HEADER) - 2), f"{mean:.2f}×"))
     return rows
 
 
 def _short_speed_up(case: dict[str, Any]) -> str:
-    if not _peer(case):
+    if not peer_of(case):
         return "none"
-    ratio = _speed_up(case)
+    ratio = speed_up(case)
     return f"{ratio:.2f}" if ratio < 10 else f"{ratio:.0f}"
 
 
@@ -63,63 +58,90 @@ def _speed_up_rows(cases: list[dict[str, Any]]) -> list[tuple[str, ...]]:
     return [("case", *columns), *rows]
 
 
+def _noisy(cases: list[dict[str, Any]]) -> str:
+    spreads = [(c["name"], m["spread"]) for c in cases for m in c["contenders"].values()]
+    return "; ".join(dict.fromkeys(name for name, spread in spreads if spread > 0.1)) or "none"
+
+
+def _machine(results: dict[str, Any]) -> str:
+    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
+    return f"{results['gpu']}, {versions}"
+
+
 def table(results: dict[str, Any]) -> str:
-    """The results in Markdown, aligned to be read on a terminal too. Times are in ms."""
+    """Return a benchmark's full table in Markdown, aligned for a terminal too. Times are in ms."""
     cases = results["cases"]
     rows = _speed_up_rows(cases) if "column" in cases[0] else _full_rows(cases)
-    spreads = [(c["name"], m["spread"]) for c in cases for m in c["contenders"].values()]
-    noisy = dict.fromkeys(name for name, spread in spreads if spread > 0.1)
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, tuple("-" * width for width in widths))
     lines = [f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows]
-    versions = ", ".join(f"{name} {version}" for name, version in results["versions"].items())
     heading = (
-        f"{results['gpu']}, {versions}, {results['date']}.\n"
+        f"{_machine(results)}, {results['date']}.\n"
         f"A copy moved {results['copy_bytes_per_second'] / 1e12:.2f} TB/s. "
-        f"Spread over 10%: {'; '.join(noisy) or 'none'}."
+        f"Spread over 10%: {_noisy(cases)}."
     )
     return "\n".join([heading, "", *lines])
 
 
-def with_table(page: str, name: str, results: dict[str, Any]) -> str:
-    """The page, with the table between the benchmark's two markers made anew."""
-    start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
-    return re.sub(f"(?s){start}.*{end}", lambda _: f"{start}\n{table(results)}\n{end}", page)
+def _names() -> list[str]:
+    return sorted(path.stem for path in FOLDER.glob("*.json"))
 
 
-def chart(results: dict[str, Any], path: Path) -> None:
-    """Our speed-up over each peer, in wall time."""
-    from matplotlib.figure import Figure
+def _conditions() -> headlines.Table:
+    runs = [load(name) for name in _names()]
+    slowest = min(run["copy_bytes_per_second"] for run in runs)
+    return [
+        ("the recorded results", ""),
+        ("machine", "; ".join(sorted(set(map(_machine, runs))))),
+        ("date", ", ".join(sorted({run["date"] for run in runs}))),
+        ("a copy moved", f"{slowest / 1e12:.2f} TB/s or more"),
+        ("spread over 10%", _noisy([case for run in runs for case in run["cases"]])),
+        ("full results", ", ".join(f"[{name}](speed/{name}.json)" for name in _names())),
+    ]
 
-    bars = {
-        f"{case['name']}\nagainst {name}": (case["contenders"][OURS]["wall_ms"], peer["wall_ms"])
-        for case in results["cases"]
-        for name, peer in case["contenders"].items()
-        if name != OURS
-    }
-    figure = Figure(figsize=(8, 0.9 + 0.6 * len(bars)), layout="constrained")
-    axes = figure.subplots()
-    for shift, index, label, colour in ((-0.2, 1, "peer", "#b0b0b0"), (0.2, 0, OURS, "#2a7f3f")):
-        shares = [times[index] / times[1] for times in bars.values()]
-        drawn = axes.barh([i + shift for i in range(len(bars))], shares, 0.4, color=colour)
-        drawn.set_label(label)
-        axes.bar_label(drawn, [f" {times[index]:.3g} ms" for times in bars.values()])
-    axes.set_yticks(range(len(bars)), list(bars))
-    axes.set(xlim=(0, 1.15), xticks=[], title=f"Wall time on an {results['gpu']}")
-    axes.invert_yaxis()
-    axes.spines[["top", "right", "bottom"]].set_visible(False)
-    figure.legend(loc="outside lower center", ncols=2, frameon=False)
-    figure.savefig(path, dpi=100)
+
+# Each table stands on its page between the comments <!-- name --> and <!-- /name -->.
+PAGES: dict[str, dict[str, Callable[[], headlines.Table]]] = {
+    "README.md": {"summary": headlines.summary},
+    "docs/speed.md": {
+        "conditions": _conditions,
+        "scripts": headlines.scripts,
+        "losses": headlines.losses,
+        "filters": headlines.filters,
+        "projection": headlines.projection,
+        "inverse problems": headlines.inverse_problems,
+        "host": headlines.host,
+        "awkward": headlines.awkward,
+        "kept": headlines.kept,
+    },
+}
+
+
+def with_tables(page: str, text: str) -> str:
+    """Return the text of one of the `PAGES`, with its tables made anew."""
+    for name, make in PAGES[page].items():
+        header, *rows = make()
+        lines = [f"| {' | '.join(row)} |" for row in (header, ("---",) * len(header), *rows)]
+        start, end = f"<!-- {name} -->", f"<!-- /{name} -->"
+        before, _, after = re.split(f"{start}|{end}", text)
+        text = "\n".join([before + start, "", *lines, "", end + after])
+    return text
 
 
 def main() -> None:
-    page = DOCS / "speed.md"
-    for path in sorted((DOCS / "speed").glob("*.json")):
-        results = json.loads(path.read_text(encoding="utf-8"))
-        text = with_table(page.read_text(encoding="utf-8"), path.stem, results)
-        page.write_text(text, encoding="utf-8")
-        if path.stem == "ssim":
-            chart(results, path.with_suffix(".png"))
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.report", description=__doc__)
+    parser.add_argument("name", nargs="?", choices=_names(), help="the benchmark to print")
+    if name := parser.parse_args().name:
+        print(table(load(name)))
+        return
+    for page in PAGES:
+        path = FOLDER.parents[1] / page
+        text = with_tables(page, path.read_text(encoding="utf-8"))
+        path.write_text(text, encoding="utf-8")
+        print(f"Wrote {page}")
+        for line in text.splitlines():
+            if line.startswith("|") and (headlines.MISSED in line or MISSING in line):
+                print(line)
 
 
 if __name__ == "__main__":
