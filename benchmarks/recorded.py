@@ -93,8 +93,8 @@ class Cases:
 
     def total_speed_up(self, peer_ms: Iterable[float] = ()) -> Figure:
         """Return the speed-up of all the cases in a row, over their peer or over given times."""
-        theirs, ours = sum(peer_ms or self.peer_milliseconds().values), self.milliseconds().values
-        return Figure([theirs / sum(ours)] if theirs and ours else [])
+        theirs, ours = list(peer_ms) or self.peer_milliseconds().values, self.milliseconds().values
+        return Figure([sum(theirs) / sum(ours)] if theirs and ours else [])
 
     def of_limit(self) -> Figure:
         return Figure([wall_ms(case) / case["limit_ms"] for case in self.all])
