@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -11,7 +12,7 @@ from cupyops.jax._callback import in_place
 from cupyops.jax._stacks import stackable
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu
-from cupyops.runtime.lists import Staging
+from cupyops.runtime.lists import Reader, Staging
 from cupyops.runtime.operator import Describe, Operator, Wrt
 from cupyops.runtime.plans import cached_plans, with_warnings
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
@@ -32,8 +33,10 @@ def run(
 
 def staging_of(operator: Operator, forms: Sequence[Any], options: Any, stacked: int) -> Staging:
     """Return the staging of a call, given the shape and the type's name of each input."""
-    with_strides = [(shape, dense(shape, dtype).strides, dtype) for shape, dtype in forms]
-    return Staging(operator, with_strides, options, stacked, item_size(forms[0][1]))
+    specs = [dense(*form) for form in forms]
+    planned = tuple(spec[:3] for spec in (specs[0], *specs[options.images :]))
+    listed, reader = specs[: options.listed], Reader(attrgetter("strides"))
+    return Staging(operator, planned, options, listed, reader, stacked, item_size(specs[0].dtype))
 
 
 @cached_plans

@@ -1,7 +1,10 @@
 """Arrays in: anything that a user passes becomes a NumPy or CuPy array, with no copy."""
 
+import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import starmap
 from numbers import Number
 from types import SimpleNamespace
 from typing import Any
@@ -53,21 +56,21 @@ def as_array(name: str, value: Any) -> Any:
 def as_integers(name: str, value: Any) -> Any:
     """Return an array that ought to hold integers. On the host it is a copy, in which floats that
     are all whole have become integers."""
-    if isinstance(value, list | tuple):
-        leaf = value
-        while isinstance(leaf, list | tuple) and leaf:
-            leaf = leaf[0]
-        if isinstance(leaf, Number | np.generic | list | tuple):
-            # NumPy reads a long list of numbers much faster than `as_array` does.
-            try:
-                value = np.array(value)
-            except ValueError as error:
-                raise ValueError(f"{name} has rows of different lengths.") from error
-    array = as_array(name, value)
-    if device_of(array):
+    if isinstance(value, list | tuple) and _opens_with_a_number(value):
+        array = _from_numbers(name, value)
+    elif device_of(array := as_array(name, value)):
         return array
     is_whole = array.dtype.kind == "f" and (np.isfinite(array) & (array == array.round())).all()
-    return array.astype(np.int64 if is_whole else array.dtype.name)
+    return array.astype(np.int64 if is_whole else array.dtype.newbyteorder("="))
+
+
+def integer_rows(rows: Iterable[Sequence[int]], width: int) -> np.ndarray:
+    """Return the rows as a matrix, or raise `struct.error` unless each holds `width` integers.
+
+    Its columns are dense, which makes NumPy's work on a narrow matrix three times as fast.
+    """
+    packed = [*starmap(struct.Struct(f"{width}q").pack, rows)]
+    return np.ndarray((len(packed), width), np.int64, b"".join(packed)).copy("F")
 
 
 def unmasked(name: str, value: Any) -> np.ndarray:
@@ -113,6 +116,25 @@ def _of_numbers(name: str, value: Any, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "OSU":
         raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}.")
     return array
+
+
+def _opens_with_a_number(value: Any) -> bool:
+    """Whether nested lists hold no array where they begin."""
+    while isinstance(value, list | tuple) and value:
+        value = value[0]
+    return isinstance(value, int | Number | np.generic | list | tuple)
+
+
+def _from_numbers(name: str, items: Sequence[Any]) -> np.ndarray:
+    """Read nested lists of numbers, much faster than `_from_list` does."""
+    are_rows = bool(items) and {list, tuple}.issuperset(map(type, items))
+    if are_rows and items[0] and type(items[0][0]) is int:
+        with suppress(struct.error):
+            return integer_rows(items, len(items[0]))
+    try:
+        return np.array(items)
+    except ValueError as error:
+        raise ValueError(f"{name} has rows of different lengths.") from error
 
 
 def _from_list(name: str, items: Sequence[Any]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,7 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime import parameters
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, keep_for_replays
-from cupyops.runtime.lists import Staging, first_unlike
+from cupyops.runtime.lists import Reader, Staging, first_unlike
 from cupyops.runtime.operator import Describe, Operator, Wrt
 from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
 from cupyops.runtime.spec import Spec, allocator
@@ -19,6 +20,9 @@ from cupyops.runtime.spec import Spec, allocator
 Place = tuple[Gpu | None, tuple[int, ...]]
 
 _Plan = Callable[..., list[Any]]  # of the arrays, and on a GPU perhaps of the call's numbers
+
+_ON_GPU = Reader(attrgetter("strides"))
+_ON_CPU = _ON_GPU._replace(dtype=lambda array: array.dtype.newbyteorder("="))  # which may differ
 
 
 def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
@@ -67,20 +71,29 @@ def run(
     wrt: Wrt,
     place: Place,
 ) -> list[Any]:
-    """The outputs of one of an operator's passes."""
+    """Return the outputs of one of an operator's passes."""
+    if operator.stage:
+        return _run_staged(operator, describe, arrays, options, wrt, place)
     forms = tuple([(array.shape, array.strides, array.dtype) for array in arrays])
-    if not operator.stage:
-        return _plan(forms, options, describe, wrt, place)(arrays)
+    return _plan(forms, options, describe, wrt, place)(arrays)
 
-    device, apart = place
-    if not device:  # where the arrays of a list may differ in their byte order
-        forms = tuple([(*form[:2], form[2].newbyteorder("=")) for form in forms])
-    staging = Staging(operator, forms, options)
-    if device and options.listed:
+
+def _run_staged(
+    operator: Operator,
+    describe: Describe,
+    arrays: Sequence[Any],
+    options: Any,
+    wrt: Wrt,
+    place: Place,
+) -> list[Any]:
+    (device, apart), listed, later = place, arrays[: options.listed], arrays[options.images :]
+    reader = _ON_GPU if device else _ON_CPU
+    forms = tuple([(each.shape, each.strides, reader.dtype(each)) for each in (arrays[0], *later)])
+    staging = Staging(operator, forms, options, listed, reader)
+    if device and listed:
         for i in staging.misaligned(arrays[0].itemsize):
-            _gpu_spec(*forms[i])  # which refuses it
+            _gpu_spec(listed[i].shape, listed[i].strides, listed[i].dtype)  # which refuses it
     plan = _plan(staging.forms, staging.options, describe, wrt, place)
-    later = arrays[staging.count :]
     staged = staging.checked([None if interchange.device_of(a) else a for a in later], apart)
     if not device:
         return plan(arrays)

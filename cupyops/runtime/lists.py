@@ -4,15 +4,17 @@ To a plan, a list is its first array and a few totals. So its plan is as cheap a
 same for any sizes. The kernels find each array in a table, which is among the call's numbers.
 """
 
+import struct
 from array import array
 from collections.abc import Callable, Iterable, Sequence
-from itertools import accumulate, chain, pairwise
+from itertools import accumulate, pairwise
 from math import prod
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops.runtime.arrays import mixed_devices
+from cupyops.runtime.arrays import integer_rows, mixed_devices
 from cupyops.runtime.batches import stack_of
 from cupyops.runtime.operator import Operator
 from cupyops.runtime.plans import Form
@@ -30,18 +32,23 @@ class Totals(NamedTuple):
     widest_stride: int = 0  # in bytes
 
 
-def summarised(
-    forms: Sequence[Form], options: Any, stacked: int, totals: Totals | None = None
-) -> tuple[tuple[Form, ...], Any]:
-    """Return the forms and the options by which a call with a list is planned.
+class Reader(NamedTuple):
+    """What gives each fact of a front end's array. A list is read one fact at a time, which takes
+    no Python step and keeps no object for each of its arrays."""
 
-    Without `totals` they serve only to describe the outputs, and the sizes may be a compiler's.
-    """
-    listed, (shape, *rest) = forms[: options.listed], forms[0]
-    if stacked:
-        shape = (*stack_of([form[0] for form in listed], stacked), *shape[stacked:])
-    totals = totals or Totals(sum(prod(form[0][stacked:]) for form in listed))
-    return ((shape, *rest), *forms[options.listed :]), options._replace(totals=tuple(totals))
+    strides: Callable[[Any], Sequence[int]]
+    dtype: Callable[[Any], object] = attrgetter("dtype")
+    device: Callable[[Any], object] | None = None  # None if they are known to share one
+    shape: Callable[[Any], Sequence[int]] = attrgetter("shape")
+
+
+def summarised(forms: Sequence[Form], options: Any, stacked: int) -> tuple[tuple[Form, ...], Any]:
+    """Return the forms and options that describe the outputs of a call with a list, from a form for
+    every input. They are not enough for a plan, but the sizes may be a compiler's."""
+    shapes = [form[0] for form in forms[: options.listed]]
+    first = (*stack_of(shapes, stacked), *shapes[0][stacked:]), *forms[0][1:]
+    totals = Totals(sum(prod(shape[stacked:]) for shape in shapes))
+    return (first, *forms[options.listed :]), options._replace(totals=tuple(totals))
 
 
 def split(flat: Any, listed: Sequence[Any], stacked: int = 0) -> list[Any]:
@@ -56,34 +63,35 @@ def split(flat: Any, listed: Sequence[Any], stacked: int = 0) -> list[Any]:
 
 class Staging:
     """One call of an operator that has a `stage`. Plan it by `forms` and `options`, which checks
-    those, and then get its `numbers`.
-
-    A form is an array's shape, its strides in units of `unit` bytes, its type and maybe its device.
-    """
+    those, and then get its `numbers`."""
 
     def __init__(
         self,
         operator: Operator,
-        forms: Sequence[Form],
+        forms: tuple[Form, ...],
         options: Any,
+        listed: Sequence[Any],
+        reader: Reader,
         stacked: int = 0,
         unit: int = 1,
     ) -> None:
+        """`forms` are those of the first array and of the inputs after any list. `listed` has that
+        list's arrays, whose strides `reader` gives in units of `unit` bytes."""
         self._operator, self._stacked = operator, stacked
-        self.count = options.images
-        self.forms, self.options = tuple(forms), options
-        if not options.listed:
+        self.forms, self.options, self.count = forms, options, options.images
+        if not listed:
             self._shapes = np.array([forms[0][0][stacked:]])
             return
-        shapes, strides, *kinds = zip(*forms[: self.count], strict=True)
-        _check_alike(operator.inputs[0], shapes, *kinds[:2])
-        self._stacked_shapes, self._strides = _as_rows(shapes), _as_rows(strides) * unit
+        _check_alike(operator.inputs[0], listed, reader)
+        self._stacked_shapes = _shapes_of(operator.inputs[0], listed, reader)
         self._shapes = self._stacked_shapes[:, stacked:]
-        self._sizes = np.stack([self._shapes.prod(1), self._shapes.sum(1)], 1)
+        self._strides = integer_rows(map(reader.strides, listed), len(forms[0][0])) * unit
+        self._sizes = np.array([self._shapes.prod(1), self._shapes.sum(1)])
         widest = int(np.abs(self._strides[:, stacked:]).max(initial=0))
-        elements, lengths = self._sizes.sum(0).tolist()
-        totals = Totals(elements, lengths, widest)
-        self.forms, self.options = summarised(forms, options, stacked, totals)
+        self.options = options._replace(totals=(*self._sizes.sum(1).tolist(), widest))
+        if stacked:
+            shape = (*stack_of(self._stacked_shapes.tolist(), stacked), *forms[0][0][stacked:])
+            self.forms = ((shape, *forms[0][1:]), *forms[1:])
 
     def misaligned(self, item: int) -> list[int]:
         """Return the indices of a list's arrays whose strides are no multiples of `item` bytes."""
@@ -95,13 +103,16 @@ class Staging:
         return self._operator.stage(self._shapes, self._stack(), values, apart, self.options)
 
     def numbers(
-        self, staged: Iterable[Any], arrays: Sequence[Any], address: Callable[[Any], int]
+        self, staged: Iterable[np.ndarray], arrays: Sequence[Any], address: Callable[[Any], int]
     ) -> "array[float]":
         """Return what `checked` gave and then a list's table, for an `Upload`."""
-        parts = [*staged]
+        numbers = array("d")
+        for part in staged:
+            numbers.frombytes(part.astype("d").tobytes())
         if self.options.listed:
-            parts.append(self._table(np.fromiter(map(address, arrays), np.int64, self.count)))
-        return array("d", b"".join([np.asarray(part, "d").tobytes() for part in parts]))
+            addresses = np.fromiter(map(address, arrays), np.int64, self.count)
+            numbers.frombytes(self._table(addresses).tobytes())
+        return numbers
 
     def _stack(self) -> tuple[int, ...]:
         return stack_of([form[0] for form in self.forms], self._stacked) if self._stacked else ()
@@ -110,20 +121,15 @@ class Staging:
         """The calls of a stack follow each other, as one longer list."""
         stack, depth, axes = self._stack(), self._stacked, self._shapes.shape[1]
         table = np.empty((prod(stack), self.count, LEADING_COLUMNS + 2 * axes))
-        table[..., 0] = addresses - addresses[0]
+        offsets, sizes = addresses - addresses[0], self._sizes
         if depth:
             steps = self._strides[:, :depth] * (self._stacked_shapes[:, :depth] > 1)
-            table[..., 0] += np.indices(stack).reshape(depth, -1).T @ steps.T
-        table[..., 1:3] = self._sizes
+            offsets = offsets + np.indices(stack).reshape(depth, -1).T @ steps.T
+            sizes = np.tile(sizes, len(table))
+        table[..., 0] = offsets
         table[..., 3 : 3 + axes], table[..., 3 + axes :] = self._shapes, self._strides[:, depth:]
-        sizes = table.reshape(-1, table.shape[-1])[:, 1:3]
-        sizes[:] = sizes.cumsum(0) - sizes
+        table.reshape(-1, table.shape[-1])[:, 1:3] = (sizes.cumsum(1) - sizes).T
         return table
-
-
-def _as_rows(rows: Sequence[Sequence[int]]) -> np.ndarray:
-    count = len(rows) * len(rows[0])
-    return np.fromiter(chain.from_iterable(rows), np.int64, count).reshape(len(rows), -1)
 
 
 def first_unlike(items: Sequence[Any]) -> int:
@@ -133,18 +139,24 @@ def first_unlike(items: Sequence[Any]) -> int:
     return next(i for i, item in enumerate(items) if item != items[0])
 
 
-def _check_alike(
-    name: str, shapes: Sequence[Any], types: Sequence[Any], devices: Sequence[Any] = (None,)
-) -> None:
-    if i := first_unlike(devices):
+def _check_alike(name: str, listed: Sequence[Any], reader: Reader) -> None:
+    if reader.device and (i := first_unlike(devices := [*map(reader.device, listed)])):
         raise mixed_devices((f"{name}[0]", f"{name}[{i}]"), (devices[0], devices[i]))
-    if i := first_unlike(types):
+    if i := first_unlike(types := [*map(reader.dtype, listed)]):
         raise TypeError(
             f"{name}[{i}] has type {types[i]}, but {name}[0] has type {types[0]}. "
             "Convert them to one type."
         )
-    if i := first_unlike([*map(len, shapes)]):
-        raise ValueError(
-            f"{name}[{i}] has shape {tuple(shapes[i])}, but {name}[0] has shape "
-            f"{tuple(shapes[0])}. They must have the same axes and channels."
-        )
+
+
+def _shapes_of(name: str, listed: Sequence[Any], reader: Reader) -> np.ndarray:
+    """Return a row for each array, or refuse one that has other axes than the first."""
+    try:
+        return integer_rows(map(reader.shape, listed), len(reader.shape(listed[0])))
+    except struct.error:
+        shapes = [tuple(reader.shape(each)) for each in listed]
+    i = first_unlike([*map(len, shapes)])
+    raise ValueError(
+        f"{name}[{i}] has shape {shapes[i]}, but {name}[0] has shape {shapes[0]}. They must have "
+        "the same axes and channels."
+    )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, gpu
-from cupyops.runtime.lists import Staging
+from cupyops.runtime.lists import Reader, Staging
 from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
 from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
 from cupyops.runtime.spec import NOT_IN_NUMPY, Spec, dense
@@ -20,6 +21,8 @@ from cupyops.torch._parameters import flat
 
 # Turns the saved gradients into the wanted ones in place, given the upstream gradient.
 Finish = Callable[[Tensor, Sequence[Tensor]], None]
+
+_READER = Reader(Tensor.stride, device=attrgetter("device"))
 
 
 class Task(NamedTuple):
@@ -44,20 +47,20 @@ def run(task: Task, tensors: Sequence[Tensor], options: Any) -> list[Tensor]:
 
 
 def plan_for(task: Task, tensors: Sequence[Tensor], options: Any) -> Plan:
-    forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
     if task.operator.stage:
-        return Plan(partial(_run_staged, task, forms, options))
+        return Plan(partial(_run_staged, task, options))
+    forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
     return _plan(forms, options, task)
 
 
-def _run_staged(
-    task: Task, forms: Sequence[Form], options: Any, tensors: Sequence[Tensor]
-) -> list[Tensor]:
-    if any(form[4] for form in forms):
-        return run(task, [t.resolve_neg() for t in tensors], options)
-    first, device = tensors[0], forms[0][3]
-    staging = Staging(task.operator, forms, options, task.stacked, first.element_size())
-    plan, later = _plan(staging.forms, staging.options, task), tensors[staging.count :]
+def _run_staged(task: Task, options: Any, tensors: Sequence[Tensor]) -> list[Tensor]:
+    if any(map(Tensor.is_neg, tensors)):
+        tensors = [t.resolve_neg() for t in tensors]
+    first, listed, later = tensors[0], tensors[: options.listed], tensors[options.images :]
+    forms = tuple([(t.shape, t.stride(), t.dtype, t.device, False) for t in (first, *later)])
+    device, unit = first.device, first.element_size()
+    staging = Staging(task.operator, forms, options, listed, _READER, task.stacked, unit)
+    plan = _plan(staging.forms, staging.options, task)
     values = [t.numpy() if t.is_cpu and not t.is_floating_point() else None for t in later]
     staged = staging.checked(values, [i for i, t in enumerate(later, 1) if t.device != device])
     if not gpu_of(device):

@@ -1,5 +1,6 @@
 """Sorts the arguments of `crop_resize` into inputs and options, alike in every front end."""
 
+from collections.abc import Sequence
 from numbers import Number
 from typing import Any
 
@@ -57,10 +58,14 @@ def crop_resize(
         " ".join(arrays),
         len(images) if is_list else 0,
     )
-    one_of_each_type = dict(zip(map(type, images), images, strict=True)) if is_list else {}
-    if any(map(is_picture, one_of_each_type.values())):
+    if is_list and _has_pictures(images):
         return pictures.as_arrays(images, arrays, options)
     return [*(images if is_list else [images]), *arrays.values()], options
+
+
+def _has_pictures(images: Sequence[Any]) -> bool:
+    are_alike = len(set(map(type, images))) == 1
+    return any(map(is_picture, images[:1] if are_alike else images))
 
 
 def _is_plain(value: Any) -> bool:

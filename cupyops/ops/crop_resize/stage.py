@@ -16,12 +16,14 @@ def stage(
     options: Options,
 ) -> list[np.ndarray]:
     """Return each channel's mean and std, and then the arrays that are apart, for each image."""
-    layout = check_layout(tuple(shapes[0].tolist()), options)
-    channels, _ = layout.sizes(shapes[0], "CH")
-    sides = shapes[:, layout.spatial[0] :][:, :2]
+    first = tuple(shapes[0].tolist())
+    layout = check_layout(first, options)
+    channel_axis, row_axis = layout.letters.find("C"), layout.letters.find("H")
+    channels = first[channel_axis] if channel_axis >= 0 else 1
+    sides = shapes[:, row_axis : row_axis + 2]
     if options.listed:
-        _check_list(shapes, sides, layout.letters.find("C"))
-    own = (options.listed,) if options.listed else tuple(shapes[0, : layout.batch_axes])
+        _check_list(shapes, sides, channel_axis)
+    own = (options.listed,) if options.listed else first[: layout.batch_axes]
     named = zip(options.given.split(), values, strict=False)
     seen = {
         name: for_each_image(name, array, stack, own) for name, array in named if array is not None
