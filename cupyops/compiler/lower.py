@@ -26,13 +26,25 @@ from cupyops.runtime.steps import Nested, Repeat, Step, renumbered
 Table = tuple[Known, str]
 
 
+class Graph(NamedTuple):
+    """Roots that are each an array of their own, and all their nodes in order, the leaves first."""
+
+    roots: Sequence[Node]
+    leaves: Sequence[Node]
+    nodes: Sequence[Node]
+
+    @staticmethod
+    def of(roots: Sequence[Node], leaves: Sequence[Node]) -> "Graph":
+        outputs = _as_outputs(roots)
+        return Graph(outputs, leaves, in_order([*leaves, *outputs]))
+
+
 class Request(NamedTuple):
     """What to compute, and how. The outputs are flat, and a `batch` other than 0 is the length of
     a first axis of each leaf and output. `Known` arrays are read in `storage`, if that is given."""
 
     name: str
-    roots: Sequence[Node]
-    leaves: Sequence[Node]
+    graph: Graph
     dtype: str
     batch: int = 0
     tiles: Tiles | None = None
@@ -57,17 +69,15 @@ class _Lowering:
     """An array's key is its node, or a `Table`. Steps number places: a key and a byte offset."""
 
     def __init__(self, request: Request) -> None:
-        name, given, leaves, dtype, batch, tiles, _ = request
-        self._nodes = in_order([*leaves, *(roots := _as_outputs(given))])
-        if any(isinstance(node, (FourierFilter, Whole)) for node in self._nodes):
-            roots = _as_outputs(rewritten(given, _primitive))
-            self._nodes = in_order([*leaves, *roots])
-        self._request = request._replace(roots=roots)
+        name, graph, dtype, batch, tiles, _ = self._request = request
+        if any(issubclass(kind, FourierFilter | Whole) for kind in set(map(type, graph.nodes))):
+            graph = Graph.of(rewritten(graph.roots, _primitive), graph.leaves)
+        self._roots, self._leaves, self._nodes = graph
         types = {n: self._type_of(n) for n in self._nodes if isinstance(n, Leaf)}
         others: dict[Node, str] = {
             leaf: "" if kind == dtype else kind for leaf, kind in types.items()
         }
-        self._schedule = schedule_of(name, self._nodes, roots, others, dtype, batch, tiles)
+        self._schedule = schedule_of(name, self._nodes, self._roots, others, dtype, batch, tiles)
         self._bytes = item_size(dtype) * (batch or 1)  # for each element of a node
         self._sizes = {self._key(i): size * self._bytes for i, size in self._schedule.sizes}
         self._places: dict[tuple[Hashable, int], int] = {}
@@ -81,10 +91,16 @@ class _Lowering:
                 self._add_whole(stage)
 
     def finish(self) -> Lowered:
-        _, roots, leaves, dtype, batch, *_ = self._request
+        roots, leaves, dtype, batch = (
+            self._roots,
+            self._leaves,
+            self._request.dtype,
+            self._request.batch,
+        )
         outputs: dict[Hashable, int] = {root: root.size * self._bytes for root in roots}
         temporaries = {key: size for key, size in self._sizes.items() if key not in outputs}
-        planned, scratch_bytes = memory.plan(self._uses, temporaries, outputs)
+        order, planned, scratch_bytes = memory.plan(self._uses, temporaries, outputs)
+        parts, outline = [self._parts[i] for i in order], [self._outline[i] for i in order]
         tables = [*{key: None for key, _ in self._places if isinstance(key, tuple)}]
         slots = {key: i for i, key in enumerate((*leaves, *tables, *roots, memory.SCRATCH))}
         places = [(*planned.get(key, (key, 0)), start) for key, start in self._places]
@@ -92,8 +108,8 @@ class _Lowering:
         offsets = tuple(offset + start for _, offset, start in places)
         specs = tuple(dense((batch, r.size) if batch else (r.size,), dtype) for r in roots)
         scratch = (dense((scratch_bytes,), "uint8"),) if slots[memory.SCRATCH] in arrays else ()
-        step = Pass(specs, lambda: scratch, tuple, partial(_steps, self._parts, arrays, offsets))
-        return Lowered(step, tables, self._outline, self._schedule.tiling)  # type: ignore[arg-type]
+        step = Pass(specs, lambda: scratch, tuple, partial(_steps, parts, arrays, offsets))
+        return Lowered(step, tables, outline, self._schedule.tiling)  # type: ignore[arg-type]
 
     def _type_of(self, leaf: Node) -> str:
         """An array in float32 needs no copy for a pass in float64."""
@@ -106,7 +122,7 @@ class _Lowering:
         return self._key_of(self._nodes[number]) if number < len(self._nodes) else number
 
     def _key_of(self, node: Node) -> Hashable:
-        is_table = isinstance(node, Known) and node not in self._request.leaves
+        is_table = isinstance(node, Known) and node not in self._leaves
         return (node, self._type_of(node)) if is_table else node
 
     def _add(self, part: Pass | Launch, use: memory.Use, start: int = 0) -> None:
@@ -116,19 +132,23 @@ class _Lowering:
         self._uses.append(use)
 
     def _add_launch(self, stage: Generated) -> None:
-        launch, values = stage.launch, list[float]()
-        for leaf in map(self._nodes.__getitem__, stage.members):
-            values += [leaf.value] if isinstance(leaf, Number) else leaf.array.ravel().tolist()  # type: ignore[attr-defined]
-        with np.errstate(over="ignore"):
-            values = np.array(values, self._request.dtype).tolist()
-        parameters = launch.parameters._replace(values=(*launch.parameters.values, *values))
-        keys = [self._key(i) for i in launch.arrays]  # type: ignore[arg-type]
+        launch, keys = stage.launch, [self._key(i) for i in stage.launch.arrays]  # type: ignore[arg-type]
+        values = (*launch.parameters.values, *self._values_of(stage.members))
+        parameters = launch.parameters._replace(values=values)
         launch = launch._replace(parameters=parameters, arrays=tuple(range(len(keys))))
         self._add(launch, memory.Use(keys, keys[-1], [*map(self._key, stage.in_place)]))
         self._outline.append(launch)
 
+    def _values_of(self, members: Sequence[int]) -> list[float]:
+        """Return the numbers of leaves that travel in a struct, rounded to the pass's type."""
+        values: list[float] = []
+        for leaf in map(self._nodes.__getitem__, members):
+            values += [leaf.value] if isinstance(leaf, Number) else leaf.array.ravel().tolist()  # type: ignore[attr-defined]
+        with np.errstate(over="ignore"):
+            return np.array(values, self._request.dtype).tolist()  # type: ignore[no-any-return]
+
     def _add_whole(self, stage: Called) -> None:
-        node, (_, _, _, dtype, batch, *_) = self._nodes[stage.node], self._request
+        node, dtype, batch = self._nodes[stage.node], self._request.dtype, self._request.batch
         assert isinstance(node, Whole)
         title = f"{node.title} of {node.inputs[0].size:,} numbers"
         if isinstance(node, Loop):
@@ -146,8 +166,8 @@ class _Lowering:
         """Return its pass, and the keys of that pass's inputs after the first."""
         _, count, *others = node.inputs
         assert isinstance(count, Argument)
-        leaves = [leaf for leaf in others if leaf in self._request.leaves]
-        body = lower(self._request._replace(roots=[node.body], leaves=[node.state, *leaves]))
+        leaves = [leaf for leaf in others if leaf in self._leaves]
+        body = lower(self._request._replace(graph=Graph.of([node.body], [node.state, *leaves])))
         inputs = 1 + len(leaves) + len(body.tables)
         return repeated(body.step, inputs, count.position), [*leaves, *body.tables]
 

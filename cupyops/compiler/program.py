@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import (
     Derived,
@@ -20,7 +19,7 @@ from cupyops.compiler.graph.known import (
 )
 from cupyops.compiler.graph.node import Argument, Node
 from cupyops.compiler.graph.whole import Definition
-from cupyops.compiler.lower import Lowered, Request, lower, repeated
+from cupyops.compiler.lower import Graph, Lowered, Request, lower, repeated
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.runtime import steps
 from cupyops.runtime.gpu import Gpu
@@ -42,9 +41,9 @@ class Program:
         storage: str = "",
     ) -> None:
         self.name, self.roots, self.leaves = name, roots, leaves
-        self._request = Request(name, roots, leaves, "", 0, tiles, storage)
-        self.nodes = in_order(roots)
-        self.sources = sources_of(node for node in self.nodes if node not in leaves)
+        self._request = Request(name, graph := Graph.of(roots, leaves), "", 0, tiles, storage)
+        self._nodes = graph.nodes[len(leaves) :]
+        self.sources = sources_of(self._nodes)
         self.sizes = [node.size for node in (*leaves, *roots)]
         self._bindings: dict[tuple[Gpu, str, int], Binding] = {}
 
@@ -120,8 +119,8 @@ class Program:
 
     @cached_property
     def _definition(self) -> tuple[Definition, list[Argument], list[Known]]:
-        arguments = [node for node in self.nodes if isinstance(node, Argument)]
-        known = [node for node in self.nodes if isinstance(node, Known) and node not in self.leaves]
+        arguments = [node for node in self._nodes if isinstance(node, Argument)]
+        known = [node for node in self._nodes if isinstance(node, Known)]
         return Definition(self.roots, [*self.leaves, *arguments, *known]), arguments, known
 
 

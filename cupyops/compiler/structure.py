@@ -3,6 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
+from math import prod
 from typing import Any, NamedTuple
 
 from cupyops.compiler.emit.signature import Types
@@ -20,6 +21,10 @@ from cupyops.runtime.symbols import Trace
 
 _MOST_STRUCTURES = 256
 
+_REDUCED = Whole, Slice, Shifted  # whose fields hold sizes, or what no generated kernel sees
+
+_Record = tuple[type[Node], tuple[int, ...], Shape, tuple[Any, ...]]
+
 
 @dataclass(eq=False, repr=False)
 class Input(Leaf):
@@ -34,34 +39,32 @@ class _Structure(NamedTuple):
     and the batch, a negative number -1 - i stands for the call's size i."""
 
     name: str
-    nodes: tuple[tuple[type[Node], tuple[int, ...], Shape, tuple[Any, ...]], ...]
+    nodes: tuple[_Record, ...]
     roots: tuple[int, ...]
     types: Types
     tiles: Tiles | None
 
 
-class _Sizes:
-    """Numbers the sizes of a graph. Equal ones on different axes stay apart, so that a square image
-    has the structure of any other."""
+class _Sizes(dict[Shape, Shape]):
+    """Numbers the sizes of a graph, and maps each shape to its form in a `_Structure`.
+
+    Equal sizes on different axes stay apart, so that a square image has the structure of any other.
+    """
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[Hashable, int], int] = {}
-        self._shapes: dict[Shape, Shape] = {}
 
     @property
-    def values(self) -> list[int]:
+    def lengths(self) -> list[int]:
         return [n for _, n in self._numbers]
 
     def of(self, n: int, axis: Hashable = 0) -> int:
         return -1 - self._numbers.setdefault((axis, n), len(self._numbers))
 
-    def shape(self, shape: Shape) -> Shape:
-        if shape not in self._shapes:
-            axes = iter(range(len(shape)))
-            self._shapes[shape] = tuple(
-                n if n <= LONGEST_FIXED else self.of(n, next(axes)) for n in shape
-            )
-        return self._shapes[shape]
+    def __missing__(self, shape: Shape) -> Shape:
+        axes = iter(range(len(shape)))
+        self[shape] = tuple(n if n <= LONGEST_FIXED else self.of(n, next(axes)) for n in shape)
+        return self[shape]
 
 
 def schedule_of(
@@ -77,27 +80,29 @@ def schedule_of(
 
     Raises `CannotTile`.
     """
-    sizes, numbers = _Sizes(), {node: i for i, node in enumerate(nodes)}
-
-    def record(node: Node) -> Any:
-        kind, inputs, fields = type(node), node.inputs, node.fields
-        if isinstance(node, Leaf):
+    sizes, number_of = _Sizes(), {node: i for i, node in enumerate(nodes)}.__getitem__
+    records: list[_Record] = []
+    for node in nodes:
+        kind, inputs = type(node), node.inputs
+        fields: tuple[Any, ...]
+        if node in leaf_types:
             kind, fields = Input, (node.name, leaf_types[node], node.on_host, node.is_shared)
+        elif not isinstance(node, _REDUCED):
+            fields = node.fields
         elif isinstance(node, Whole):
             kind, inputs, fields = Whole, inputs[:1], ()
         elif isinstance(node, Slice):
-            fields = sizes.shape((node.start,))
-        elif isinstance(node, Shifted):
-            fields = sizes.shape(node.starts), *fields[1:]
-        return kind, tuple([numbers[each] for each in inputs]), sizes.shape(node.shape), fields
+            fields = sizes[node.start,]
+        else:
+            fields = sizes[node.starts], *node.fields[1:]
+        records.append((kind, tuple(map(number_of, inputs)), sizes[node.shape], fields))
 
-    records = tuple(map(record, nodes))
-    index = index_type(max(node.size for node in nodes) * (batch or 1))
-    types = Types(dtype, index, batch and sizes.of(batch, "batch"))
-    tiles = tiles and tiles._replace(grid=sizes.shape(tiles.grid))
-    structure = _Structure(name, records, tuple(numbers[root] for root in roots), types, tiles)
+    index = index_type(max(map(prod, {node.shape for node in nodes})) * (batch or 1))
+    types = Types(dtype, index, sizes.of(batch, "batch") if batch else 0)
+    tiles = tiles._replace(grid=sizes[tiles.grid]) if tiles else None
+    structure = _Structure(name, tuple(records), tuple(map(number_of, roots)), types, tiles)
     classes = _classes_of(structure)  # type: ignore[arg-type]
-    outcome = classes.search(sizes.values, partial(_traced, structure, sizes.values))
+    outcome = classes.search(sizes.lengths, partial(_traced, structure, sizes.lengths))
     if isinstance(outcome, str):
         raise CannotTile(outcome)
     return outcome  # type: ignore[no-any-return]

@@ -14,6 +14,9 @@ from cupyops.ops import warp as warping
 from cupyops.runtime.arrays import device_of
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
+# A sum of weights up to this size has few enough terms that float32 rounds it by less than that.
+_MOST_IN_FLOAT32, _SUM_ROUNDING = 4, 1e-6
+
 
 def warped(x: Node, matrix: Known, size: Shape) -> Node:
     maps = Derived("maps", (2, 3, 3), partial(_maps, matrix), [matrix], "float64")
@@ -56,5 +59,10 @@ def _warp_gain(maps: Known, options: warping.Options, device: Gpu | None) -> flo
     """Return Schur's bound. No weight is negative, and a sample's sum to 1 at most."""
     ones, transposed = Literal((), options.warped, 1), options._replace(is_transposed=True)
     sums = Applied((ones, maps), options.image, warping.WARP, transposed)
+    program = Program("prepare", [sums])
     with working_on(device):
-        return float(Program("prepare", [sums])(device, "float64", ())[0].max() ** 0.5)
+        # A solve's arrays do not fit the blocks that this frees, so it takes as little as it can.
+        most = float(program(device, "float32", ())[0].max())
+        if most > _MOST_IN_FLOAT32:
+            return float(program(device, "float64", ())[0].max() ** 0.5)
+    return float((most * (1 + _SUM_ROUNDING)) ** 0.5)

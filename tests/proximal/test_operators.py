@@ -140,6 +140,14 @@ def test_warp_equals_scipys_and_has_an_exact_adjoint(backend, name):
     assert_close(backend.get(graph.adjoint(backend.put(u))), matrix_of(graph).T @ u, 1e-13)
 
 
+@pytest.mark.parametrize("zoom", [1, 0.9, 0.51, 0.1, 0])
+def test_the_bound_of_a_warp_is_schurs_in_float64_and_never_less(backend, zoom):
+    matrix = backend.put(np.array([[zoom, 0, 0.3], [0, zoom, 0.1], [0, 0, 1]]))
+    graph = px.CompGraph(px.warp(px.Variable((20, 30)), matrix))
+    exact = backend.get(graph.adjoint(backend.put(np.ones(600)))).max() ** 0.5
+    assert exact <= graph.norm_bound <= exact * (1 + 2e-6)
+
+
 def test_a_warp_is_as_exact_far_from_the_origin(backend):
     """There, another rounding of a position would move its weights by 1e-12."""
     matrix = [[1.1, 1e-5, 0.3], [0.2, 1.07, 0.7], [1e-3, 1e-6, 1.09]]

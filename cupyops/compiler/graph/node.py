@@ -16,8 +16,6 @@ from cupyops.runtime.gpu import Gpu
 # A node or a Python number. A formula on operands can also be given NumPy or CuPy arrays.
 Operand = Any
 
-_LITERALS = (0, 1, 2)
-
 
 @dataclass(eq=False, repr=False)
 class Node:
@@ -183,6 +181,15 @@ class Map(Node):
 
     is_elementwise = True
 
+    # Most nodes are of this kind, and these two are far faster than their general forms.
+
+    @property
+    def fields(self) -> tuple[Any, ...]:
+        return (self.name,)
+
+    def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
+        return Map(inputs, self.shape, self.name)
+
     def cpu(self, dtype: str, *inputs: Any) -> Any:
         return OPERATIONS[self.name].numpy(*inputs)
 
@@ -197,22 +204,31 @@ class Map(Node):
         return OPERATIONS[self.name].derivative(u, self, *self.inputs)[position]
 
 
+_LITERALS = {number: Literal((), (), number) for number in (0, 1, 2)}
+
+
 def apply(name: str, *operands: Operand) -> Operand:
     """Return an operation's node, or its result at once if no operand is a node."""
-    if not (shapes := {each.shape for each in operands if isinstance(each, Node)}):
-        result = OPERATIONS[name].numpy(*operands)
-        return result if any(hasattr(each, "shape") for each in operands) else float(result)
-    shapes = shapes - {()} or shapes
-    shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
-    return Map(tuple(map(as_node, operands)), shape, name)
+    shape: Shape | None = None
+    for each in operands:
+        if not isinstance(each, Node):
+            continue
+        if not shape:
+            shape = each.shape
+        elif each.shape and each.shape != shape:
+            shape = np.broadcast_shapes(shape, each.shape)
+    if shape is not None:
+        return Map(tuple(map(as_node, operands)), shape, name)
+    result = OPERATIONS[name].numpy(*operands)
+    return result if any(hasattr(each, "shape") for each in operands) else float(result)
 
 
 def as_node(operand: Operand) -> Node:
     if isinstance(operand, Node):
         return operand
     if type(operand) is int and operand in _LITERALS:
-        return Literal((), (), operand)
-    return Number((), (), "number", value=float(operand))
+        return _LITERALS[operand]
+    return Number((), (), "number", "", float(operand))
 
 
 def is_exactly(operand: Operand, number: int) -> bool:

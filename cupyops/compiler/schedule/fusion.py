@@ -22,6 +22,9 @@ _MOST_REPEATED_CODE = 100  # for an input that its consumer reads more than once
 _MOST_SUMMED_CODE = 24  # for a stencil in a sum, where neighbours share no loads
 _TRIVIAL_CODE = 3  # which is never worth storing
 
+_MANY_RESULTS = 4  # of whole steps, which are worth joining in one array that sums then read
+_LARGE = 2**20  # elements, from which an array's memory matters and a further launch does not
+
 _MOST_DEPTH = 24
 _ELEMENTWISE_DEPTH = 0.25
 _RESHAPE_DEPTH = 6  # since each one multiplies the length of the indices below it
@@ -110,12 +113,26 @@ class Fusion:
                 *[self._at_pixel[n] for n in node.inputs if n not in self._stored]
             )
             self._stored |= {n for n in reached if self._own[n].code > _MOST_SUMMED_CODE}
+            self._stored |= {n for n in reached if self._is_first_to_join_many(n)}
         elif not isinstance(node, Stack):  # whose inputs lie side by side, each with its own code
             most = MOST_CODE if node.is_elementwise or node.calls == 1 else _MOST_REPEATED_CODE
             for source in sorted(node.inputs, key=lambda source: -self._cost(source).code):
                 self._measure(node)
                 if self.cost_inlined(node).code > most and self._cost(source).code > _TRIVIAL_CODE:
                     self._stored.add(source)
+
+    def _is_first_to_join_many(self, node: Node) -> bool:
+        """Return whether it joins many large results of whole steps, as none of its inputs does.
+
+        Sums wait for all that they read. Storing such a node lets those results go before that.
+        """
+
+        def joins_many(last: Node) -> bool:
+            return sum(isinstance(n, Whole) for n in self._at_pixel[last]) >= _MANY_RESULTS
+
+        if not (node.is_elementwise and joins_many(node)) or any(map(joins_many, node.inputs)):
+            return False
+        return bool(node.size >= _LARGE)
 
 
 def _is_readable(node: Node, is_batched: bool) -> bool:

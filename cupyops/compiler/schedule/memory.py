@@ -1,6 +1,8 @@
 """Gives a pass's temporary arrays their places, from their lifetimes."""
 
+from collections import Counter
 from collections.abc import Hashable, Mapping, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from cupyops.runtime.kernel import ceil_div
@@ -8,6 +10,8 @@ from cupyops.runtime.kernel import ceil_div
 _ALIGNMENT = 256  # bytes
 
 SCRATCH = "scratch"
+
+Sizes = Mapping[Hashable, int]  # of arrays, in bytes
 
 
 class Use(NamedTuple):
@@ -18,13 +22,26 @@ class Use(NamedTuple):
     in_place: Sequence[Hashable] = ()
 
 
-def plan(
-    uses: Sequence[Use], temporaries: Mapping[Hashable, int], outputs: Mapping[Hashable, int]
-) -> tuple[dict[Hashable, tuple[Hashable, int]], int]:
-    """Return the array and the offset at which each temporary lies, and the bytes of `SCRATCH`.
+class Plan(NamedTuple):
+    order: Sequence[int]  # of the steps
+    places: dict[Hashable, tuple[Hashable, int]]  # the array in which each lies, and the offset
+    scratch_bytes: int
 
-    Both mappings give sizes in bytes. An output serves as scratch until it is first written.
-    """
+
+def plan(uses: Sequence[Use], temporaries: Sizes, outputs: Sizes) -> Plan:
+    """Return the places of the arrays. The steps keep their order unless another saves memory."""
+    best = _plan_in_order(uses, given := [*range(len(uses))], temporaries, outputs)
+    if best.scratch_bytes and (order := _eager_order(uses)) != given:
+        eager = _plan_in_order(uses, order, temporaries, outputs)
+        return min(best, eager, key=attrgetter("scratch_bytes"))
+    return best
+
+
+def _plan_in_order(
+    uses: Sequence[Use], order: Sequence[int], temporaries: Sizes, outputs: Sizes
+) -> Plan:
+    """Place the arrays for one order. An output serves as scratch until it is first written."""
+    uses = [uses[step] for step in order]
     sizes = {**temporaries, **outputs}
     first: dict[Hashable, int] = {}
     last: dict[Hashable, int] = {}
@@ -53,7 +70,20 @@ def plan(
     for array in reversed(heirs):
         places[array] = places[heirs[array]]
     ends = [offset + sizes[array] for array, (host, offset) in places.items() if host == SCRATCH]
-    return places, max(ends, default=0)
+    return Plan(order, places, max(ends, default=0))
+
+
+def _eager_order(uses: Sequence[Use]) -> list[int]:
+    """Return an order of the steps in which each of several that fill one array comes as soon as
+    its inputs are there. It lets go of those before the inputs of the next are made."""
+    writers = Counter(use.target for use in uses)
+    turns: list[tuple[int, int]] = []
+    written: dict[Hashable, int] = {}
+    for step, (arrays, target, _) in enumerate(uses):
+        is_piece = writers[target] > 1
+        written[target] = max(written.get(a, -1) for a in arrays) if is_piece else step
+        turns.append((written[target], step))
+    return [step for _, step in sorted(turns)]
 
 
 def _first_gap(taken: list[tuple[int, int]], size: int) -> int:

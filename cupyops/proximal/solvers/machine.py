@@ -38,7 +38,7 @@ class Machine:
         """Return the graph with a leaf for each largest part that depends only on the problem's
         arrays. That is computed once, and kept until a `Constant` changes."""
         varying, needed, arrays = set(leaves), set(roots), dict[Node, set[Node] | None]()
-        for node in in_order(roots, but=varying):
+        for node in (order := in_order(roots, but=varying)):
             if isinstance(node, Argument) or not varying.isdisjoint(node.inputs):
                 varying.add(node)
                 needed.update(node.inputs)
@@ -47,7 +47,7 @@ class Machine:
         for node in needed - varying - self._kept.keys():
             if (read := arrays[node]) is None or len(read) > 1:
                 self._kept[node] = evaluated(node)
-        return merged(roots, self._kept)
+        return merged(roots, self._kept, order)
 
     def numbers(self, operands: Sequence[Operand]) -> Known:
         """Return a leaf with these scalars, which are worked out in float64."""

@@ -128,7 +128,8 @@ class PockChambolle(Method):
     def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
         if (theta := steps.get("theta", 1)) > 1:
             yield f"theta={theta:g} breaks the method's condition theta ≤ 1"
-        product = prod(self._by_hand(steps))
+        if not (product := prod(self._by_hand(steps))):
+            return
         # The bound may be too high, but only steps beyond it need the norm's slow estimate.
         if product * self._bound**2 > 1 + _SLACK and product * self._norm**2 > 1 + _SLACK:
             yield (
