@@ -3,12 +3,16 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cupyops.compiler.graph.known import Given, Lazy, dense
 from cupyops.compiler.graph.pairs import COMPLEX, paired, unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
 from cupyops.runtime.gpu import Gpu
+
+# What a user may pass for an array: numbers, a list, or an array of any framework.
+ArrayLike = Any
 
 _MOST_LOADED = 2**31  # elements of a Dask array
 
@@ -90,12 +94,19 @@ def arithmetic_type(*arrays: Any) -> str:
     return "float64" if wide else "float32"
 
 
-def precision(dtype: Any) -> str:
+def precision(dtype: DTypeLike) -> str:
     """Return the real type that a `dtype` argument names. A complex one names that of its parts."""
     name = np.dtype(dtype).name
     name = next((real for real, twice in COMPLEX.items() if twice == name), name)
     checks.choice("dtype", name, (*COMPLEX,))
     return name
+
+
+def solving_type(dtype: DTypeLike | None, is_on_gpu: bool) -> str:
+    """Return the real type of a solve, given its `dtype` argument."""
+    if dtype is None:
+        return "float32" if is_on_gpu else "float64"
+    return precision(dtype)
 
 
 def wants_gpu(device: str | None) -> bool:

@@ -19,7 +19,7 @@ from cupyops.proximal.expression import Constant, LinOp, Variable
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.graph import CompGraph
-from cupyops.proximal.problem import Problem
+from cupyops.proximal.problem import Problem, driver_of
 from cupyops.proximal.solvers.options import SOLVERS
 from cupyops.proximal.transforms import conj, real
 from cupyops.runtime import arrays as interchange
@@ -70,10 +70,7 @@ class _Algorithm:
         cls, prox_fns: Any, try_diagonalize: bool = True
     ) -> tuple[list[ProxFn], list[ProxFn]]:
         """Return the terms that the method splits off, and those that it does not."""
-        problem = Problem(prox_fns)
-        place = problem._place(None, None, {})
-        with working_on(place.device):
-            method = problem._prepared(cls.__name__, place, {})
+        method = driver_of(Problem(prox_fns)).planned(cls.__name__)
         others = [term for term in method.model.terms if term not in method.split]
         return [term.fn for term in method.split], [term.fn for term in others]
 

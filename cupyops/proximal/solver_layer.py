@@ -11,13 +11,14 @@ from typing import Any
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import versions_of
 from cupyops.proximal.expression import Constant
-from cupyops.proximal.problem import Problem
+from cupyops.proximal.problem import Problem, driver_of
 from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.pullback import check_differentiable
 from cupyops.proximal.solvers.runner import Runner
+from cupyops.proximal.solvers.starts import first_values
 from cupyops.runtime.gpu import Gpu
 
 _OPTIONS = ("solver", "max_iters", "conv_check", "eps_abs", "eps_rel", "x0")
@@ -34,8 +35,7 @@ class SolverLayer:
     def __init__(
         self, problem: Problem, inputs: Sequence[Constant], given: Mapping[str, Any]
     ) -> None:
-        if not isinstance(problem, Problem):
-            raise TypeError(f"problem must be a Problem, not {type(problem).__name__}.")
+        driver = driver_of(problem)
         if unknown := [name for name in given if name not in _OPTIONS]:
             raise TypeError(
                 f"solver_layer has no option {unknown[0]}. It takes {', '.join(_OPTIONS)}, chooses "
@@ -46,13 +46,13 @@ class SolverLayer:
                 f'solver={given["solver"]!r}, but a layer solves by "pc", whose iteration it '
                 "differentiates. Leave solver out."
             )
-        model = problem._current_model()
+        model = driver.current_model()
         check_differentiable(model)
         self._problem, self._given = problem, dict(given)
         self._inputs = model.constants("inputs", inputs)
         self._stopping = options.stopping_among(PockChambolle, given)
         options.count("max_iters", self._stopping.max_iters, 1)
-        problem._first_values(given.get("x0"), False)
+        first_values(model, given.get("x0"))  # which checks it
         self._others = [s for s in model.sources if s not in [c._node for c in self._inputs]]
         self._versions = versions_of(self._others)
         self._runners: dict[tuple[Any, ...], Runner] = {}
@@ -91,11 +91,11 @@ class SolverLayer:
     ) -> Runner:
         with device.on_stream(stream) if device else nullcontext():
             problem, inputs = copy.deepcopy((self._problem, self._inputs))
-            first = problem._first_values(self._given.get("x0"), False)
-        functions = [term.fn for term in problem._model.terms]
+            model = driver_of(problem).model
+            first = first_values(model, self._given.get("x0"))
         sources = dict(zip([constant._node for constant in inputs], are_mapped, strict=True))
         machine = Machine(device, dtype, rows if rows > 1 else 0)
-        return Runner(functions, sources, first, self._stopping, machine, stream)
+        return Runner(model.functions, sources, first, self._stopping, machine, stream)
 
     def _batch_shape(self, shapes: Sequence[Shape], are_complex: Sequence[bool]) -> Shape:
         """Return the batch axis of the inputs that have one: one length, or none."""

@@ -40,7 +40,7 @@ def outcomes_of(seed, solvers=SOLVERS, types=TYPES, device="cpu", problems="wild
     case = PROBLEMS[problems](seed)
     judge, problem, ends = Judge(case.terms, case.twins), px.Problem(case.terms), []
     for solver, dtype in product(solvers, types):
-        if METHODS[solver].obstacle(problem._model, Machine(None, dtype)):
+        if METHODS[solver].obstacle(problem._driver.model, Machine(None, dtype)):
             continue
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The solver")

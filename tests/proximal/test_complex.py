@@ -332,7 +332,7 @@ def test_the_state_holds_no_array_of_the_coils_size(monkeypatch):
         monkeypatch.setattr(coils, "_LEAST_EXCESS", excess)
         problem = px.Problem(terms)
         problem.solve(x0=start, max_iters=120, eps_rel=0)
-        assert problem._last.engine.layout.size == arrays * 2 * x.size
+        assert problem._driver.last.engine.layout.size == arrays * 2 * x.size
         results.append(x.value)
     assert abs(results[0] - start).mean() > 0.1
     np.testing.assert_allclose(*results, atol=1e-11)

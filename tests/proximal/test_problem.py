@@ -69,7 +69,7 @@ def test_gpu_data_never_goes_to_the_cpu(kernels, x):
 def test_only_a_check_reads_from_the_device(kernels, monkeypatch, x):
     problem = px.Problem(denoising(x, kernels.put(B)))
     problem.solve(max_iters=1)
-    device, sizes = problem._last.machine.device, []
+    device, sizes = problem._driver.last.machine.device, []
     to_host = type(device).to_host
     monkeypatch.setattr(type(device), "to_host", lambda d, a: sizes.append(a.size) or to_host(d, a))
     problem.solve(max_iters=12, conv_check=6)

@@ -94,7 +94,9 @@ def test_the_backward_pass_of_total_variation_is_one_tiled_kernel(kernels):
         problem.solve(device=device, dtype="float64", max_iters=11, eps_rel=0)
         results.append(problem.pullback(noise(*x.shape, seed=1), constants)[0])
     np.testing.assert_allclose(*results, atol=1e-9)
-    binding = problem._pullbacks[problem._last]._iterate.on(problem._last.machine.device, "float64")
+    binding = problem._driver._pullbacks[problem._driver.last]._iterate.on(
+        problem._driver.last.machine.device, "float64"
+    )
     assert len(binding.lowered.outline) == 1
     assert binding.depth > 1
 
@@ -133,10 +135,10 @@ def test_it_stores_no_iterates_and_leaves_the_solve_as_it_was(monkeypatch):
     for count in (60, 600):
         sizes.append([])
         problem.solve(max_iters=count, eps_rel=0)
-        state = problem._last.engine.state.copy()
+        state = problem._driver.last.engine.state.copy()
         sizes[-1].clear()
         problem.pullback(np.ones(x.shape), constants)
-        np.testing.assert_array_equal(problem._last.engine.state, state)
+        np.testing.assert_array_equal(problem._driver.last.engine.state, state)
     assert sizes == [[x.size, 3 * x.size]] * 2  # the upstream gradient, and the point
 
 

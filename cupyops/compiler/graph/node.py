@@ -13,6 +13,9 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.operations import OPERATIONS
 from cupyops.runtime.gpu import Gpu
 
+# A NumPy or CuPy array. CuPy is optional and has no annotations, so this checks nothing.
+Array = Any
+
 # A node or a Python number. A formula on operands can also be given NumPy or CuPy arrays.
 Operand = Any
 

@@ -12,7 +12,9 @@ import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import get_scheduler
+from numpy.typing import DTypeLike
 
+from cupyops.compiler.graph.node import Array
 from cupyops.dask._arrays import lazy
 from cupyops.dask._solver import depth, tasks
 from cupyops.dask._solver.chunks import Folder, Graphs
@@ -21,13 +23,16 @@ from cupyops.dask._solver.locality import Locality
 from cupyops.dask._solver.methods import ChunkedMlem, ChunkedPockChambolle, OnChunks
 from cupyops.dask._solver.recipe import written
 from cupyops.dask._solver.window import Plan
-from cupyops.proximal.arrays import lazy_array, number_array, precision, wants_gpu
+from cupyops.proximal.arrays import ArrayLike, lazy_array, number_array, solving_type, wants_gpu
 from cupyops.proximal.expression import Variable
-from cupyops.proximal.problem import Place, Problem, check_start
-from cupyops.proximal.solvers import options
+from cupyops.proximal.problem import Problem, driven_by, driver_of
+from cupyops.proximal.solvers import options, starts
+from cupyops.proximal.solvers.driver import Driver, Place
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.mlem import Mlem
+from cupyops.proximal.solvers.model import Term
 from cupyops.proximal.solvers.primal_dual import PockChambolle
+from cupyops.proximal.solvers.starts import Values
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
 
@@ -71,9 +76,8 @@ def solve(
     >>> x.value.compute().round(1)
     array([0.5, 0.5, 0.5, 0.5, 3.5, 3.5, 3.5, 3.5])
     """
-    if not isinstance(problem, Problem):
-        raise TypeError(f"problem must be a Problem, not {type(problem).__name__}.")
-    solver = problem._solver if solver is None else solver
+    original = driver_of(problem)
+    solver = original.default_solver if solver is None else solver
     if options.method_named(solver) not in _METHODS:
         raise ValueError(f'The solver {solver!r} does not run in chunks. Use "pc" or "mlem".')
     every = options.count("checkpoint_every", checkpoint_every, 1)
@@ -85,62 +89,64 @@ def solve(
     # Only built-in operators run in chunks, and the test would need whole arrays.
     checks.flag("test_adjoints", solve_options.pop("test_adjoints", False))
 
-    with problem._lock:
-        twin = _Twin(problem, client, checkpoints, solve_options)
+    with original.lock:
+        twin = _Twin(original, client, checkpoints, solve_options)
         try:
-            return twin.solve(solver, **solve_options)
+            return driven_by(twin).solve(solver, **solve_options)
         finally:
-            twin.hand_back(problem)
+            twin.hand_back(original)
 
 
-class _Twin(Problem):
-    """It is built from the recipe as each window's problem is, so both have the same structure."""
+class _Twin(Driver):
+    """A copy of a problem, whose methods work on chunks.
+
+    It is built from the recipe as each window's problem is, so both have the same structure.
+    """
 
     def __init__(
-        self, problem: Problem, client: Any, checkpoints: Checkpoints, given: Mapping[str, Any]
+        self, original: Driver, client: Any, checkpoints: Checkpoints, given: Mapping[str, Any]
     ) -> None:
-        model = problem._current_model()
+        model = original.current_model()
         locality = Locality(model)
         self._recipe, self._data, self._whole = written(model, locality)
         self._grid, self._checkpoints, self._given = locality.grid, checkpoints, given
         self._workers = max(len(client.nthreads()), 1) if client else 1
-        super().__init__(self._recipe.built(attrgetter("shape"), self._data)[0])
-        for own, v in zip(self._model.variables, model.variables, strict=True):
-            own.initval, own._value = v.initval, v.value
+        functions, _ = self._recipe.built(attrgetter("shape"), self._data)
+        super().__init__(functions, original.default_solver)
+        for own, v in zip(self.model.variables, model.variables, strict=True):
+            own.initval, own.value = v.initval, v.value
             if v.initval is not None and not (start := lazy_array("initval", v.initval)).ndim:
                 own.initval = da.full(v.shape, number_array("initval", start).item())
-        self._last, self._result, problem._last = problem._last, problem._result, None
+        self.last, self.result, original.last = original.last, original.result, None
 
-    def hand_back(self, problem: Problem) -> None:
-        if isinstance(self._last, OnChunks):
-            self._last.engine.finish()
-            problem._solved = None  # which a pullback would need
-        problem._last = self._last
-        if self._result is not problem._result:
-            problem._result = self._result
-            for own, v in zip(self._model.variables, problem._model.variables, strict=True):
-                v._value = own.value
+    def hand_back(self, original: Driver) -> None:
+        """Leave the last solve and its values with the original."""
+        if isinstance(self.last, OnChunks):
+            self.last.engine.finish()
+            original.solved = None  # which a pullback would need
+        original.last = self.last
+        if self.result is not original.result:
+            original.result = self.result
+            for own, v in zip(self.model.variables, original.model.variables, strict=True):
+                v.value = own.value
 
-    def _start_for(self, variable: Variable, name: str, value: Any) -> Any:
-        array = lazy(name, lazy_array(name, value, variable._is_complex))
-        check_start(variable, name, array)
-        return da.stack([array.real, array.imag], -1) if variable._is_complex else array
+    def _first_values(self, x0: ArrayLike, is_warm: bool) -> Values:
+        return starts.first_values(self.model, x0, is_warm, _as_dask_array)
 
-    def _multipliers(self, method: Method) -> dict[Any, Any]:
+    def _multipliers(self, method: Method) -> dict[Term, Array]:
         return {k: lazy("multiplier", a) for k, a in super()._multipliers(method).items()}
 
-    def _place(self, device: str | None, dtype: Any, first: Mapping[Variable, Any]) -> Place:
+    def _place(self, device: str | None, dtype: DTypeLike | None, first: Values) -> Place:
         metas = [*map(meta_from_array, [*self._data, *self._whole, *first.values()])]
         on_gpu = [meta for meta in metas if not isinstance(meta, np.ndarray)]
         self._works_on_gpu = wants_gpu(device) or bool(on_gpu)
         if on_gpu and device == "cpu":
             raise interchange.mixed_devices(("An array", "the solve"), ("a GPU", "cpu"))
-        usual = "float32" if self._works_on_gpu else "float64"
-        dtype = precision(usual if dtype is None else dtype)
+        dtype = solving_type(dtype, self._works_on_gpu)
         self._meta = np.empty_like([*on_gpu, np.empty(0)][0], dtype, shape=(0,))
         return Place(None, dtype, gives_numpy=not on_gpu)
 
-    def _prepared(self, solver: str, place: Place, steps: dict[str, float]) -> Method:
+    def _prepared(self, solver: str, place: Place, steps: Mapping[str, float]) -> Method:
         kind = _METHODS[options.SOLVERS[solver]]
         chosen = self._depth(kind, place)
         grid, stays_on_gpu = self._grid.with_halos(chosen.turns), not place.gives_numpy
@@ -150,7 +156,7 @@ class _Twin(Problem):
             folder = Folder(parent)
             graphs.each(tasks.reach, folder.path).computed()
         with np.errstate(all="ignore"):
-            method = kind(self._model, graphs, chosen, self._checkpoints, self._meta)
+            method = kind(self.model, graphs, chosen, self._checkpoints, self._meta)
             method.prepare(steps)
         return method
 
@@ -168,9 +174,14 @@ class _Twin(Problem):
     def _other_solver(self, method: Method) -> str | None:
         return "pc" if isinstance(method, Mlem) else None
 
-    def _values(
-        self, method: Method, x: Any, place: Place, must_copy: bool = False
-    ) -> dict[Variable, Any]:
+    def _values(self, method: Method, x: Any, place: Place, must_copy: bool = False) -> Values:
         assert isinstance(method, OnChunks)
-        arrays = method.arrays(x, self._model.variables)
+        arrays = method.arrays(x, self.model.variables)
         return {v: a[..., 0] + 1j * a[..., 1] if v._is_complex else a for v, a in arrays.items()}
+
+
+def _as_dask_array(variable: Variable, name: str, value: ArrayLike) -> Array:
+    """Check a variable's start, and return it as its node holds it."""
+    array = lazy(name, lazy_array(name, value, variable._is_complex))
+    starts.check(variable, name, array)
+    return da.stack([array.real, array.imag], -1) if variable._is_complex else array

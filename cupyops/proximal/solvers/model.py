@@ -156,7 +156,7 @@ class Model:
     and their bounds, so that makes it stale."""
 
     def __init__(self, functions: Sequence[ProxFn]) -> None:
-        self.terms = list(map(Term, functions))
+        self.functions, self.terms = [*functions], [*map(Term, functions)]
         found = {variable for term in self.terms for variable in term.variables}
         self.variables = sorted(found, key=attrgetter("_serial"))
         self.visible = [v for v in self.variables if not isinstance(v, Hidden)]
