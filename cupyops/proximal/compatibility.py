@@ -1,6 +1,5 @@
 """ProxImaL's remaining public names, as thin wrappers of this package's own."""
 
-import copy
 from collections.abc import Sequence
 from math import inf, isfinite
 from typing import Any
@@ -15,10 +14,10 @@ from cupyops.compiler.graph.node import Literal
 from cupyops.compiler.program import Program
 from cupyops.proximal.arrays import number_array, outward
 from cupyops.proximal.calls import call
-from cupyops.proximal.expression import Constant, LinOp, Variable
+from cupyops.proximal.expression import Constant, LinOp, Variable, holds_complex, node_of, parts_of
 from cupyops.proximal.functions import parameters
-from cupyops.proximal.functions.base import ProxFn
-from cupyops.proximal.graph import CompGraph
+from cupyops.proximal.functions.base import ProxFn, form_of, parameters_of, with_changes
+from cupyops.proximal.graph import CompGraph, power_iteration
 from cupyops.proximal.problem import Problem, driver_of
 from cupyops.proximal.solvers.options import SOLVERS
 from cupyops.proximal.transforms import conj, real
@@ -28,8 +27,6 @@ from cupyops.runtime.gpu import working_on
 
 Impl = {"numpy": 0, "halide": 1, "pycuda": 2}
 """ProxImaL's implementations, for the `implem` arguments, which are all ignored."""
-
-_MOST_POWER_ITERATIONS = 10_000
 
 
 class cg_options:
@@ -98,18 +95,14 @@ def absorb_offset(fn: ProxFn) -> ProxFn:
     >>> absorb_offset(norm1(Variable(2) - [3, 4], beta=2)).b
     array([6., 8.])
     """
-    if not any(isinstance(part, Constant) for part in fn.lin_op._parts()):
+    if not any(isinstance(part, Constant) for part in parts_of(fn.lin_op)):
         return fn
-    k, moved = Constant(offset_of(fn.lin_op)), copy.copy(fn)
-    beta, b, c, gamma, d = (
-        parameters.stored(fn._terms.given[name]) for name in ("beta", "b", "c", "gamma", "d")
-    )
-    moved._lin_op = linear_part_of(fn.lin_op)
-    moved._set(**moved._arrays(b=b - beta * k))
-    if fn._definition().has_outer_terms:
-        rest = parameters.number("d", d + real((c + gamma * k) * conj(k)).sum())
-        moved._set(d=rest, **moved._arrays(c=c + gamma * (2 * k)))
-    return moved
+    k, given = Constant(offset_of(fn.lin_op)), parameters_of(fn).given
+    beta, b, c, gamma, d = (parameters.stored(given[n]) for n in ("beta", "b", "c", "gamma", "d"))
+    changes = {"b": b - beta * k}
+    if form_of(fn).has_outer_terms:
+        changes |= {"d": d + real((c + gamma * k) * conj(k)).sum(), "c": c + gamma * (2 * k)}
+    return with_changes(fn, linear_part_of(fn.lin_op), **changes)
 
 
 def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = True) -> float:
@@ -120,28 +113,22 @@ def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = Tr
     tol = checks.number("tol", tol, 0, inf)
     if try_fast_norm and isfinite(K.norm_bound):
         return K.norm_bound
-    x, norm = K._noise(np.random.default_rng(0), K._device)[0], 0.0
-    with working_on(K._device):
-        for _ in range(_MOST_POWER_ITERATIONS):
-            x = K.adjoint(K.forward(x / np.linalg.norm(x)))
-            last, norm = norm, float(np.linalg.norm(x)) ** 0.5
-            # Where the largest values lie close together, the error is the change's square root.
-            if not norm - last > tol**2 * norm:
-                break
-    return norm
+    return power_iteration(K, tol)
 
 
 def offset_of(x: LinOp) -> Any:
     """Return the value at 0, in float64 and where the expression's arrays are."""
-    offset = spread(constant_part(x._node, [v._node for v in x.variables()]), x._node.shape)
-    device = first_gpu(source.home for source in sources_of(in_order([x._node])))
+    offset = spread(
+        constant_part(node_of(x), [node_of(v) for v in x.variables()]), node_of(x).shape
+    )
+    device = first_gpu(source.home for source in sources_of(in_order([node_of(x)])))
     (flat,) = Program("offset", [offset])(device, "float64", ())
-    return outward(flat.reshape(offset.shape), x._is_complex)
+    return outward(flat.reshape(offset.shape), holds_complex(x))
 
 
 def linear_part_of(x: LinOp) -> LinOp:
-    variables = {v._node: v._node for v in x.variables()}
-    node = linear_part(x._node, variables) if variables else Literal((), x._node.shape)
+    variables = {node_of(v): node_of(v) for v in x.variables()}
+    node = linear_part(node_of(x), variables) if variables else Literal((), node_of(x).shape)
     return call("linear_part", node, x)
 
 
@@ -160,8 +147,8 @@ def adjoint(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     for given, v in zip(outputs, x.variables(), strict=True):
         part, flat = flat[: v.size], flat[v.size :]
         # The identity checks the array that it fills.
-        CompGraph(Variable(v.size, complex=v._is_complex)).forward(
-            part if v._is_complex else part.real, given
+        CompGraph(Variable(v.size, complex=holds_complex(v))).forward(
+            part if holds_complex(v) else part.real, given
         )
 
 

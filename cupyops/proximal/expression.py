@@ -1,23 +1,23 @@
-"""The expressions that users write, and their algebra."""
+"""The expressions that users write, and the arrays that define their operators.
+
+Their classes are public, so the rest of the package reads their insides through the functions at
+the end of this file.
+"""
 
 import time
-from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import partial
 from importlib import import_module
-from itertools import count
 from math import prod
 from operator import attrgetter
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, overload
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import pairs
-from cupyops.compiler.graph.formulas import square, total
 from cupyops.compiler.graph.known import Given, Known, check_reaches, first_gpu, table
 from cupyops.compiler.graph.node import Leaf, Node
-from cupyops.compiler.graph.sums import summed
 from cupyops.compiler.program import Program, evaluated
 from cupyops.proximal.arrays import (
     arithmetic_type,
@@ -30,20 +30,59 @@ from cupyops.proximal.arrays import (
     outward,
     shown,
 )
-from cupyops.proximal.shapes import broadcasts, check_broadcasts, whole_numbers
+from cupyops.proximal.shapes import whole_numbers
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, formats
 
 # How tightly the text of an expression binds.
 SUM, PRODUCT, ATOM = range(3)
 
-# Text and operands by turns. An operand comes with the tightness that spares it brackets.
-Words = Sequence["str | Coefficient | tuple[LinOp, int]"]
+# A piece of an expression's text. An operand comes with the tightness that spares it brackets.
+Word: TypeAlias = "str | Coefficient | tuple[LinOp, int]"
+Words = Sequence[Word]
+
+# What a user may pass for an expression: one, or anything that a `Constant` takes.
+ExpressionLike = Any
 
 # The name of a public function, or of an arithmetic sign, and then its arguments.
 Call = tuple[Any, ...]
 
-_OWN = ("_node", "_call", "_words", "_tightness", "_operands", "_is_complex")
+
+class _Later:
+    """A module that needs this one, and so is imported at its first use."""
+
+    def __init__(self, name: str) -> None:
+        self._name = f"cupyops.proximal.{name}"
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(import_module(self._name), name)
+
+
+if TYPE_CHECKING:
+    from cupyops.proximal import (
+        arithmetic,
+        compatibility,
+        format1,
+        numpy_like,
+        operators,
+        spelling,
+        steps,
+    )
+else:
+    arithmetic, compatibility = _Later("arithmetic"), _Later("compatibility")
+    format1, numpy_like = _Later("format1"), _Later("numpy_like")
+    operators, spelling, steps = _Later("operators"), _Later("spelling"), _Later("steps")
+
+_OWN = ("_node", "_origin", "_is_complex")
+
+
+class Origin(NamedTuple):
+    """How an expression was made: its call, for a pickle, and its text."""
+
+    call: Call
+    words: Words
+    tightness: int
+    operands: list["LinOp"]
 
 
 class _Clock:
@@ -90,14 +129,11 @@ class LinOp:
         tightness: int = ATOM,
         is_complex: bool | None = None,
     ) -> None:
-        """By default it is complex if any of its words is. Its node then holds pairs."""
-        self._node = node
-        self._call = call
-        self._words = words
-        self._tightness = tightness
-        self._operands = [word[0] for word in words if isinstance(word, tuple)]
+        """Wrap a node, which holds pairs if it is complex: by default, if any of its words is."""
+        operands = [word[0] for word in words if isinstance(word, tuple)]
+        self._node, self._origin = node, Origin(call, words, tightness, operands)
         if is_complex is None:
-            is_complex = any(each._is_complex for each in self._operands) or any(
+            is_complex = any(each._is_complex for each in operands) or any(
                 word.is_complex for word in words if isinstance(word, Coefficient)
             )
         self._is_complex: bool = is_complex
@@ -112,8 +148,7 @@ class LinOp:
 
     def variables(self) -> list["Variable"]:
         """In the order of their creation."""
-        found = [each for each in self._parts() if isinstance(each, Variable)]
-        return sorted(found, key=attrgetter("_serial"))
+        return in_order_of_creation(each for each in parts_of(self) if isinstance(each, Variable))
 
     @property
     def value(self) -> Any:
@@ -130,23 +165,23 @@ class LinOp:
         device = first_gpu([*devices, *[source.home for source in program.sources]])
         for each in devices:
             check_reaches("A variable's value", each, device)
-        constants = [each._node.array for each in self._parts() if isinstance(each, Constant)]
+        constants = [each._node.array for each in parts_of(self) if isinstance(each, Constant)]
         dtype = arithmetic_type(*values.values() or constants)
         arrays = [inward(values[v], v._is_complex, device, dtype) for v in variables]
         result = program(device, dtype, arrays)[0]
         return outward(result.reshape(self._node.shape), self._is_complex)
 
     def __add__(self, other: Any) -> "LinOp":
-        return added([self, other])
+        return arithmetic.added([self, other])
 
     def __radd__(self, other: Any) -> "LinOp":
-        return added([other, self])
+        return arithmetic.added([other, self])
 
     def __sub__(self, other: Any) -> "LinOp":
-        return _subtracted(self, as_expression(other))
+        return arithmetic.subtracted(self, as_expression(other))
 
     def __rsub__(self, other: Any) -> "LinOp":
-        return _subtracted(as_expression(other), self)
+        return arithmetic.subtracted(as_expression(other), self)
 
     def __neg__(self) -> "LinOp":
         return LinOp(-self._node, ("negate", self), ["-", (self, ATOM)], PRODUCT)
@@ -157,40 +192,30 @@ class LinOp:
     def __mul__(self, other: Any) -> "LinOp":
         if not isinstance(other, LinOp) and getattr(other, "__array_ufunc__", True) is None:
             return NotImplemented  # A function does its own arithmetic, with this as its weight.
-        if isinstance(other, LinOp) and other.variables():
-            return multiplied(weight_from(self), other)
-        weight = weight_from(other)
-        if not broadcasts(weight.shape, self.shape) and not self.variables():
-            return multiplied(weight_from(self), as_expression(weight.stored))
-        return multiplied(weight, self)
+        return arithmetic.product(self, other)
 
     __rmul__ = __mul__
 
     def __truediv__(self, other: Any) -> "LinOp":
-        divisor = weight_from(other)
-        inverse = _inverse(divisor)
-        if not divisor.expression:
-            return multiplied(replace(divisor, leaf=Given("weight", inverse.array)), self)
-        node = multiplied(replace(divisor, leaf=inverse), self)._node
-        return LinOp(node, ("divide", self, divisor), [(self, PRODUCT), " / ", divisor], PRODUCT)
+        return arithmetic.quotient(self, other)
 
     def __matmul__(self, other: Any) -> "LinOp":
-        return _numpy_like().matmul(self, other)  # type: ignore[no-any-return]
+        return numpy_like.matmul(self, other)
 
     def __rmatmul__(self, other: Any) -> "LinOp":
-        return _numpy_like().matmul(other, self)  # type: ignore[no-any-return]
+        return numpy_like.matmul(other, self)
 
     def __getitem__(self, key: Any) -> "LinOp":
-        return _numpy_like().indexed(self, key)  # type: ignore[no-any-return]
+        return numpy_like.indexed(self, key)
 
     @property
     def T(self) -> "LinOp":
         """The axes in reverse order."""
-        return _operators().transpose(self, range(len(self.shape))[::-1])  # type: ignore[no-any-return]
+        return operators.transpose(self, range(len(self.shape))[::-1])
 
     def reshape(self, *shape: Any) -> "LinOp":
         """The same elements in C order, in a shape that is one tuple or several numbers."""
-        return _operators().reshape(self, shape[0] if len(shape) == 1 else shape)  # type: ignore[no-any-return]
+        return operators.reshape(self, shape[0] if len(shape) == 1 else shape)
 
     def ravel(self) -> "LinOp":
         """The elements in C order, as a vector."""
@@ -198,77 +223,29 @@ class LinOp:
 
     def sum(self, axis: int | Sequence[int] | None = None, *, keepdims: bool = False) -> "LinOp":
         """The sum along some axes, or all. The adjoint repeats its argument along them."""
-        return _numpy_like().sum_along(self, axis, keepdims)  # type: ignore[no-any-return]
+        return numpy_like.sum_along(self, axis, keepdims)
 
     def get_offset(self) -> Any:
         """The expression's value with all its variables 0."""
-        return _compatibility().offset_of(self)
+        return compatibility.offset_of(self)
 
     def forward(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Fill `outputs[0]` with the linear part, of an array in `inputs` for each variable."""
-        _compatibility().forward(self, inputs, outputs)
+        compatibility.forward(self, inputs, outputs)
 
     def adjoint(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         """Fill an array in `outputs` for each variable with the adjoint of `inputs[0]`."""
-        _compatibility().adjoint(self, inputs, outputs)
+        compatibility.adjoint(self, inputs, outputs)
 
     def __repr__(self) -> str:
-        return f"<LinOp of shape {self.shape}: {self._spelled()}>"
+        return f"<LinOp of shape {self.shape}: {spelling.spelled(self)}>"
 
     def __getstate__(self) -> dict[str, Any]:
-        from cupyops.proximal import steps  # which needs the operators, as they need this module
-
         return formats.state(self, _OWN, steps=steps.recorded(self))
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        from cupyops.proximal import format1, steps
-
         state = format1.expression(state) if formats.version(state) == 1 else state
         vars(self).update(vars(steps.replayed(state["steps"])), **state["attributes"])
-
-    @property
-    def _pair(self) -> Shape:
-        """The axis that its node has beyond its shape."""
-        return (2,) if self._is_complex else ()
-
-    @property
-    def _as_pairs(self) -> Node:
-        return self._node if self._is_complex else pairs.promoted(self._node)
-
-    def _parts(self) -> list["LinOp"]:
-        return in_order([self], attrgetter("_operands"))
-
-    def _coefficients(self) -> list["Coefficient"]:
-        arguments = [argument for part in self._parts() for argument in part._call]
-        return [each for each in arguments if isinstance(each, Coefficient)]
-
-    def _spelled(self, template: str = "{}", known: Mapping["Variable", str] | None = None) -> str:
-        """The expression as it was written. A part that occurs twice gets a name, and so does each
-        variable unless their names are `known`."""
-        parts = self._parts()
-        uses = Counter(operand for part in parts for operand in part._operands)
-        variables = known or names_of(self.variables())
-        texts: dict[LinOp, tuple[str, int]] = {v: (name, ATOM) for v, name in variables.items()}
-        definitions = [] if known else [f"{name} = {v!r}" for v, name in variables.items()]
-        names = (f"t{i}" for i in count())
-
-        def spell(word: str | Coefficient | tuple[LinOp, int]) -> str:
-            if not isinstance(word, tuple):
-                return word if isinstance(word, str) else str(word)
-            text, tightness = texts[word[0]]
-            return text if tightness >= word[1] else f"({text})"
-
-        for part in parts:
-            if isinstance(part, Constant):
-                texts[part] = str(part._as_coefficient), ATOM
-            elif part not in texts:
-                texts[part] = "".join(map(spell, part._words)), part._tightness
-                if uses[part] > 1:
-                    name = next(names)
-                    definitions.append(f"{name} = {texts[part][0]}")
-                    texts[part] = name, ATOM
-        where = f", where {'; '.join(definitions)}" if definitions else ""
-        return template.format(texts[self][0]) + where
 
 
 class Variable(LinOp):
@@ -309,8 +286,6 @@ class Variable(LinOp):
         return formats.state(self, (*_OWN, "_created", "_value"), value=self._value, **fields)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        from cupyops.proximal import format1
-
         state = format1.variable(state, type(self)) if formats.version(state) == 1 else state
         Variable.__init__(self, state["shape"], complex=state.get("complex", False))
         self._created = (*state["created"], _CLOCK.now(after=state["created"][-1]))
@@ -354,26 +329,20 @@ class Constant(LinOp):
         if self._node.lazy:
             original = self._node.lazy.original
             return original + 0j if self._is_complex else original.copy()
-        return shown(self._as_coefficient.array, self.shape)
+        return shown(as_coefficient(self).array, self.shape)
 
     @value.setter
     def value(self, value: Any) -> None:
         self._node.replace(for_leaf("value", _fitting(value, self), self._is_complex))
 
-    @property
-    def _as_coefficient(self) -> "Coefficient":
-        return Coefficient("constant", self._node, self, self._is_complex)
-
     def __repr__(self) -> str:
-        return f"Constant({self._as_coefficient})"
+        return f"Constant({as_coefficient(self)})"
 
     def __getstate__(self) -> dict[str, Any]:
-        value = self.value if self._node.lazy else self._as_coefficient.array
+        value = self.value if self._node.lazy else as_coefficient(self).array
         return formats.state(self, _OWN, value=value)
 
     def __setstate__(self, state: Mapping[str, Any]) -> None:
-        from cupyops.proximal import format1
-
         state = format1.constant(state) if formats.version(state) == 1 else state
         Constant.__init__(self, state["value"])
         vars(self).update(state["attributes"])
@@ -406,7 +375,7 @@ class Coefficient:
         pairs. A complex coefficient is applied as its two parts."""
         if not self.is_complex:
             return operator(self.leaf, x._node)
-        z = x._as_pairs
+        z = pairs_of(x)
         real, imaginary = (operator(_part(self.leaf, i), z) for i in (0, 1))
         return real + pairs.turned(imaginary, 1j)
 
@@ -414,16 +383,6 @@ class Coefficient:
         if not self.shape and not self.leaf.device:
             return f"({complex(self.array):g})" if self.is_complex else f"{float(self.array):g}"
         return f"array[{'×'.join(map(str, self.shape))}]"
-
-
-# These modules need this one, so they are imported at their first use.
-_operators = partial(import_module, "cupyops.proximal.operators")
-_numpy_like = partial(import_module, "cupyops.proximal.numpy_like")
-_compatibility = partial(import_module, "cupyops.proximal.compatibility")
-
-
-def names_of(variables: Sequence[Variable]) -> dict[Variable, str]:
-    return {variable: f"x{i}" for i, variable in enumerate(variables)}
 
 
 def as_expression(value: Any) -> LinOp:
@@ -449,66 +408,9 @@ def coefficients(name: str, value: Any, may_be_complex: bool = False) -> Coeffic
 weight_from = partial(coefficients, "weight", may_be_complex=True)
 
 
-def in_one_field(terms: Sequence[LinOp]) -> list[Node]:
-    """Return their nodes, which all hold pairs if any does."""
-    is_complex = any(term._is_complex for term in terms)
-    return [term._as_pairs if is_complex else term._node for term in terms]
-
-
-def added(terms: Sequence[Any]) -> LinOp:
-    operands = list(map(as_expression, terms))
-    words: list[Any] = [word for operand in operands for word in (" + ", (operand, SUM))]
-    return LinOp(total(_aligned(operands)), ("sum", operands), words[1:], SUM)
-
-
-def multiplied(weight: Coefficient, x: LinOp) -> LinOp:
-    check_broadcasts(weight.name, weight.shape, x.shape)
-    call = "mul_elemwise", weight, x
-    node: Node
-    if weight.is_complex:
-        node = pairs.ComplexProduct((x._as_pairs, weight.leaf), (*x.shape, 2))
-    else:
-        node = (pairs.for_pairs(weight.leaf) if x._is_complex else weight.leaf) * x._node
-    return LinOp(node, call, [weight, " * ", (x, PRODUCT)], PRODUCT)
-
-
-def _subtracted(left: LinOp, right: LinOp) -> LinOp:
-    first, second = _aligned([left, right])
-    words: Words = [(left, SUM), " - ", (right, PRODUCT)]
-    return LinOp(first - second, ("subtract", left, right), words, SUM)
-
-
-def _inverse(divisor: Coefficient) -> Known:
-    leaf, is_complex = divisor.leaf, divisor.is_complex
-
-    def invert(xp: Any, array: Any) -> Any:
-        values = outward(array, is_complex)
-        if not (leaf.is_live or values.all()):
-            raise ZeroDivisionError("An expression is divided by 0.")
-        return as_pairs(xp.asarray(1 / values)) if is_complex else xp.asarray(1 / values)
-
-    pair = (len(divisor.shape),)
-    same = pairs.conjugated(leaf) / summed(square(leaf), pair) if is_complex else 1 / leaf
-    return table("weight", leaf.shape, invert, leaf, definition=same)
-
-
 def _part(leaf: Known, position: int) -> Known:
     same = pairs.part(leaf, position)
     return table(leaf.name, same.shape, lambda xp, a: a[..., position], leaf, definition=same)
-
-
-def _aligned(terms: Sequence[LinOp]) -> list[Node]:
-    """Return the nodes of terms that can be added. Only what holds no variable broadcasts."""
-    largest = max(terms, key=lambda term: (term.size, len(term.shape)))
-    for term in terms:
-        fits = broadcasts(term.shape, largest.shape)
-        if term.shape != largest.shape and (not fits or term.variables()):
-            shapes = [each.shape for each in terms if each is term or each is largest]
-            raise ValueError(
-                f"Shapes {shapes[0]} and {shapes[-1]} cannot be added. Expressions need one "
-                "shape, and an array must broadcast to it. To repeat one, use broadcast_to."
-            )
-    return in_one_field(terms)
 
 
 def _fitting(value: Any, leaf: LinOp) -> Any:
@@ -521,3 +423,49 @@ def _fitting(value: Any, leaf: LinOp) -> Any:
     if array.shape != leaf.shape:
         raise ValueError(f"value has shape {array.shape}, but {leaf!r} has shape {leaf.shape}.")
     return array
+
+
+@overload
+def node_of(x: Constant) -> Given: ...
+@overload
+def node_of(x: LinOp) -> Node: ...
+def node_of(x: LinOp) -> Node:
+    """Return an expression's node. That of a complex one holds pairs."""
+    return x._node
+
+
+def holds_complex(x: LinOp) -> bool:
+    return x._is_complex
+
+
+def pair_axis(x: LinOp) -> Shape:
+    """Return the axis that an expression's node has beyond its shape, or none."""
+    return (2,) if x._is_complex else ()
+
+
+def pairs_of(x: LinOp) -> Node:
+    """Return an expression's node as pairs, even if it is real."""
+    return x._node if x._is_complex else pairs.promoted(x._node)
+
+
+def origin_of(x: LinOp) -> Origin:
+    return x._origin
+
+
+def parts_of(x: LinOp) -> list[LinOp]:
+    """Return an expression and all that it is made of, each after its operands."""
+    return in_order([x], attrgetter("_origin.operands"))
+
+
+def coefficients_of(x: LinOp) -> list[Coefficient]:
+    """Return the coefficients of all the operators in an expression."""
+    arguments = [argument for part in parts_of(x) for argument in part._origin.call]
+    return [each for each in arguments if isinstance(each, Coefficient)]
+
+
+def as_coefficient(constant: Constant) -> Coefficient:
+    return Coefficient("constant", constant._node, constant, constant._is_complex)
+
+
+def in_order_of_creation(variables: Iterable[Variable]) -> list[Variable]:
+    return sorted(variables, key=attrgetter("_serial"))

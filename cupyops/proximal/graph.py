@@ -26,7 +26,8 @@ from cupyops.proximal.arrays import (
     precision,
     wants_gpu,
 )
-from cupyops.proximal.expression import LinOp
+from cupyops.proximal.expression import LinOp, holds_complex, node_of
+from cupyops.proximal.spelling import spelled
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import formats, gpu
 from cupyops.runtime.gpu import Gpu, working_on
@@ -34,6 +35,8 @@ from cupyops.runtime.installation import import_cupy
 
 _OWN = {"_expr", "_variables", "_root", "_places", "_sides"}
 _OWN |= {"_bound", "_captured", "_forward", "_adjoint"}
+
+_MOST_POWER_ITERATIONS = 10_000
 
 
 class _Side(NamedTuple):
@@ -67,15 +70,15 @@ class CompGraph:
     def __init__(self, expr: LinOp, implem: Any = None) -> None:
         if not isinstance(expr, LinOp):
             raise TypeError(f"expr must be an expression of variables, not {type(expr).__name__}.")
-        self._variables = [variable._node for variable in expr.variables()]
+        self._variables = [node_of(variable) for variable in expr.variables()]
         if not self._variables:
             raise ValueError(f"{expr!r} holds no variable, so it has no linear part.")
         self._expr = expr
-        self._root = linear_part(expr._node, {node: node for node in self._variables})
+        self._root = linear_part(node_of(expr), {node: node for node in self._variables})
         *starts, size = 0, *accumulate(variable.size for variable in expr.variables())
         self._places = dict(zip(expr.variables(), starts, strict=True))
-        is_complex = any(variable._is_complex for variable in self._places)
-        self._sides = _Side(size, is_complex), _Side(expr.size, expr._is_complex)
+        is_complex = any(holds_complex(variable) for variable in self._places)
+        self._sides = _Side(size, is_complex), _Side(expr.size, holds_complex(expr))
         self._bound: tuple[list[int] | None, float] | None = None  # with its arrays' versions
         self._captured: list[Any] = []  # what captured CUDA graphs write to
 
@@ -143,7 +146,7 @@ class CompGraph:
         return LinearOperator(shape, self.forward, self.adjoint, dtype=dtype)
 
     def __repr__(self) -> str:
-        return f"<CompGraph of {self.output_size}×{self.input_size}: {self._expr._spelled()}>"
+        return f"<CompGraph of {self.output_size}×{self.input_size}: {spelled(self._expr)}>"
 
     def __getstate__(self) -> dict[str, Any]:
         return formats.state(self, _OWN, expression=self._expr)
@@ -160,7 +163,7 @@ class CompGraph:
         x, parts = Leaf((), (size * prod(pair),), "x"), {}
         for v, start in self._places.items():
             own = sliced(x, v.shape + pair, start * prod(pair))
-            parts[v._node] = own if v._is_complex == is_complex else part(own, 0)
+            parts[node_of(v)] = own if holds_complex(v) == is_complex else part(own, 0)
         return Program("forward", substituted([self._root], parts), [x])
 
     @cached_property
@@ -169,7 +172,7 @@ class CompGraph:
         parts = vjp(self._root, sliced(u, self._root.shape), self._variables)
         if self._sides[0].is_complex:
             pairs = zip(self._places, parts, strict=True)
-            parts = [each if v._is_complex else promoted(each) for v, each in pairs]
+            parts = [each if holds_complex(v) else promoted(each) for v, each in pairs]
         return Program("adjoint", [stacked(parts)], [u])
 
     @property
@@ -180,7 +183,7 @@ class CompGraph:
     def _real_runs(self) -> list[slice]:
         """The places of the real variables in a complex vector."""
         places = self._places.items() if self._sides[0].is_complex else ()
-        return [slice(start, start + v.size) for v, start in places if not v._is_complex]
+        return [slice(start, start + v.size) for v, start in places if not holds_complex(v)]
 
     def _noise(self, random: np.random.Generator, device: Gpu | None) -> list[Any]:
         """Return a normal vector for each side, in float64."""
@@ -248,6 +251,24 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
         error = abs(_dot(image, u) - _dot(x, back))
         usual = max(_dot(each, each) for each in (image, back)) ** 0.5
     return error / usual if usual else error
+
+
+def power_iteration(K: CompGraph, tol: float) -> float:
+    """Estimate a graph's norm from below, to about that relative tolerance."""
+    x, norm = K._noise(np.random.default_rng(0), K._device)[0], 0.0
+    with working_on(K._device):
+        for _ in range(_MOST_POWER_ITERATIONS):
+            x = K.adjoint(K.forward(x / np.linalg.norm(x)))
+            last, norm = norm, float(np.linalg.norm(x)) ** 0.5
+            # Where the largest values lie close together, the error is the change's square root.
+            if not norm - last > tol**2 * norm:
+                break
+    return norm
+
+
+def programs_of(graph: CompGraph) -> tuple[Program, Program]:
+    """Return the programs of a graph and of its adjoint."""
+    return graph._forward, graph._adjoint
 
 
 def _dot(a: Any, b: Any) -> float:

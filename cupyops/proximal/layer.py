@@ -6,8 +6,9 @@ from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.operator import Pair
-from cupyops.proximal.expression import LinOp
-from cupyops.proximal.graph import CompGraph
+from cupyops.proximal.expression import LinOp, holds_complex
+from cupyops.proximal.graph import CompGraph, programs_of
+from cupyops.proximal.spelling import spelled
 
 
 class Layer:
@@ -22,20 +23,20 @@ class Layer:
         self._shapes = [variable.shape for variable in expr.variables()]
         self._sizes = [variable.size for variable in expr.variables()]
         self._shape = expr.shape
-        self._complex = [variable._is_complex for variable in expr.variables()]
-        self._gives_complex = expr._is_complex
+        self._complex = [holds_complex(variable) for variable in expr.variables()]
+        self._gives_complex = holds_complex(expr)
 
     @staticmethod
     def _pair_of(graph: CompGraph) -> Pair:
         """This one is on real numbers, so complex rows must be viewed as pairs."""
-        return Pair(graph._forward, graph._adjoint)
+        return Pair(*programs_of(graph))
 
     def __reduce__(self) -> tuple[Any, ...]:
         adapter = sys.modules[type(self).__module__.rpartition(".")[0]]
         return adapter.linear_operator, (self._expr,)  # since this class is private
 
     def __repr__(self) -> str:
-        return f"<linear_operator of {self._expr._spelled()}>"
+        return f"<linear_operator of {spelled(self._expr)}>"
 
     def _check_complex(self, are_complex: Sequence[bool]) -> None:
         for i, (given, wanted) in enumerate(zip(are_complex, self._complex, strict=True)):

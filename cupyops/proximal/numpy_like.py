@@ -17,7 +17,17 @@ from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.sums import summed
 from cupyops.proximal.arrays import number_array
 from cupyops.proximal.calls import call
-from cupyops.proximal.expression import ATOM, PRODUCT, LinOp, Words, as_expression, coefficients
+from cupyops.proximal.expression import (
+    ATOM,
+    PRODUCT,
+    LinOp,
+    Words,
+    as_expression,
+    coefficients,
+    holds_complex,
+    node_of,
+    pair_axis,
+)
 from cupyops.proximal.shapes import broadcasts, distinct_axes, whole_numbers
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
@@ -41,7 +51,7 @@ def pad(x: Any, width: Any, mode: str = "constant") -> LinOp:
         )
     flat = np.reshape(whole_numbers("width", given.ravel().tolist(), 0), given.shape)
     widths = tuple(map(tuple, np.broadcast_to(flat, (len(x.shape), 2)).tolist()))
-    node = borders.padded(x._node, (*widths, (0, 0)) if x._is_complex else widths, mode)
+    node = borders.padded(node_of(x), (*widths, (0, 0)) if holds_complex(x) else widths, mode)
     return call("pad", node, x, widths, mode)
 
 
@@ -50,7 +60,7 @@ def broadcast_to(x: Any, shape: int | Sequence[int]) -> LinOp:
     x, target = as_expression(x), whole_numbers("shape", shape, 1)
     if not broadcasts(x.shape, target):
         raise ValueError(f"An expression of shape {x.shape} cannot be broadcast to {target}.")
-    return call("broadcast_to", Broadcast((x._node,), target + x._pair), x, target)
+    return call("broadcast_to", Broadcast((node_of(x),), target + pair_axis(x)), x, target)
 
 
 def indexed(x: LinOp, key: Any) -> LinOp:
@@ -65,7 +75,9 @@ def indexed(x: LinOp, key: Any) -> LinOp:
             shape.append(1 if part is None else len(runs[-1]))
     if not prod(shape):
         raise ValueError(f"The index [{_text_of(parts)}] takes no element of shape {x.shape}.")
-    node = sliced(_along_runs(x._node, [*runs, *map(range, x._pair)]), (*shape, *x._pair))
+    node = sliced(
+        _along_runs(node_of(x), [*runs, *map(range, pair_axis(x))]), (*shape, *pair_axis(x))
+    )
     return LinOp(node, ("indexed", x, parts), [(x, ATOM), f"[{_text_of(parts)}]"])
 
 
@@ -81,9 +93,9 @@ def expanded_index(parts: tuple[Any, ...], shape: Sequence[int]) -> tuple[Any, .
 def sum_along(x: LinOp, axis: Any, keepdims: Any) -> LinOp:
     """Return ``x.sum(axis, keepdims=keepdims)``."""
     axes = distinct_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)
-    node, keeps = summed(x._node, axes), checks.flag("keepdims", keepdims)
+    node, keeps = summed(node_of(x), axes), checks.flag("keepdims", keepdims)
     if not keeps:
-        node = sliced(node, tuple(n for a, n in enumerate(x._node.shape) if a not in axes))
+        node = sliced(node, tuple(n for a, n in enumerate(node_of(x).shape) if a not in axes))
     text = f".sum({axes}{', keepdims=True' if keeps else ''})"
     return LinOp(node, ("sum_along", x, axes, keeps), [(x, ATOM), text])
 
@@ -112,7 +124,7 @@ def sparse_product(entries: Any, columns: Any, starts: Any, x: LinOp) -> LinOp:
         ("sparse_product", given, columns, starts, x),
         words,
         PRODUCT,
-        given.is_complex or x._is_complex,
+        given.is_complex or holds_complex(x),
     )
 
 

@@ -29,17 +29,18 @@ from cupyops.ops.projection.norm import norm_bound
 from cupyops.ops.projection.scan import Scan, text_of
 from cupyops.ops.resize import RESIZE, problem
 from cupyops.ops.resize.cpu import resize_matrix
+from cupyops.proximal.arithmetic import added, in_one_field, multiplied
 from cupyops.proximal.arrays import real_array
 from cupyops.proximal.calls import call, changed
 from cupyops.proximal.expression import (
     SUM,
     Coefficient,
     LinOp,
-    added,
     as_expression,
     coefficients,
-    in_one_field,
-    multiplied,
+    holds_complex,
+    node_of,
+    pair_axis,
     weight_from,
 )
 from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
@@ -143,8 +144,8 @@ def grad(
     """
     x, periodic = as_expression(x), checks.flag("periodic", periodic)
     chosen = chosen_axes(dims, axes, x.shape)
-    differences = Gradient((x._node,), (*x._node.shape, len(chosen)), chosen, periodic)
-    node = moved(differences, [len(x._node.shape)], [len(x.shape)])  # Pairs stay last.
+    differences = Gradient((node_of(x),), (*node_of(x).shape, len(chosen)), chosen, periodic)
+    node = moved(differences, [len(node_of(x).shape)], [len(x.shape)])  # Pairs stay last.
     if chosen == tuple(range(len(chosen))):
         result = call("grad", node, x, len(chosen), **changed(periodic=(periodic, False)))
     else:
@@ -167,8 +168,8 @@ def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinO
     if len(each) != len(x.shape):
         raise ValueError(f"steps={each} must have one number for each axis of shape {x.shape}.")
     shape = tuple(len(range(0, n, step)) for n, step in zip(x.shape, each, strict=True))
-    strides = (*map(min, each, x.shape), *[1 for _ in x._pair])
-    return call("subsample", Subsample((x._node,), shape + x._pair, strides), x, each)
+    strides = (*map(min, each, x.shape), *[1 for _ in pair_axis(x)])
+    return call("subsample", Subsample((node_of(x),), shape + pair_axis(x), strides), x, each)
 
 
 def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
@@ -183,10 +184,10 @@ def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
             f"indices has shape {places.shape}, but its first axis must have one entry for each "
             f"axis of x's shape {x.shape}."
         )
-    shape, size = places.shape[1:] + x._pair, x._node.size
-    flatten = partial(_flat_places, places.leaf, x._node.shape)
+    shape, size = places.shape[1:] + pair_axis(x), node_of(x).size
+    flatten = partial(_flat_places, places.leaf, node_of(x).shape)
     flat = Derived("places", (prod(shape),), flatten, [places.leaf], index_type(size))
-    node = sliced(gathered(sliced(x._node, (size,)), flat), shape)
+    node = sliced(gathered(sliced(node_of(x), (size,)), flat), shape)
     return call("uneven_subsample", node, x, places)
 
 
@@ -237,7 +238,7 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
             f"An image of shape {x.shape} cannot be warped to shape {size}. Both need rows and "
             "columns first, and further axes stay as they are."
         )
-    return call("warp", warped(x._node, matrix.leaf, size[:2]), x, matrix, size[:2])
+    return call("warp", warped(node_of(x), matrix.leaf, size[:2]), x, matrix, size[:2])
 
 
 def resize(
@@ -264,7 +265,7 @@ def resize(
     # The operator takes a batch, the resized axes side by side, and channels.
     order, new = zip(*sorted(zip(chosen, lengths, strict=True)), strict=True)
     places = range(order[0], order[0] + count)
-    source = moved(x._node, order, places)
+    source = moved(node_of(x), order, places)
     before, after = source.shape[: places.start], source.shape[places.stop :]
     batch = [prod(before)] if before else []
     source = sliced(source, (*batch, *[x.shape[axis] for axis in order], prod(after)))
@@ -288,7 +289,9 @@ def project(x: Any, scan: Scan, *, implem: Any = None) -> LinOp:
     shape = PROJECT.forward([spec.dense(x.shape, "float64")], options, ()).outputs[0].shape
     bound = partial(norm_bound, options)
     node = _on_each_part(
-        x._node, x._is_complex, lambda n: Applied((n,), x._pair + shape, PROJECT, options, bound)
+        node_of(x),
+        holds_complex(x),
+        lambda n: Applied((n,), pair_axis(x) + shape, PROJECT, options, bound),
     )
     return call("project", node, x, scan)
 
@@ -299,8 +302,8 @@ def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
     order = distinct_axes("axes", axes, x.shape)
     if len(order) != len(x.shape):
         raise ValueError(f"axes={order} must name every axis of shape {x.shape}.")
-    whole = (*order, *range(len(order), len(x._node.shape)))
-    node = Transpose((x._node,), tuple(x._node.shape[axis] for axis in whole), whole)
+    whole = (*order, *range(len(order), len(node_of(x).shape)))
+    node = Transpose((node_of(x),), tuple(node_of(x).shape[axis] for axis in whole), whole)
     return call("transpose", node, x, order)
 
 
@@ -310,7 +313,7 @@ def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
     lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
     if prod(lengths) != x.size or given.count(-1) > 1:
         raise ValueError(f"An expression of shape {x.shape} cannot be reshaped to {given}.")
-    return call("reshape", sliced(x._node, lengths + x._pair), x, lengths)
+    return call("reshape", sliced(node_of(x), lengths + pair_axis(x)), x, lengths)
 
 
 def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
@@ -321,7 +324,7 @@ def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
 def vstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
     """A list of expressions, flattened and joined into one vector. The adjoint splits it."""
     parts = _listed("vstack", terms)
-    flat, pair = stacked(in_one_field(parts)), max(part._pair for part in parts)
+    flat, pair = stacked(in_one_field(parts)), max(pair_axis(part) for part in parts)
     return call("vstack", sliced(flat, (flat.size // prod(pair), *pair)), parts)
 
 
@@ -333,7 +336,7 @@ def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
             raise ValueError(
                 f"hstack needs terms of one size, not of shapes {parts[0].shape} and {part.shape}."
             )
-    pair = max(part._pair for part in parts)
+    pair = max(pair_axis(part) for part in parts)
     rows = sliced(stacked(in_one_field(parts)), (len(parts), parts[0].size, *pair))
     return call("hstack", moved(rows, [0], [1]), parts)
 
@@ -369,7 +372,12 @@ def LinOpFactory(
         if operand.shape != source:
             raise ValueError(f"x has shape {operand.shape}, but the operator takes shape {source}.")
         node = Callback(
-            (operand._node,), target + operand._pair, forward, adjoint, bound, operand._is_complex
+            (node_of(operand),),
+            target + pair_axis(operand),
+            forward,
+            adjoint,
+            bound,
+            holds_complex(operand),
         )
         record = "LinOpFactory", operand, target, forward, adjoint, bound
         name = getattr(forward, "__name__", "operator")

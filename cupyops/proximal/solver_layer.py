@@ -10,7 +10,7 @@ from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import versions_of
-from cupyops.proximal.expression import Constant
+from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.problem import Problem, driver_of
 from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.machine import Machine
@@ -53,15 +53,15 @@ class SolverLayer:
         self._stopping = options.stopping_among(PockChambolle, given)
         options.count("max_iters", self._stopping.max_iters, 1)
         first_values(model, given.get("x0"))  # which checks it
-        self._others = [s for s in model.sources if s not in [c._node for c in self._inputs]]
+        self._others = [s for s in model.sources if s not in [node_of(c) for c in self._inputs]]
         self._versions = versions_of(self._others)
         self._runners: dict[tuple[Any, ...], Runner] = {}
         self._lock = threading.Lock()
 
         self._variables = model.visible
-        self._unknowns = Pack("x", {v: v._node.shape for v in model.variables})
+        self._unknowns = Pack("x", model.shapes)
         split = [t for t in model.terms if t.variables and not (t.form.f.quadratic and t.direct)]
-        held = [max(t.size, sum(v._node.size for v in t.variables)) for t in split]
+        held = [max(t.size, sum(node_of(v).size for v in t.variables)) for t in split]
         steps = 2 + 3 * len(model.variables) + 4 * len(split)  # at least as many as any method's
         self.widths = self._unknowns.size, self._unknowns.size + sum(held), 8 * steps
 
@@ -93,7 +93,7 @@ class SolverLayer:
             problem, inputs = copy.deepcopy((self._problem, self._inputs))
             model = driver_of(problem).model
             first = first_values(model, self._given.get("x0"))
-        sources = dict(zip([constant._node for constant in inputs], are_mapped, strict=True))
+        sources = dict(zip([node_of(constant) for constant in inputs], are_mapped, strict=True))
         machine = Machine(device, dtype, rows if rows > 1 else 0)
         return Runner(model.functions, sources, first, self._stopping, machine, stream)
 
@@ -110,7 +110,7 @@ class SolverLayer:
                     f"Input {i} has shape {shape}, but {constant!r} has shape {constant.shape}. It "
                     "may also have a batch axis first."
                 )
-            if are_complex[i] and not constant._is_complex:
+            if are_complex[i] and not holds_complex(constant):
                 raise TypeError(f"Input {i} is complex, but {constant!r} holds real numbers.")
         pairs = zip(shapes, self._inputs, strict=True)
         lengths = sorted({shape[0] for shape, constant in pairs if shape != constant.shape})

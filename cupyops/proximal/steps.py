@@ -6,7 +6,15 @@ from typing import Any
 
 from cupyops.proximal import compatibility, numpy_like, operators, transforms
 from cupyops.proximal.calls import parsed
-from cupyops.proximal.expression import Call, Coefficient, Constant, LinOp, Variable
+from cupyops.proximal.expression import (
+    Call,
+    Coefficient,
+    Constant,
+    LinOp,
+    Variable,
+    origin_of,
+    parts_of,
+)
 
 
 def _own_operator(x: LinOp, *definition: Any) -> LinOp:
@@ -44,9 +52,9 @@ def recorded(expression: LinOp) -> list[Call]:
 
     Variables and constants stay objects, so that all in one pickle that shared one still do.
     """
-    parts = [part for part in expression._parts() if not isinstance(part, Variable | Constant)]
+    parts = [part for part in parts_of(expression) if not isinstance(part, Variable | Constant)]
     numbers = {part: i for i, part in enumerate(parts)}
-    return [tuple(plain(each, numbers) for each in part._call) for part in parts]
+    return [tuple(plain(each, numbers) for each in origin_of(part).call) for part in parts]
 
 
 def replayed(calls: Sequence[Call]) -> LinOp:

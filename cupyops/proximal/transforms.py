@@ -15,7 +15,7 @@ from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.whole import Applied
 from cupyops.ops.wavelet import WAVELET, filters
 from cupyops.proximal.calls import call, changed
-from cupyops.proximal.expression import LinOp, as_expression
+from cupyops.proximal.expression import LinOp, as_expression, holds_complex, node_of, pairs_of
 from cupyops.proximal.shapes import chosen_axes
 from cupyops.runtime import checks
 
@@ -29,19 +29,19 @@ def real(x: Any, *, implem: Any = None) -> LinOp:
     (array([1.]), array([2.]), array([1.-2.j]))
     """
     x = as_expression(x)
-    return call("real", pairs.part(x._node, 0), x, is_complex=False) if x._is_complex else x
+    return call("real", pairs.part(node_of(x), 0), x, is_complex=False) if holds_complex(x) else x
 
 
 def imag(x: Any, *, implem: Any = None) -> LinOp:
     """The imaginary part, which is real. The adjoint multiplies its argument by i."""
     x = as_expression(x)
-    return call("imag", pairs.part(x._as_pairs, 1), x, is_complex=False)
+    return call("imag", pairs.part(pairs_of(x), 1), x, is_complex=False)
 
 
 def conj(x: Any, *, implem: Any = None) -> LinOp:
     """The complex conjugate. It is its own adjoint."""
     x = as_expression(x)
-    return call("conj", pairs.conjugated(x._node), x) if x._is_complex else x
+    return call("conj", pairs.conjugated(node_of(x)), x) if holds_complex(x) else x
 
 
 def fft(
@@ -87,11 +87,11 @@ def wavelet(
     _check_wavelet(x.shape, chosen, levels, len(taps[0]))
 
     # The operator takes a batch, the transformed axes side by side, and a few channels.
-    shape, count = x._node.shape, len(chosen)
+    shape, count = node_of(x).shape, len(chosen)
     rest = [axis for axis in range(chosen[0], len(shape)) if axis not in chosen]
     is_in_place = chosen[-1] - chosen[0] < count and prod(shape[a] for a in rest) <= _MOST_CHANNELS
     stop = chosen[-1] + 1 if is_in_place else len(x.shape)
-    source = moved(x._node, chosen, range(stop - count, stop))
+    source = moved(node_of(x), chosen, range(stop - count, stop))
     folded = sliced(source, (*source.shape[:stop], prod(source.shape[stop:])))
     options = filters.Options(taps, int(levels), count)
     node = Applied((folded,), folded.shape, WAVELET, options, lambda device: 1.0)
@@ -107,7 +107,7 @@ def _sorted_axes(axes: Any, x: LinOp) -> Shape:
 
 def _fourier(name: str, x: LinOp, axes: Any, centered: Any) -> LinOp:
     chosen, centered = _sorted_axes(axes, x), checks.flag("centered", centered)
-    sign, node = 1 if name == "fft" else -1, x._as_pairs
+    sign, node = 1 if name == "fft" else -1, pairs_of(x)
     lengths = {axis: x.shape[axis] for axis in chosen if x.shape[axis] > 1}
     for axis, n in lengths.items() if centered else ():
         node = _modulated(node, axis, sign * (n // 2) * np.arange(n))

@@ -14,6 +14,7 @@ from cupyops.dask._solver.chunks import Chunks, Folder, Graphs, Windows, WithHal
 from cupyops.dask._solver.depth import Depth
 from cupyops.dask._solver.stepper import Round
 from cupyops.proximal.solvers.engine import Checked, Engine
+from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.restarts import Restarts
 
 
@@ -31,13 +32,14 @@ class ChunkedEngine(Engine):
     def __init__(
         self,
         whole: Engine,
+        numbers: Numbers,
         graphs: Graphs,
         blocks: Sequence[Any],
         order: Round,
         depth: Depth,
         checkpoints: Checkpoints,
     ) -> None:
-        self.layout, self.keys, self._numbers = whole.layout, whole.keys, whole._numbers
+        self.layout, self.keys, self._numbers = whole.layout, whole.keys, numbers
         self.graphs, self._blocks, self._order = graphs, blocks, order
         self._depth, self._checkpoints = depth, checkpoints
         self.release()

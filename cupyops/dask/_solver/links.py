@@ -7,7 +7,7 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.ops.projection.geometry import geometry_of
 from cupyops.ops.projection.scan import Scan, text_of
 from cupyops.proximal.calls import parsed
-from cupyops.proximal.expression import Coefficient, LinOp
+from cupyops.proximal.expression import Coefficient, LinOp, origin_of
 from cupyops.proximal.numpy_like import expanded_index
 from cupyops.proximal.shapes import chosen_axes
 
@@ -35,21 +35,21 @@ def item_of(argument: Item) -> Item:
 
 def arguments_of(item: Item) -> list[Item]:
     """Return the expressions and coefficients in the call that made it."""
-    call = item._call if isinstance(item, LinOp) else ()
+    call = origin_of(item).call if isinstance(item, LinOp) else ()
     flat = [each for part in call for each in (part if isinstance(part, list) else [part])]
     return [each for each in flat if isinstance(each, Item)]
 
 
 def name_of(item: Item) -> str:
     """Return that of the call that made it, or "" for a variable or an array."""
-    return item._call[0] if isinstance(item, LinOp) and item._call else ""
+    return origin_of(item).call[0] if isinstance(item, LinOp) and origin_of(item).call else ""
 
 
 def links_of(item: Item) -> list[Link]:
     if name_of(item) not in RULES:
         return []
     assert isinstance(item, LinOp)
-    name, arguments, keywords = parsed(item._call)
+    name, arguments, keywords = parsed(origin_of(item).call)
     operands = [item_of(each) if isinstance(each, Item) else each for each in arguments]
     return [*RULES[name](item, *operands, **keywords)]
 

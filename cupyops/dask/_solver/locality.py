@@ -18,8 +18,9 @@ from cupyops.dask._solver.links import (
     links_of,
     name_of,
 )
-from cupyops.proximal.expression import Constant, LinOp, Variable
-from cupyops.proximal.functions.base import ProxFn, is_builtin
+from cupyops.proximal.expression import Constant, LinOp, Variable, node_of
+from cupyops.proximal.functions.base import ProxFn, groups_of, parameters_of
+from cupyops.proximal.functions.builtin import is_builtin
 from cupyops.proximal.solvers.model import Model
 
 Axis = tuple[Item, int]
@@ -62,7 +63,7 @@ class Locality:
         """Yield each result with its links. A function's parameters count as its expression's."""
         yield from self._links.items()
         for fn in self._functions:
-            for parameter in fn._terms.coefficients:
+            for parameter in parameters_of(fn).coefficients:
                 yield fn.lin_op, [*broadcast(item_of(parameter), fn.lin_op.shape)]
 
     def _check_kinds(self) -> None:
@@ -117,7 +118,7 @@ class Locality:
             if operands and is_made and not is_repeated:
                 refuse(item)
         for fn in self._functions:
-            if fn.lin_op in lines and lines[fn.lin_op].axis in fn._groups:
+            if fn.lin_op in lines and lines[fn.lin_op].axis in groups_of(fn):
                 refuse(fn)
         if apart := [v for v in variables if v not in lines]:
             raise ValueError(
@@ -147,11 +148,11 @@ class Locality:
 
 def lazy_of(item: Item) -> Any:
     """Return its Dask array, if it is one."""
-    return item.value if isinstance(item, Constant) and item._node.lazy else None
+    return item.value if isinstance(item, Constant) and node_of(item).lazy else None
 
 
 def _arguments(fn: ProxFn) -> list[Item]:
-    return [fn.lin_op, *fn._terms.coefficients]
+    return [fn.lin_op, *parameters_of(fn).coefficients]
 
 
 def _has_variable(item: Item) -> bool:

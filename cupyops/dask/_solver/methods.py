@@ -40,7 +40,7 @@ class OnChunks(Method):
         self._blocks = [*model.variables, *model.terms]
         self._survey = survey = Survey(model, _on_windows(graphs, Window.survey).merged())
         for term in model.terms:
-            term.fn._terms.keep("least", partial(survey.least, term))
+            term.parameters.keep("least", partial(survey.least, term))
         super().__init__(model, Machine(None, graphs.plan.dtype))
 
     def start(self, first: Mapping[Any, Any]) -> None:
@@ -104,7 +104,7 @@ class OnChunks(Method):
         order = Round(0, np.empty(0), bounds, self._survey.sensitivity)
         whole = super()._engine_for(layout)
         return ChunkedEngine(
-            whole, self._graphs, self._blocks, order, self._depth, self._checkpoints
+            whole, self.numbers, self._graphs, self._blocks, order, self._depth, self._checkpoints
         )
 
 

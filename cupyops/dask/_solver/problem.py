@@ -24,7 +24,7 @@ from cupyops.dask._solver.methods import ChunkedMlem, ChunkedPockChambolle, OnCh
 from cupyops.dask._solver.recipe import written
 from cupyops.dask._solver.window import Plan
 from cupyops.proximal.arrays import ArrayLike, lazy_array, number_array, solving_type, wants_gpu
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, holds_complex
 from cupyops.proximal.problem import Problem, driven_by, driver_of
 from cupyops.proximal.solvers import options, starts
 from cupyops.proximal.solvers.driver import Driver, Place
@@ -177,11 +177,11 @@ class _Twin(Driver):
     def _values(self, method: Method, x: Any, place: Place, must_copy: bool = False) -> Values:
         assert isinstance(method, OnChunks)
         arrays = method.arrays(x, self.model.variables)
-        return {v: a[..., 0] + 1j * a[..., 1] if v._is_complex else a for v, a in arrays.items()}
+        return {v: a[..., 0] + 1j * a[..., 1] if holds_complex(v) else a for v, a in arrays.items()}
 
 
 def _as_dask_array(variable: Variable, name: str, value: ArrayLike) -> Array:
     """Check a variable's start, and return it as its node holds it."""
-    array = lazy(name, lazy_array(name, value, variable._is_complex))
+    array = lazy(name, lazy_array(name, value, holds_complex(variable)))
     starts.check(variable, name, array)
-    return da.stack([array.real, array.imag], -1) if variable._is_complex else array
+    return da.stack([array.real, array.imag], -1) if holds_complex(variable) else array

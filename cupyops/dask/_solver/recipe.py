@@ -10,8 +10,19 @@ from cupyops.dask._solver.links import arguments_of, item_of
 from cupyops.dask._solver.locality import Locality, lazy_of
 from cupyops.proximal import steps
 from cupyops.proximal.arrays import outward
-from cupyops.proximal.expression import Call, Coefficient, Constant, Hidden, LinOp, Variable
-from cupyops.proximal.functions.base import ProxFn
+from cupyops.proximal.expression import (
+    Call,
+    Coefficient,
+    Constant,
+    Hidden,
+    LinOp,
+    Variable,
+    as_coefficient,
+    holds_complex,
+    node_of,
+    origin_of,
+)
+from cupyops.proximal.functions.base import ProxFn, parameters_of
 from cupyops.proximal.numpy_like import expanded_index
 from cupyops.proximal.solvers.model import Model
 from cupyops.runtime import checks
@@ -56,44 +67,44 @@ class Recipe(NamedTuple):
 def written(model: Model, locality: Locality) -> tuple[Recipe, list[Any], list[Any]]:
     """Return a problem's recipe, a Dask array for each of its data, and its whole arrays."""
     extent, functions = locality.extent, [term.fn for term in model.terms]
-    parts = [item for item in locality.items if isinstance(item, LinOp) and item._call]
+    parts = [item for item in locality.items if isinstance(item, LinOp) and origin_of(item).call]
     arrays = [item for item in locality.items if isinstance(item, Constant | Coefficient)]
     data = [each for each in arrays if any(extent(each).lines)]
     whole = [each for each in arrays if each not in data]
-    repeats = [part for part in parts if part._call[0] == "broadcast_to"]
+    repeats = [part for part in parts if origin_of(part).call[0] == "broadcast_to"]
     order = *model.variables, *data, *whole, *[("shape", part) for part in repeats], *parts
     numbers: dict[Any, int] = {each: i for i, each in enumerate(order)}
     arguments = [each for part in parts for each in arguments_of(part)]
-    arguments += [each for fn in functions for each in fn._terms.coefficients]
+    arguments += [each for fn in functions for each in parameters_of(fn).coefficients]
     numbers |= {each: numbers[item_of(each)] for each in arguments}
 
     def call_of(part: LinOp) -> Call:
-        call = tuple(steps.plain(each, numbers) for each in part._call)
+        call = tuple(steps.plain(each, numbers) for each in origin_of(part).call)
         if part in repeats:
             return *call[:2], {"step": numbers["shape", part]}
         if call[0] == "indexed":
-            return *call[:2], _from_the_ends(call[2], extent(part._call[1]))
+            return *call[:2], _from_the_ends(call[2], extent(origin_of(part).call[1]))
         return call
 
     def arguments_for(fn: ProxFn) -> dict[str, Any]:
-        given = {name: steps.plain(each, numbers) for name, each in fn._terms.given.items()}
+        given = {name: steps.plain(each, numbers) for name, each in parameters_of(fn).given.items()}
         return {**fn.__getstate__()["arguments"], **given}
 
     blocks = [*model.variables, *[fn.lin_op for fn in functions]]
     recipe = Recipe(
-        [(extent(v), v._is_complex, isinstance(v, Hidden)) for v in model.variables],
+        [(extent(v), holds_complex(v), isinstance(v, Hidden)) for v in model.variables],
         [*map(extent, data)],
         [(_on_host(each), isinstance(each, Constant)) for each in whole],
         [*map(extent, repeats)],
         [*map(call_of, parts)],
         [(type(fn), steps.plain(fn.lin_op, numbers), arguments_for(fn)) for fn in functions],
-        [extent(block)._replace(shape=block._node.shape) for block in blocks],
+        [extent(block)._replace(shape=node_of(block).shape) for block in blocks],
     )
     return recipe, [*map(_in_chunks, data)], [_coefficient(each).array for each in whole]
 
 
 def _coefficient(item: Constant | Coefficient) -> Coefficient:
-    return item._as_coefficient if isinstance(item, Constant) else item
+    return as_coefficient(item) if isinstance(item, Constant) else item
 
 
 def _on_host(item: Constant | Coefficient) -> Any:

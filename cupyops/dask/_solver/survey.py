@@ -10,7 +10,7 @@ from cupyops.compiler.graph.linear import dependents
 from cupyops.compiler.graph.matrices import MatrixProduct
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.stencils import Convolve, schur_bound
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, node_of
 from cupyops.proximal.solvers import norms, scales
 from cupyops.proximal.solvers.model import Model, Term
 
@@ -18,8 +18,8 @@ from cupyops.proximal.solvers.model import Model, Term
 def weighted(term: Term, v: Variable) -> tuple[Node, list[Node]]:
     """Return a term's operator on one variable, and its nodes that have a coefficient for each
     pixel. Their order is the same in every window."""
-    last = term.linear({v: v._node})
-    nodes = dependents(last, [v._node])
+    last = term.operator_on(v)
+    nodes = dependents(last, [node_of(v)])
     return last, [node for node in nodes if isinstance(node, MatrixProduct) or factors_of(node)]
 
 
@@ -54,7 +54,7 @@ class Survey:
         for v in term.variables:
             last, keys = self._keys(term, v)
             gains = {node: self._found[("gain", *key)] for node, key in keys.items()}
-            found[v] = norm_bound(last, [v._node], None, gains | _periodic_gains(last))
+            found[v] = norm_bound(last, [node_of(v)], None, gains | _periodic_gains(last))
         return {v: bound for v, bound in found.items() if bound}
 
     def evenness(self, term: Term, v: Variable) -> float:

@@ -13,6 +13,7 @@ from cupyops.dask._solver import survey
 from cupyops.dask._solver.grid import Extent, Grid, Position
 from cupyops.dask._solver.recipe import Recipe
 from cupyops.proximal.expression import Variable
+from cupyops.proximal.functions.builtin import least_shares_of
 from cupyops.proximal.solvers import admission, norms, objective, options, scales
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.mlem import Mlem, sensitivity_of
@@ -49,7 +50,7 @@ class Window:
         functions, self.constants = plan.recipe.built(partial(plan.grid.shape, position), data)
         self.model = model = Model(functions)
         self.blocks: list[Block] = [*model.variables, *model.terms]
-        self.unknowns = Pack("x", {v: v._node.shape for v in model.variables}, dtype=plan.dtype)
+        self.unknowns = Pack("x", model.shapes, dtype=plan.dtype)
 
     def paste(self, pieces: Pieces, layout: Pack, flat: Any) -> None:
         """Write pieces to their places in a flat array."""
@@ -82,7 +83,7 @@ class Window:
             found["min", "least sensitivity"] = float(array.min()) if array.size else inf
             found["max", "most sensitivity"] = _largest(array)
         for t, term in enumerate(model.terms):
-            found["sum", "least", t] = self._total(term, term.fn._least_shares())  # type: ignore[attr-defined]
+            found["sum", "least", t] = self._total(term, least_shares_of(term.fn))
             for i, array in enumerate(scales.data_of(term)):
                 if isinstance(array, Node):
                     found["sum", "squares", t, i] = self._total(term, square(array))

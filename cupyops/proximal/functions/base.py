@@ -1,51 +1,60 @@
-"""A proximal function: its six parameters, its algebra, and its step on either device."""
+"""A proximal function: its six parameters, its algebra, and its step on either device.
+
+Its class is public, so the rest of the package reads its inside through the functions at the end
+of this file.
+"""
 
 import copy
 import inspect
 import operator
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
-from math import inf, isfinite, isnan
+from math import inf, isnan
 from numbers import Real
 from typing import Any, TypeVar
 
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.formulas import spread
-from cupyops.compiler.graph.known import check_reaches, dense, first_gpu
-from cupyops.compiler.graph.node import Argument, Leaf, Operand
-from cupyops.compiler.graph.sums import sum_of
-from cupyops.compiler.program import Program, evaluated
+from cupyops.compiler.graph.known import dense, first_gpu
+from cupyops.compiler.graph.node import Argument, Leaf
+from cupyops.compiler.program import Program
 from cupyops.proximal import format1
 from cupyops.proximal.arrays import (
     arithmetic_type,
-    as_pairs,
     inward,
     number_array,
     outward,
-    real_array,
     shown,
 )
-from cupyops.proximal.expression import LinOp, Variable, as_expression
+from cupyops.proximal.expression import (
+    ExpressionLike,
+    LinOp,
+    Variable,
+    as_expression,
+    holds_complex,
+    node_of,
+)
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.algebra import Form, Formulas
+from cupyops.proximal.functions.arguments import checked_point, checked_rho, warn_of_ignored
 from cupyops.proximal.functions.parameters import NUMBERS, Parameter, Parameters
-from cupyops.proximal.shapes import check_broadcasts
+from cupyops.proximal.spelling import spelled
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import formats, gpu
 from cupyops.runtime.gpu import Gpu, working_on
+
+PUBLIC_MODULE = "cupyops.proximal"  # the `__module__` of each public class
 
 _SLACK = 1e-6  # by which a constraint may be violated, relative to the data
 
 _OUTER = ("alpha", "beta", "b", "c", "gamma", "weight")  # the parameters that are not f's own
 
 # The attribute that holds each argument of the public functions that is no parameter.
-ATTRIBUTES = dict.fromkeys(("group_dims", "axis", "axes"), "_groups")
-ATTRIBUTES |= {name: f"_{name}" for name in ("fn", "func", "fprime", "bounds")}
-ATTRIBUTES |= {"templateWindowSizeNLM": "_patch", "searchWindowSizeNLM": "_search"}
+_ATTRIBUTES = dict.fromkeys(("group_dims", "axis", "axes"), "_groups")
+_ATTRIBUTES |= {name: f"_{name}" for name in ("fn", "func", "fprime", "bounds")}
+_ATTRIBUTES |= {"templateWindowSizeNLM": "_patch", "searchWindowSizeNLM": "_search"}
 
 _Self = TypeVar("_Self", bound="ProxFn")
 
@@ -98,9 +107,9 @@ class ProxFn:
         numbers = {"alpha": alpha, "beta": beta, "gamma": gamma, "d": d}
         self._terms = Parameters({k: parameters.number(k, v) for k, v in numbers.items()})
         self._set(**self._arrays(b=b, c=c))
-        if self._terms.is_complex and not self._lin_op._is_complex:
+        if self._terms.is_complex and not holds_complex(self._lin_op):
             self._lin_op += 0j
-        if self._needs_order and self._lin_op._is_complex:
+        if self._needs_order and holds_complex(self._lin_op):
             name = type(self).__name__
             raise TypeError(
                 f"{name} needs real numbers, but {self._lin_op!r} is complex. Write "
@@ -151,9 +160,9 @@ class ProxFn:
         v = self._lin_op.value
         if v is None:
             return None
-        v = self._point(v)  # which may have been a Dask array
+        v = checked_point(v, self._lin_op)  # which may have been a Dask array
         device = first_gpu([interchange.device_of(v), self._terms.device])
-        is_complex = self._lin_op._is_complex
+        is_complex = holds_complex(self._lin_op)
         return self.eval(dense(v, device, "complex128" if is_complex else "float64"))
 
     @property
@@ -174,19 +183,19 @@ class ProxFn:
         `v` stands for the whole expression, and has its shape or is flat. `rho` is a positive
         number, or an array of them that broadcasts. Checking one that is on a GPU waits for it.
         """
-        array = self._point(v)
+        array = checked_point(v, self._lin_op)
         return self._step(rho, array, interchange.device_of(array), ignored)
 
     def prox_cuda(self, rho: Any, v: Any, **ignored: Any) -> Any:
         """`prox` on a GPU, also for a host array. It returns a CuPy array."""
-        array = self._point(v)
+        array = checked_point(v, self._lin_op)
         return self._step(rho, array, interchange.device_of(array) or gpu.current_gpu(), ignored)
 
     def eval(self, v: Any) -> float:
         """F where its expression has the value `v`, computed in float64 where `v` is."""
-        array = self._point(v)
+        array = checked_point(v, self._lin_op)
         device = interchange.device_of(array)
-        is_complex, shape = self._lin_op._is_complex, self._lin_op._node.shape
+        is_complex, shape = holds_complex(self._lin_op), node_of(self._lin_op).shape
         x = inward(array, is_complex, device, "float64").reshape(shape)
         form = self._definition(device, "float64")
         with working_on(device), np.errstate(all="ignore"):
@@ -233,7 +242,7 @@ class ProxFn:
         return self + other if isinstance(other, Real) else other + ProxSum([self])
 
     def __repr__(self) -> str:
-        return f"<{self._spelled()}>"
+        return f"<{text_of(self)}>"
 
     def __copy__(self: _Self) -> _Self:
         twin = object.__new__(type(self))
@@ -242,7 +251,7 @@ class ProxFn:
 
     def __getstate__(self) -> dict[str, Any]:
         names = inspect.signature(self._public_class().__init__).parameters
-        further = {name: ATTRIBUTES[name] for name in names if name in ATTRIBUTES}
+        further = {name: _ATTRIBUTES[name] for name in names if name in _ATTRIBUTES}
         arguments = {name: parameters.stored(each) for name, each in self._terms.given.items()}
         arguments |= {name: vars(self)[attribute] for name, attribute in further.items()}
         own = {"_lin_op", "_terms", "_groups", *further.values()}
@@ -257,12 +266,7 @@ class ProxFn:
     @classmethod
     def _public_class(cls) -> type["ProxFn"]:
         """This class, or the one of this package that a user has derived it from."""
-        return next(each for each in cls.__mro__ if each.__module__ == "cupyops.proximal")
-
-    def _spelled(self, names: Mapping[Variable, str] | None = None) -> str:
-        changed = [f", {k}={getattr(self, k):g}" for k in NUMBERS if getattr(self, k) != NUMBERS[k]]
-        call = type(self).__name__ + "({}" + "".join(changed) + ")"
-        return self._lin_op._spelled(call, names)
+        return next(each for each in cls.__mro__ if each.__module__ == PUBLIC_MODULE)
 
     # A user's subclass may have attributes of its own, so this class takes few names.
 
@@ -276,29 +280,25 @@ class ProxFn:
     def _check_arrays(self) -> None:
         """Refuse values of its own parameters that f has no meaning for."""
 
-    def _check_constant_in_groups(self, name: str, array: Any) -> None:
-        axes = [axis + array.ndim - len(self._lin_op.shape) for axis in self._groups]
-        axes = [axis for axis in axes if axis >= 0 and array.shape[axis] > 1]
-        if axes and (array.min(tuple(axes)) != array.max(tuple(axes))).any():
-            raise ValueError(f"{name} varies inside a group, along the axes {self._groups}.")
-
     @property
     def _node_groups(self) -> Shape:
         """`_groups`, and any axis of pairs, so that a norm of each group is a modulus."""
         return (
-            (*self._groups, len(self._lin_op.shape)) if self._lin_op._is_complex else self._groups
+            (*self._groups, len(self._lin_op.shape))
+            if holds_complex(self._lin_op)
+            else self._groups
         )
 
     @property
     def _is_generated(self) -> bool:
         """Whether its step is a built-in formula, which no subclass has replaced."""
-        return type(self)._prox is Builtin._prox
+        return False
 
     def _definition(self, device: Gpu | None = None, dtype: str | None = None) -> Form:
         """Return its form on arrays of that device and type, or with no type on nodes."""
 
         def make() -> Form:
-            operands = self._terms.operands(device, dtype, self._lin_op._is_complex)
+            operands = self._terms.operands(device, dtype, holds_complex(self._lin_op))
             outer = {k: operands.pop(k) for k in _OUTER if k in operands}
             groups = () if self._formula.quadratic else self._node_groups
             return Form(self._formula, groups, (*operands.values(),), **outer)
@@ -316,41 +316,11 @@ class ProxFn:
 
         self._terms.keep("check", check)
 
-    def _point(self, v: Any) -> Any:
-        array, shape = number_array("v", v, self._lin_op._is_complex), self._lin_op.shape
-        if array.shape != shape and (array.ndim > 1 or array.size != self._lin_op.size):
-            raise ValueError(
-                f"v has shape {array.shape}, but it must have the expression's shape {shape}, or "
-                f"be flat with {self._lin_op.size} elements."
-            )
-        return array
-
-    def _rho(self, rho: Any, v: Any, device: Gpu | None) -> Any:
-        """A float, or an array that broadcasts to the expression."""
-        if type(rho) is not float:
-            array = real_array("rho", rho)
-            place = interchange.device_of(array)
-            check_reaches("rho", place, device)
-            if array.size == 1 and not place:
-                return self._rho(float(array.item()), v, device)
-            if array.size == 1 or array.shape == v.shape:
-                array = array.reshape(self._lin_op.shape if array.size > 1 else ())
-            check_broadcasts("rho", array.shape, self._lin_op.shape)
-            if not (place and place.capturing()):
-                with working_on(place):
-                    for extreme in (array.min(), array.max()):
-                        self._rho(float(extreme), v, device)
-                    self._check_constant_in_groups("rho", array)
-            return array
-        if not (rho > 0 and isfinite(rho)):
-            raise ValueError(f"rho must be positive and finite, but it holds {rho:g}.")
-        return rho
-
     def _step(self, rho: Any, v: Any, device: Gpu | None, ignored: dict[str, Any]) -> Any:
         if ignored:
-            _warn_of(ignored)
-        rho, dtype = self._rho(rho, v, device), arithmetic_type(v)
-        is_complex, shape = self._lin_op._is_complex, self._lin_op._node.shape
+            warn_of_ignored(ignored)
+        rho, dtype = checked_rho(rho, v, device, self._lin_op, self._groups), arithmetic_type(v)
+        is_complex, shape = holds_complex(self._lin_op), node_of(self._lin_op).shape
         arrays = [inward(v, is_complex, device, dtype)]
         if not (is_number := type(rho) is float):
             arrays.append(rho := dense(rho[..., None] if is_complex else rho, device, dtype))
@@ -369,7 +339,7 @@ class ProxFn:
         return outward(result.reshape(arrays[0].shape), is_complex)
 
     def _checked_prox(self, device: Gpu | None, dtype: str, step: Any, z: Any, *own: Any) -> Any:
-        name, is_complex = f"The result of {type(self).__name__}._prox", self._lin_op._is_complex
+        name, is_complex = f"The result of {type(self).__name__}._prox", holds_complex(self._lin_op)
         rho = inf if isinstance(step, float) and not step else 1 / step
         rho = rho[..., 0] if is_complex and np.ndim(rho) else rho  # type: ignore[index]
         v = outward(dense(z, device, dtype), is_complex)
@@ -383,61 +353,12 @@ class ProxFn:
     def _program(self, rho_shape: Shape | None) -> Program:
         def make() -> Program:
             self._check_values()
-            v, rho = Leaf((), self._lin_op._node.shape, "v"), Leaf((), rho_shape or (), "rho")
+            v, rho = Leaf((), node_of(self._lin_op).shape, "v"), Leaf((), rho_shape or (), "rho")
             step, leaves = (Argument((), (), 0), [v]) if rho_shape is None else (1 / rho, [v, rho])
             name = f"prox_{self._public_class().__name__}"
             return Program(name, [self._definition().prox(step, v)], leaves)
 
         return self._terms.keep(("program", rho_shape), make)
-
-
-class Builtin(ProxFn):
-    """A function whose `_formula` serve NumPy, CuPy and the generated kernels alike."""
-
-    def _prox(self, rho: Any, v: Any) -> Any:
-        (form, z), is_complex = self._form_at(v), self._lin_op._is_complex
-        rho = rho[..., None] if is_complex and np.ndim(rho) else rho
-        with np.errstate(all="ignore"):
-            return outward(form.f.moved(1 / rho, z, *form.own), is_complex)
-
-    def _eval(self, v: Any) -> Any:
-        form, z = self._form_at(v)
-        with np.errstate(all="ignore"):
-            return np.sum(form.shares(z)) + self._least
-
-    def _violation(self, v: Any) -> Any:
-        form, z = self._form_at(v)
-        return np.max(form.f.excess(z, *form.own)) if form.f.excess else 0.0
-
-    def _take(self, **arrays: Any) -> None:
-        self._set(**self._arrays(**arrays))
-        if not self._terms.is_lazy:
-            self._check_arrays()
-
-    def _form_at(self, v: Any) -> tuple[Form, Any]:
-        """Return its form for that array, and the array as the formulas take it."""
-        z = as_pairs(v) if self._lin_op._is_complex else v
-        return self._definition(interchange.device_of(v), z.dtype.name), z
-
-    @property
-    def _least(self) -> float:
-        """The minimum of f, where that is finite."""
-
-        def find() -> float:
-            if not (shares := self._least_shares()):
-                return 0.0
-            return float(evaluated(sum_of(spread(shares, self.lin_op.shape))).array)
-
-        return self._terms.keep("least", find)
-
-    def _least_shares(self) -> Operand:
-        """Return each element's share of that minimum."""
-        return 0
-
-
-def is_builtin(fn: ProxFn) -> bool:
-    """Return whether its formulas describe it. A subclass may have changed anything."""
-    return isinstance(fn, Builtin) and fn._public_class() is type(fn)
 
 
 class ProxSum(tuple[ProxFn, ...]):
@@ -483,8 +404,39 @@ def _terms_of(value: Any) -> Iterable[ProxFn]:
     return terms
 
 
-def _warn_of(ignored: dict[str, Any]) -> None:
-    if unknown := ignored.keys() - {"alpha", "beta", "gamma", "b", "c"}:
-        raise TypeError(f"prox got unexpected keyword arguments: {', '.join(sorted(unknown))}.")
-    message = f"prox ignores {', '.join(ignored)}: they belong in the function's constructor."
-    warnings.warn(message, stacklevel=4)
+def parameters_of(fn: ProxFn) -> Parameters:
+    return fn._terms
+
+
+def groups_of(fn: ProxFn) -> Shape:
+    """Return the axes along which a function's step couples its elements."""
+    return fn._groups
+
+
+def form_of(fn: ProxFn) -> Form:
+    """Return a function's form on nodes."""
+    return fn._definition()
+
+
+def allows_negative_weight(fn: ProxFn) -> bool:
+    return fn._lowest_alpha < 0
+
+
+def check_values(fn: ProxFn, dtype: str) -> None:
+    """Refuse parameters that a function has no meaning for, or that overflow in a type."""
+    fn._check_values()
+    fn._terms.check_range(dtype)
+
+
+def with_changes(fn: ProxFn, lin_op: LinOp, **changes: ExpressionLike) -> ProxFn:
+    """Return the function of another expression, with new values for some parameters."""
+    twin = copy.copy(fn)
+    twin._lin_op = lin_op
+    twin._set(**twin._arrays(**changes))
+    return twin
+
+
+def text_of(fn: ProxFn, names: Mapping[Variable, str] | None = None) -> str:
+    """Return a function as it was written, perhaps with given names for its variables."""
+    changed = [f", {k}={getattr(fn, k):g}" for k in NUMBERS if getattr(fn, k) != NUMBERS[k]]
+    return spelled(fn.lin_op, type(fn).__name__ + "({}" + "".join(changed) + ")", names)

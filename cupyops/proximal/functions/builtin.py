@@ -19,16 +19,81 @@ from cupyops.compiler.graph.formulas import (
     log,
     root,
     smaller,
+    spread,
     square,
     where,
 )
 from cupyops.compiler.graph.node import Operand
-from cupyops.compiler.graph.sums import summed
-from cupyops.proximal.functions.algebra import Formulas, Quadratic
-from cupyops.proximal.functions.base import Builtin
+from cupyops.compiler.graph.sums import sum_of, summed
+from cupyops.compiler.program import evaluated
+from cupyops.proximal.arrays import as_pairs, outward
+from cupyops.proximal.expression import holds_complex
+from cupyops.proximal.functions.algebra import Form, Formulas, Quadratic
+from cupyops.proximal.functions.arguments import check_constant_in_groups
+from cupyops.proximal.functions.base import PUBLIC_MODULE, ProxFn, parameters_of
 from cupyops.proximal.shapes import distinct_axes
+from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
 from cupyops.runtime.gpu import working_on
+
+
+class Builtin(ProxFn):
+    """A function whose `_formula` serve NumPy, CuPy and the generated kernels alike."""
+
+    @property
+    def _is_generated(self) -> bool:
+        return type(self)._prox is Builtin._prox
+
+    def _prox(self, rho: Any, v: Any) -> Any:
+        (form, z), is_complex = self._form_at(v), holds_complex(self._lin_op)
+        rho = rho[..., None] if is_complex and np.ndim(rho) else rho
+        with np.errstate(all="ignore"):
+            return outward(form.f.moved(1 / rho, z, *form.own), is_complex)
+
+    def _eval(self, v: Any) -> Any:
+        form, z = self._form_at(v)
+        with np.errstate(all="ignore"):
+            return np.sum(form.shares(z)) + least_of(self)
+
+    def _violation(self, v: Any) -> Any:
+        form, z = self._form_at(v)
+        return np.max(form.f.excess(z, *form.own)) if form.f.excess else 0.0
+
+    def _take(self, **arrays: Any) -> None:
+        self._set(**self._arrays(**arrays))
+        if not self._terms.is_lazy:
+            self._check_arrays()
+
+    def _form_at(self, v: Any) -> tuple[Form, Any]:
+        """Return its form for that array, and the array as the formulas take it."""
+        z = as_pairs(v) if holds_complex(self._lin_op) else v
+        return self._definition(interchange.device_of(v), z.dtype.name), z
+
+    def _least_shares(self) -> Operand:
+        """Return each element's share of f's minimum, where that is finite."""
+        return 0
+
+
+def is_builtin(fn: ProxFn) -> bool:
+    """Return whether a function's formulas describe it. A subclass may have changed anything."""
+    return isinstance(fn, Builtin) and type(fn).__module__ == PUBLIC_MODULE
+
+
+def least_shares_of(fn: ProxFn) -> Operand:
+    """Return each element's share of the minimum of a built-in f, or 0 if that is not finite."""
+    assert isinstance(fn, Builtin)
+    return fn._least_shares()
+
+
+def least_of(fn: ProxFn) -> float:
+    """Return the minimum of a built-in f, or 0 if that is not finite."""
+
+    def find() -> float:
+        if not (shares := least_shares_of(fn)):
+            return 0.0
+        return float(evaluated(sum_of(spread(shares, fn.lin_op.shape))).array)
+
+    return parameters_of(fn).keep("least", find)
 
 
 class zero_prox(Builtin):
@@ -262,7 +327,9 @@ class weighted_group_norm1(group_norm1):
 
     def _check_arrays(self) -> None:
         with working_on(self._terms.device):
-            self._check_constant_in_groups("weight", self._terms.array("weight"))
+            check_constant_in_groups(
+                "weight", self._terms.array("weight"), self.lin_op, self._groups
+            )
 
 
 class weighted_poisson_norm(poisson_norm):

@@ -18,8 +18,7 @@ from cupyops.compiler.program import evaluated
 from cupyops.ops import nlm
 from cupyops.ops.simplex import SIMPLEX, Options
 from cupyops.proximal.functions.algebra import Formulas
-from cupyops.proximal.functions.base import Builtin
-from cupyops.proximal.functions.builtin import Constraint
+from cupyops.proximal.functions.builtin import Builtin, Constraint
 from cupyops.proximal.shapes import distinct_axes
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks

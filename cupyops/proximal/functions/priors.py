@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from cupyops.proximal.expression import Hidden
+from cupyops.proximal.expression import Hidden, holds_complex
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.base import ProxFn, ProxSum
 from cupyops.proximal.functions.builtin import group_norm1, norm1
@@ -59,7 +59,7 @@ def tgv(
             name, parameters.extremes(parameters.number(name, weight))[0], 0, checks.LARGEST
         )
     gradient = grad(x, dims, axes=axes)
-    w = Hidden(gradient.shape, complex=gradient._is_complex)
+    w = Hidden(gradient.shape, complex=holds_complex(gradient))
     change, last = grad(w, axes=chosen_axes(dims, axes, w.shape[:-1])), len(w.shape)
     symmetric = 0.5 * (change + transpose(change, [*range(last - 1), last, last - 1]))
     return ProxSum(

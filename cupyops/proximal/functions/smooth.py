@@ -8,6 +8,7 @@ import numpy as np
 
 from cupyops.compiler.graph.known import dense
 from cupyops.proximal.arrays import number_array
+from cupyops.proximal.expression import holds_complex
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.runtime import arrays as interchange
 
@@ -46,7 +47,7 @@ class diff_fn(ProxFn):
             if not callable(function):
                 raise TypeError(f"{name} must be a function of one array, not {function!r}.")
         self._func, self._fprime = func, fprime
-        if bounds is not None and self.lin_op._is_complex:
+        if bounds is not None and holds_complex(self.lin_op):
             raise TypeError(
                 "bounds need real numbers. Write diff_fn(real(...)), or leave them out."
             )

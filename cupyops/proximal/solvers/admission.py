@@ -7,6 +7,7 @@ import numpy as np
 from cupyops.compiler.graph.node import as_node, is_exactly
 from cupyops.compiler.program import evaluated
 from cupyops.proximal.functions import parameters
+from cupyops.proximal.functions.base import check_values, parameters_of
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.runtime.gpu import Gpu
 
@@ -18,11 +19,10 @@ def check(model: Model, device: Gpu | None, dtype: str) -> None:
     most = float(np.finfo(dtype).max)
     for term in model.terms:
         fn = term.fn
-        fn._check_values()
-        fn._terms.check_range(dtype)
+        check_values(fn, dtype)
         for name, given in (
             *[(c.name, c) for c in (*term.data, *term.coefficients)],
-            *fn._terms.given.items(),
+            *parameters_of(fn).given.items(),
         ):
             fault = _fault(name, parameters.extremes(given), dtype)
             if fault and not _is_dropped(name, term, device, dtype):

@@ -14,7 +14,7 @@ from cupyops.compiler.graph.indexing import sliced, stacked
 from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.compiler.graph.pairs import ComplexProduct, part, promoted
 from cupyops.compiler.graph.sums import sums
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, holds_complex, node_of
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Unknowns
 from cupyops.proximal.solvers.pack import Pack
@@ -101,7 +101,7 @@ def find(
             [trial for trial, error, size in pairs if sqrt(error) <= tolerance * sqrt(size)][::-1]
         )
 
-    found = passing([(v, Basis(v._node.shape)) for v in layout.shapes])
+    found = passing([(v, Basis(node_of(v).shape)) for v in layout.shapes])
     if trials := [
         (v, each) for v in layout.shapes if v not in found for each in _transforms(v, hints)
     ]:
@@ -111,10 +111,10 @@ def find(
 
 def _transforms(v: Variable, hints: Sequence[Shape]) -> Iterator[Basis]:
     firsts = [tuple(range(dims)) for dims in range(1, len(v.shape) + 1)]
-    if v._is_complex:
+    if holds_complex(v):
         for axes in dict.fromkeys([*[each for each in hints if each[-1] < len(v.shape)], *firsts]):
-            yield Basis(v._node.shape, "complex Fourier", axes)
+            yield Basis(node_of(v).shape, "complex Fourier", axes)
     for axes in firsts:
-        if not v._is_complex:
+        if not holds_complex(v):
             yield Basis(v.shape, "Fourier", axes)
-        yield Basis(v._node.shape, "cosine", axes)
+        yield Basis(node_of(v).shape, "cosine", axes)

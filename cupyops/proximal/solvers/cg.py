@@ -9,6 +9,7 @@ from cupyops.compiler.graph.formulas import either, ratio, square, total, where
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.program import Program
+from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.diagonal import diagonal
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
@@ -44,7 +45,9 @@ class LeastSquares(Method):
         return [term for term in self._curvatures if not term.direct]
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        shapes = {key: v._node.shape for v in self.model.variables for key in (v, ("direction", v))}
+        shapes = {
+            key: node_of(v).shape for v in self.model.variables for key in (v, ("direction", v))
+        }
         return shapes | {("argument", t): t.shape for t in self._carried} | {"energy": ()}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:

@@ -7,6 +7,7 @@ from typing import Any
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.sums import sum_of
+from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.residuals import Iterate
@@ -31,7 +32,7 @@ class PockChambolleForCoils(PockChambolle):
 
     def _state_shapes(self) -> dict[Any, Shape]:
         kept = {k: shape for k, shape in super()._state_shapes().items() if k not in self._large}
-        return kept | {(term, v): v._node.shape for term in self._large for v in term.variables}
+        return kept | {(term, v): node_of(v).shape for term in self._large for v in term.variables}
 
     def start(self, first: Mapping[Any, Any]) -> None:
         super().start({**first} | {(t, v): first[v] for t in self._large for v in first})
@@ -80,5 +81,5 @@ def _point(term: Term, arrays: Mapping[Any, Node]) -> Unknowns:
 def _is_large(term: Term) -> bool:
     unknowns = sum(v.size for v in term.variables)
     is_coils = term.fourier_axes and term.fn.lin_op.size >= _LEAST_EXCESS * unknowns > 0
-    is_settled = not term.fn._terms.is_live  # so that the host may know its curvature
+    is_settled = not term.parameters.is_live  # so that the host may know its curvature
     return bool(is_coils and term.quadratic and is_settled and term.most_curvature)

@@ -19,6 +19,7 @@ from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.stencils import Convolve, Gradient
 from cupyops.compiler.graph.sums import sum_of, summed
 from cupyops.compiler.graph.whole import Applied, Callback
+from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, Unknowns
 from cupyops.proximal.solvers.norms import row_norms
@@ -27,9 +28,8 @@ _ROUNDINGS = 100  # of the mean, under which a Fourier transform's result is noi
 
 
 def diagonal(term: Term, weights: Operand, machine: Machine) -> Unknowns:
-    root = term.linear({v: v._node for v in term.variables})
-    leaves, pulled = [v._node for v in term.variables], partial(_pulled, machine)
-    parts = vjp(root, spread(weights, term.shape), leaves, pulled)
+    leaves, pulled = [node_of(v) for v in term.variables], partial(_pulled, machine)
+    parts = vjp(term.operator, spread(weights, term.shape), leaves, pulled)
     return dict(zip(term.variables, parts, strict=True))
 
 

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from cupyops.compiler.graph.known import check_reaches, first_gpu, versions_of
 from cupyops.compiler.graph.node import Array
 from cupyops.proximal.arrays import ArrayLike, chosen_device, copied, outward, solving_type
-from cupyops.proximal.expression import Constant
+from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.graph import dot_test
 from cupyops.proximal.solvers import admission, options, starts
@@ -124,7 +124,7 @@ class Driver:
                 checks.warn(f"The solve ended as {status!r}, so its gradients may be far off.")
             items.warn("The backward pass", "Solve with a higher max_iters, or eps_rel.")
             return [
-                outward(place.handed_out(flat).reshape(c._node.shape), c._is_complex)
+                outward(place.handed_out(flat).reshape(node_of(c).shape), holds_complex(c))
                 for c, flat in zip(wanted, found, strict=True)
             ]
 
@@ -212,7 +212,7 @@ class Driver:
 
     def _needs(self, method: Method | None, place: Place) -> str:
         """Return what a solve needs that has run out of memory."""
-        elements = sum(v._node.size for v in self.model.variables)
+        elements = sum(node_of(v).size for v in self.model.variables)
         size = f"over {in_units(STATES * elements * np.dtype(place.dtype).itemsize)}"
         if method and place.device:
             size = in_units(method.engine.memory)
@@ -268,7 +268,7 @@ class Driver:
         flat = place.handed_out(x)
         flat = copied(flat) if must_copy and flat is x else flat
         variables = self.model.variables
-        return {v: outward(method.unknowns.view(flat, v), v._is_complex) for v in variables}
+        return {v: outward(method.unknowns.view(flat, v), holds_complex(v)) for v in variables}
 
     def _other_solver(self, method: Method) -> str | None:
         """Return the solver to try when a method has run out of iterations."""
@@ -293,7 +293,7 @@ class Driver:
             if method is not last and not method.take_over(last.parts()):
                 deque(Progress(method, {}, stopping).checks(), maxlen=0)
             flat = method.machine.packed(method.unknowns, upstream)
-            return self._pullbacks[method](flat, [c._node for c in constants], stopping)
+            return self._pullbacks[method](flat, [node_of(c) for c in constants], stopping)
         finally:
             self._pullbacks[method].release()
             if method is not last:

@@ -1,5 +1,6 @@
 """The text of `Problem.explain`."""
 
+from cupyops.proximal.functions.base import text_of
 from cupyops.proximal.solvers.method import Method
 
 
@@ -11,7 +12,7 @@ def explanation_of(method: Method) -> str:
         lines.append(f"It needs {in_units(method.engine.memory)} on the GPU.")
     for part, terms in method.describe():
         lines.append(f"{part}:" if terms else f"{part}.")
-        lines += [f"    {term.fn._spelled(names)}" for term in terms]
+        lines += [f"    {text_of(term.fn, names)}" for term in terms]
     if method.adapts and method.split:
         lines.append("The steps are rebalanced at checks.")
     if device:

@@ -8,7 +8,7 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import where
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import each_sum
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, node_of
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
@@ -62,7 +62,7 @@ class Fista(Method):
         return {term: frame_bound(term, self.machine) for term in self.split}
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        shapes = {key: v._node.shape for v in self.model.variables for key in (v, ("move", v))}
+        shapes = {key: node_of(v).shape for v in self.model.variables for key in (v, ("move", v))}
         return shapes | {"count": (), "caution": ()}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
@@ -119,4 +119,4 @@ class Fista(Method):
 
 
 def _is_separable(term: Term) -> bool:
-    return bool(term.direct) and term.is_builtin and not term.fn._groups
+    return bool(term.direct) and term.is_builtin and not term.groups

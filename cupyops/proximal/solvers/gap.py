@@ -12,7 +12,7 @@ x to the optimum, for which the largest of four estimates stands in.
 from math import inf, sqrt
 from typing import NamedTuple
 
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, node_of
 from cupyops.proximal.solvers.levels import Floor
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Term
@@ -113,7 +113,7 @@ class Gap:
                 height = totals["value", term] + term.constant - floor.minima[term]
                 slope = self.norm("slope", term) or method.scales.slopes[term]
                 distances.append(_MISFITS * abs(height) / (gains[v] * slope))
-        spread = sqrt(max(totals["x", v] - totals["sum", v] ** 2 / v._node.size, 0))
+        spread = sqrt(max(totals["x", v] - totals["sum", v] ** 2 / node_of(v).size, 0))
         return max(*distances, self._travel(v), _SPREAD * spread)
 
     def _weakest_pull(self, v: Variable) -> float:
@@ -139,7 +139,7 @@ class Gap:
 
     def _underflow(self, v: Variable) -> float:
         """The imbalance that its sum of squares may have lost, in a problem of tiny units."""
-        method, unseen = self._method, sqrt(self._method.machine.tiny * v._node.size)
+        method, unseen = self._method, sqrt(self._method.machine.tiny * node_of(v).size)
         slopes = [b[v] * method.scales.slopes[term] for term, b in method.bounds.items() if v in b]
         return unseen if _SMALL_SLOPE * min(slopes, default=inf) < unseen else 0.0
 

@@ -9,7 +9,7 @@ from cupyops.compiler.graph.formulas import either, larger, ratio, spread, where
 from cupyops.compiler.graph.node import Argument, Node, Operand, as_node
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.graph.whole import Loop
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, node_of
 from cupyops.proximal.solvers import bases
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
@@ -77,7 +77,7 @@ class ConjugateGradients:
         self, machine: Machine, hessian: Hessian, damping: Unknowns, numbers: Numbers
     ) -> None:
         self._steps = {v: numbers.nodes["step", v] for v in damping}
-        vectors = {(name, v): v._node.shape for name in "drp" for v in damping}
+        vectors = {(name, v): node_of(v).shape for name in "drp" for v in damping}
         self._search = search = Pack("search", {**vectors, "left": (), "first": ()}, has_gaps=True)
         following = search.joined(self._step(hessian, damping, search.nodes))
         (self._body,) = machine.separated([following], [search.leaf, numbers.leaf])
@@ -85,7 +85,11 @@ class ConjugateGradients:
     def solve(self, g: Unknowns) -> tuple[Unknowns, dict[Hashable, Node]]:
         first: dict[Any, Node] = {"left": spread(0, ()), "first": spread(0, ())}
         for v, r in g.items():
-            first |= {("d", v): spread(0, v._node.shape), ("r", v): r, ("p", v): self._steps[v] * r}
+            first |= {
+                ("d", v): spread(0, node_of(v).shape),
+                ("r", v): r,
+                ("p", v): self._steps[v] * r,
+            }
         search = self._search
         last = search.parts(
             Loop.of(search.joined(first), Argument((), (), 1), self._body, search.leaf)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
 from cupyops.proximal.arrays import outward
+from cupyops.proximal.expression import holds_complex
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers import objective
 from cupyops.proximal.solvers.machine import Machine
@@ -37,7 +38,7 @@ class Levels:
     def __init__(self, model: Model, solving: Machine) -> None:
         self._model, self._solving = model, solving
         self._machine = Machine(solving.device, "float64")
-        self._unknowns = Pack("x", {v: v._node.shape for v in model.variables}, dtype=solving.dtype)
+        self._unknowns = Pack("x", model.shapes, dtype=solving.dtype)
         self._floor: Floor | None = None
 
     def at(self, x: Any) -> float:
@@ -78,7 +79,7 @@ class Levels:
         """Return a function's value at x, and after a proximal step with each rho."""
         fn, unknowns = term.fn, self._unknowns
         argument = self._machine.program("argument", [term.at(unknowns.nodes)], unknowns.leaf)
-        u = outward(self._machine.run(argument, x)[0].reshape(term.shape), fn.lin_op._is_complex)
+        u = outward(self._machine.run(argument, x)[0].reshape(term.shape), holds_complex(fn.lin_op))
         return [fn.eval(u), *[fn.eval(fn.prox(rho, u)) for rho in rhos]]
 
     @cached_property

@@ -61,7 +61,7 @@ class Method:
         self.bounds = {term: each for term, each in bounds.items() if each}
         self.absorbed = self._absorbed_terms()
         self.split = [term for term in self.bounds if term not in self.absorbed]
-        self.unknowns = Pack("x", {v: v._node.shape for v in model.variables})
+        self.unknowns = Pack("x", model.shapes)
         self._evenness: dict[tuple[Term, Variable], float] = {}
         self._steps_by_hand: Mapping[str, float] | None = None
         self._read: tuple[list[int], Scales] | None = None  # for these versions of the data
@@ -88,7 +88,7 @@ class Method:
         return scales.typical(term)
 
     def _evenness_of(self, term: Term, v: Variable) -> float:
-        return norms.evenness(term.linear({v: v._node}), v, partial(norms.gains_of, self.machine))
+        return norms.evenness(term.operator_on(v), v, partial(norms.gains_of, self.machine))
 
     # What each method defines.
 
@@ -102,7 +102,7 @@ class Method:
         return self.absorbed
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        return {v: v._node.shape for v in self.model.variables} | {t: t.shape for t in self.split}
+        return self.model.shapes | {t: t.shape for t in self.split}
 
     def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
         raise NotImplementedError

@@ -13,6 +13,7 @@ from cupyops.compiler.graph.node import Map, Node, Operand, is_exactly
 from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.stencils import Convolve, Gradient
 from cupyops.compiler.program import evaluated
+from cupyops.proximal.expression import node_of
 from cupyops.proximal.functions import builtin, parameters
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
@@ -58,7 +59,7 @@ class Mlem(Method):
         return [self._sign]
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        return {self._x: self._x._node.shape}
+        return {self._x: node_of(self._x).shape}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         found = self._stable_steps({term: self._scales.curvature(term) for term in self.absorbed})
@@ -134,7 +135,7 @@ def _is_sign(term: Term) -> bool:
 
 def _may_be_negative(term: Term) -> bool:
     """Return whether an entry of K may be, as far as its parts show."""
-    weight = term.fn._terms.given.get("weight", 1.0)
+    weight = term.parameters.given.get("weight", 1.0)
     ranges = [(term.fn.beta, 0), parameters.extremes(weight)]
     for node in term.nodes:
         if isinstance(node, Gradient | ComplexProduct) or term.has_transform:

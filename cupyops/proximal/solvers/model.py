@@ -3,8 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from operator import attrgetter
-from typing import Any, cast
+from typing import Any
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
@@ -19,12 +18,25 @@ from cupyops.compiler.graph.pairs import on_pairs
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.whole import Applied, Callback, Host
 from cupyops.ops.wavelet import WAVELET
-from cupyops.proximal.expression import Constant, Hidden, Variable, names_of
+from cupyops.proximal.expression import (
+    Constant,
+    Hidden,
+    Variable,
+    as_coefficient,
+    coefficients_of,
+    holds_complex,
+    in_order_of_creation,
+    node_of,
+    origin_of,
+    parts_of,
+)
 from cupyops.proximal.functions import builtin, parameters
 from cupyops.proximal.functions.algebra import Affine
-from cupyops.proximal.functions.base import Builtin, ProxFn, is_builtin
+from cupyops.proximal.functions.base import ProxFn, form_of, groups_of, parameters_of
+from cupyops.proximal.functions.builtin import is_builtin, least_of
 from cupyops.proximal.functions.coupled import patch_NLM
 from cupyops.proximal.functions.priors import denoiser
+from cupyops.proximal.spelling import names_of
 from cupyops.runtime.gpu import Gpu
 
 # A node for each variable.
@@ -38,29 +50,39 @@ class Term:
     """
 
     def __init__(self, fn: ProxFn) -> None:
-        self.fn, self.form = fn, fn._definition()
-        self.shape, self.size = fn.lin_op._node.shape, fn.lin_op._node.size
-        self.variables = fn.variables()
-        constants = [part for part in fn.lin_op._parts() if isinstance(part, Constant)]
-        self.data = [each._as_coefficient for each in constants]
-        self.coefficients = [*fn.lin_op._coefficients(), *fn._terms.coefficients]
+        self.fn, self.form = fn, form_of(fn)
+        self.shape, self.size = node_of(fn.lin_op).shape, node_of(fn.lin_op).size
+        self.variables, self.groups = fn.variables(), groups_of(fn)
+        self.parameters = parameters_of(fn)
+        constants = [part for part in parts_of(fn.lin_op) if isinstance(part, Constant)]
+        self.data = [as_coefficient(each) for each in constants]
+        self.coefficients = [*coefficients_of(fn.lin_op), *self.parameters.coefficients]
         self.is_builtin = is_builtin(fn) or not fn.alpha  # whether `form` describes it
         self.is_constraint = (
             bool(fn.alpha) and self.is_builtin and isinstance(fn, builtin.Constraint)
         )
         self.quadratic = self.form.quadratic if self.is_builtin else None
         self.is_smooth = bool(self.quadratic or (self.is_builtin and self.form.f.slope))
-        self._affine = fn.lin_op._node
+        self._affine = node_of(fn.lin_op)
         self._bounds: dict[Gpu | None, dict[Variable, float]] = {}
 
     def at(self, x: Unknowns) -> Node:
         """Return K x + k, or 0 for an element that the function drops, whose k may be anything."""
-        (u,) = substituted([self._affine], {v._node: x[v] for v in self.variables})
+        (u,) = substituted([self._affine], {node_of(v): x[v] for v in self.variables})
         return self._kept(u)  # type: ignore[no-any-return]
 
     def linear(self, x: Unknowns) -> Node:
         """Return K x. A variable that `x` lacks is 0."""
-        return linear.linear_part(self._affine, {v._node: node for v, node in x.items()})
+        return linear.linear_part(self._affine, {node_of(v): node for v, node in x.items()})
+
+    @cached_property
+    def operator(self) -> Node:
+        """K, on the variables' own leaves."""
+        return self.linear({v: node_of(v) for v in self.variables})
+
+    def operator_on(self, v: Variable) -> Node:
+        """Return the part of K that acts on one variable."""
+        return self.operator if self.variables == [v] else self.linear({v: node_of(v)})
 
     def adjoint(self, u: Node) -> Unknowns:
         """Return Kᵀ u."""
@@ -71,26 +93,26 @@ class Term:
         """Return a bound on the norm of K from each variable, which that device may work out."""
         if device not in self._bounds:
             self._bounds[device] = {
-                v: norm_bound(self.linear({v: v._node}), [v._node], device) for v in self.variables
+                v: norm_bound(self.operator_on(v), [node_of(v)], device) for v in self.variables
             }
         return self._bounds[device]
 
     @cached_property
     def offset(self) -> Operand:
         """The array k."""
-        return self._kept(linear.constant_part(self._affine, [v._node for v in self.variables]))
+        return self._kept(linear.constant_part(self._affine, [node_of(v) for v in self.variables]))
 
     @cached_property
     def constant(self) -> float:
         """What `Form.value` leaves out: `d`, and the minimum of `alpha f`."""
         fn = self.fn
-        return fn.d + fn.alpha * cast(Builtin, fn)._least if self.is_builtin and fn.alpha else fn.d
+        return fn.d + fn.alpha * least_of(fn) if self.is_builtin and fn.alpha else fn.d
 
     @property
     def most_curvature(self) -> float:
         """That of a smooth term, by its argument K x + k."""
         fn, quadratic = self.fn, self.form.f.quadratic
-        weight = max(map(abs, parameters.extremes(fn._terms.given.get("weight", 1.0))))
+        weight = max(map(abs, parameters.extremes(self.parameters.given.get("weight", 1.0))))
         inner = quadratic.curvature if quadratic else 1
         return float(abs(fn.alpha) * inner * (fn.beta * weight) ** 2 + 2 * fn.gamma)
 
@@ -100,9 +122,9 @@ class Term:
         if len(self.variables) != 1:
             return None
         (x,) = self.variables
-        weights: dict[Node, Operand] = {x._node: 1}
-        root = self.linear({x: x._node})
-        for node in linear.dependents(root, [x._node])[1:]:
+        weights: dict[Node, Operand] = {node_of(x): 1}
+        root = self.operator
+        for node in linear.dependents(root, [node_of(x)])[1:]:
             if not isinstance(node, Map):
                 return None
             weights[node] = OPERATIONS[node.name].numpy(*[weights.get(s, s) for s in node.inputs])
@@ -111,7 +133,7 @@ class Term:
     @cached_property
     def nodes(self) -> list[Node]:
         """Those of K."""
-        return linear.dependents(self._affine, [v._node for v in self.variables])
+        return linear.dependents(self._affine, [node_of(v) for v in self.variables])
 
     @property
     def has_callback(self) -> bool:
@@ -121,8 +143,7 @@ class Term:
     @cached_property
     def leaves(self) -> list[Known]:
         """The arrays in K."""
-        nodes = in_order([self.linear({v: v._node for v in self.variables})])
-        return [node for node in nodes if isinstance(node, Known)]
+        return [node for node in in_order([self.operator]) if isinstance(node, Known)]
 
     @property
     def has_transform(self) -> bool:
@@ -135,20 +156,20 @@ class Term:
     @property
     def fourier_axes(self) -> list[Shape]:
         """Those of each `fft` and `ifft` in K."""
-        calls = [part._call for part in self.fn.lin_op._parts()]
+        calls = [origin_of(part).call for part in parts_of(self.fn.lin_op)]
         return [call[2] for call in calls if call[:1] in (("fft",), ("ifft",))]
 
     def on_host(self, function: Callable[[Any], Any], u: Node, shape: Shape) -> Node:
         """Return the node for a Python function of `fn`'s argument, as users see that."""
-        return Host((u,), shape, on_pairs(function) if self.fn.lin_op._is_complex else function)
+        return Host((u,), shape, on_pairs(function) if holds_complex(self.fn.lin_op) else function)
 
     def _kept(self, u: Operand) -> Operand:
         return u if self.form.has_outer_terms or not self.data else self.form.kept(u)
 
     @cached_property
     def _transposed(self) -> tuple[Node, list[Node]]:
-        u, root = Leaf((), self.shape), self.linear({v: v._node for v in self.variables})
-        return u, linear.vjp(root, u, [v._node for v in self.variables])
+        u = Leaf((), self.shape)
+        return u, linear.vjp(self.operator, u, [node_of(v) for v in self.variables])
 
 
 class Model:
@@ -158,7 +179,8 @@ class Model:
     def __init__(self, functions: Sequence[ProxFn]) -> None:
         self.functions, self.terms = [*functions], [*map(Term, functions)]
         found = {variable for term in self.terms for variable in term.variables}
-        self.variables = sorted(found, key=attrgetter("_serial"))
+        self.variables = in_order_of_creation(found)
+        self.shapes = {v: node_of(v).shape for v in self.variables}  # those of their nodes
         self.visible = [v for v in self.variables if not isinstance(v, Hidden)]
         self.names = names_of(self.variables)
         self.has_denoiser = any(
@@ -184,9 +206,9 @@ class Model:
             c.leaf for t in self.terms for c in t.coefficients if c.name == "indices"
         )
         for i, constant in enumerate(given):
-            if constant._node not in self.sources:
+            if node_of(constant) not in self.sources:
                 raise ValueError(f"{name}[{i}] is {constant!r}, which the problem does not hold.")
-            if constant._node in indices:
+            if node_of(constant) in indices:
                 raise TypeError(f"{name}[{i}] holds indices, which have no gradient.")
         return [*given]
 
@@ -198,9 +220,7 @@ class Model:
         """
         direct = [t for t in self.terms if (t.is_constraint or not t.is_builtin) and t.direct]
         sets = Counter(t.variables[0] for t in direct if t.is_constraint)
-        return [
-            t for t in direct if not (t.is_builtin and t.fn._groups and sets[t.variables[0]] > 1)
-        ]
+        return [t for t in direct if not (t.is_builtin and t.groups and sets[t.variables[0]] > 1)]
 
     @cached_property
     def constant(self) -> float:
@@ -214,4 +234,4 @@ def adjoint(pairs: Iterable[tuple[Term, Node]], variables: Iterable[Variable]) -
     for term, u in pairs:
         for variable, share in term.adjoint(u).items():
             shares[variable].append(share)
-    return {v: total(shares[v] or [Literal((), v._node.shape)]) for v in variables}
+    return {v: total(shares[v] or [Literal((), node_of(v).shape)]) for v in variables}

@@ -16,7 +16,7 @@ from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sum_of
 from cupyops.compiler.graph.whole import Callback, Loop
 from cupyops.compiler.program import Program
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, coefficients_of, node_of
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, adjoint
 from cupyops.proximal.solvers.pack import Pack
@@ -43,7 +43,7 @@ def bounds_of(term: Term, machine: Machine) -> dict[Variable, Operand]:
     bounds = dict(term.bounds(machine.device))
     # A matrix's bound may be far too high. A user's may also be missing, or even too low.
     # So may that of a complex kernel, which is the sum of its two parts' bounds.
-    is_loose = any(c.is_complex and c.name != "weight" for c in term.fn.lin_op._coefficients())
+    is_loose = any(c.is_complex and c.name != "weight" for c in coefficients_of(term.fn.lin_op))
     if is_loose or any(isinstance(n, Callback | MatMul | SparseMatMul) for n in term.nodes):
         for v, bound in term.bounds(machine.device).items():
             norm = estimate([term], [v], machine)
@@ -53,7 +53,7 @@ def bounds_of(term: Term, machine: Machine) -> dict[Variable, Operand]:
 
 def _live_bound(term: Term, v: Variable, machine: Machine) -> Known:
     """Return a leaf that finds it by power iteration, for each problem of a batch."""
-    p = Leaf((), v._node.shape, "probe")
+    p = Leaf((), node_of(v).shape, "probe")
     image = term.adjoint(term.linear({v: p}))[v]
     length = root(sum_of(square(image)))
     (body,) = machine.separated([image * ratio(1, length)], [p])
@@ -75,7 +75,7 @@ def evenness(last: Node, v: Variable, gains: Callable[[Node], tuple[float, float
     It is 1 unless rows or columns differ greatly in size. A residual that is small beside the norm
     can then still be large beside the weak ones.
     """
-    least, most = {v._node: 1.0}, {v._node: 1.0}
+    least, most = {node_of(v): 1.0}, {node_of(v): 1.0}
     for node in in_order([last]):
         if inputs := [source for source in node.inputs if most.get(source)]:
             weakest, strongest = gains(node)
@@ -118,7 +118,7 @@ def row_norms(node: Node, machine: Machine) -> Any:
 
 def frame_bound(term: Term, machine: Machine) -> float:
     """Return c if K Kᵀ = c I on one variable, as for an orthogonal transform, and otherwise 0."""
-    if term.variables[1:] or term.size > term.variables[0]._node.size:
+    if term.variables[1:] or term.size > node_of(term.variables[0]).size:
         return 0.0
     u = Leaf((), term.shape, "probe")
     gram = machine.program("gram", [term.linear(term.adjoint(u))], u)
@@ -134,14 +134,14 @@ def orthogonal_gain(term: Term, machine: Machine) -> float:
 
     No `Constant` may be in it, since a gradient asks what happens at other values.
     """
-    is_square = term.size == term.variables[0]._node.size
-    is_fixed = not any(each.expression for each in term.fn.lin_op._coefficients())
+    is_square = term.size == node_of(term.variables[0]).size
+    is_fixed = not any(each.expression for each in coefficients_of(term.fn.lin_op))
     return frame_bound(term, machine) if is_square and is_fixed and term.has_transform else 0.0
 
 
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:
     """The norm of the stacked operators, from below."""
-    layout = Pack("x", {v: v._node.shape for v in variables})
+    layout = Pack("x", {v: node_of(v).shape for v in variables})
     images = [(term, term.linear(layout.nodes)) for term in terms]
     gram = machine.program("gram", [layout.joined(adjoint(images, variables))], layout.leaf)
     x, length = machine.noise(layout.size, np.random.default_rng(0)), 0.0

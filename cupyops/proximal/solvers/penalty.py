@@ -8,6 +8,7 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import smaller
 from cupyops.compiler.graph.node import Argument, Node, Operand, is_exactly
 from cupyops.compiler.program import Program
+from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers import least_squares, norms
 from cupyops.proximal.solvers.balance import Distances, Hints
 from cupyops.proximal.solvers.engine import Checked
@@ -143,7 +144,7 @@ class HalfQuadraticSplitting(_WithLeastSquares):
     _term_numbers = ("rho", "cap")
 
     def _state_shapes(self) -> dict[Any, Shape]:
-        return {key: v._node.shape for v in self.model.variables for key in (v, ("before", v))}
+        return {key: node_of(v).shape for v in self.model.variables for key in (v, ("before", v))}
 
     def prepare(self, steps: Mapping[str, float]) -> None:
         self._rounds = int(steps.get("max_inner_iters", _INNER_ITERATIONS))

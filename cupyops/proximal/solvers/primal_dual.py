@@ -56,7 +56,7 @@ class PockChambolle(Method):
     def _absorbed_terms(self) -> list[Term]:
         direct = [t for t in self.bounds if t.direct and t.is_builtin]
         # A group needs one step for all its elements, which a quadratic term may not leave it.
-        others = [t for t in direct if not t.quadratic and not t.fn._groups]
+        others = [t for t in direct if not t.quadratic and not t.groups]
         others.sort(key=lambda term: term.is_constraint)  # the last one is taken
         self._own = {term.variables[0]: term for term in others}
         absorbed = [term for term in direct if term.quadratic or term in self._own.values()]

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from cupyops.compiler.graph.formulas import root
 from cupyops.compiler.graph.node import Node, Operand
+from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.scales import MISFIT, Bounds, Scales
 
@@ -81,6 +82,6 @@ def dual(squares: Mapping[Hashable, Operand], scales: Scales, bounds: Bounds) ->
         usual = sum(gain * scales.slopes[term] for term, gain in gains.items())
         scale = pulls + root(squares.get(("slope", v), 0.0)) + _FLOOR * usual
         residuals.append(
-            Residual(root(squares["imbalance", v]), scale, usual / MISFIT, v._node.size)
+            Residual(root(squares["imbalance", v]), scale, usual / MISFIT, node_of(v).size)
         )
     return residuals

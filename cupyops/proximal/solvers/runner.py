@@ -12,7 +12,7 @@ from cupyops.compiler.graph.known import Given, check_reaches
 from cupyops.compiler.graph.whole import Applied
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions import parameters
-from cupyops.proximal.functions.base import ProxFn
+from cupyops.proximal.functions.base import ProxFn, allows_negative_weight, parameters_of
 from cupyops.proximal.solvers import admission, options
 from cupyops.proximal.solvers.items import Items
 from cupyops.proximal.solvers.machine import Machine
@@ -111,7 +111,7 @@ class Runner:
         machine = self._machine
         for source in self._sources:
             source.replace(source.host_array)
-        for weight in (fn._terms.given["alpha"] for fn in functions if not fn.alpha):
+        for weight in (parameters_of(fn).given["alpha"] for fn in functions if not fn.alpha):
             for source in set(self._sources) & set(parameters.sources(weight)):
                 source.replace(np.ones(source.shape))  # since a weight of 0 would drop its term
         check_differentiable(model := Model(functions))
@@ -131,9 +131,9 @@ class Runner:
             source.overwrite(array.reshape(source.array.shape))
 
     def _check_signs(self) -> None:
-        for fn in (term.fn for term in self._model.terms if term.fn._lowest_alpha == 0):
-            for name in fn._terms.given.keys() & _NEVER_NEGATIVE:
-                if (lowest := fn._terms.lowest(name)) < 0:
+        for fn in (term.fn for term in self._model.terms if not allows_negative_weight(term.fn)):
+            for name in parameters_of(fn).given.keys() & _NEVER_NEGATIVE:
+                if (lowest := parameters_of(fn).lowest(name)) < 0:
                     raise ValueError(
                         f"An input makes the {name} of {type(fn).__name__} {lowest:g}, but it must "
                         "not be negative. Pass its softplus or its exponential."

@@ -21,7 +21,7 @@ from cupyops.compiler.graph.formulas import (
 )
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import sum_of
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, node_of
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers.model import Model, Term
 
@@ -140,7 +140,7 @@ def _unknowns(
             for v in variables:
                 found = [size / bounds[t][v] for t, size in reaches.items() if v in bounds[t]]
                 sizes[v] = either(sizes[v], _larger(*found))
-    return {v: either(sizes[v], sqrt(v._node.size)) for v in variables}
+    return {v: either(sizes[v], sqrt(node_of(v).size)) for v in variables}
 
 
 def _slope(term: Term, data: Data, steepness: Operand, distance: Operand) -> Operand:

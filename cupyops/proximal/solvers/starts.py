@@ -6,7 +6,7 @@ import numpy as np
 
 from cupyops.compiler.graph.node import Array
 from cupyops.proximal.arrays import ArrayLike, as_pairs, lazy_array, number_array
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, holds_complex
 from cupyops.proximal.solvers.model import Model
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import working_on
@@ -19,10 +19,10 @@ Reader = Callable[[Variable, str, ArrayLike], Array]
 
 def in_memory(variable: Variable, name: str, value: ArrayLike) -> Array:
     """Check a variable's array, and return it as its node holds it."""
-    array = number_array(name, value, variable._is_complex)
+    array = number_array(name, value, holds_complex(variable))
     with working_on(interchange.device_of(array)):
         check(variable, name, array)
-    return as_pairs(array) if variable._is_complex else array
+    return as_pairs(array) if holds_complex(variable) else array
 
 
 def first_values(
