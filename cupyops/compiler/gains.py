@@ -41,8 +41,7 @@ def norm_bound(
             if not np.isfinite(gain):
                 return gain
             bounds[node] = gain * (bounds[source] if source else inputs[0])
-    order = 2 if len(variables) > 1 else None  # One column needs no decomposition.
-    return float(np.linalg.norm(bounds[last], order)) * (1 + _ROUNDING)
+    return float(np.linalg.norm(bounds[last], 2)) * (1 + _ROUNDING)
 
 
 def gain_of(
