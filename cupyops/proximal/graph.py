@@ -1,9 +1,9 @@
 """The linear part of an expression, as an operator on vectors."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import accumulate
-from math import prod
+from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,7 @@ from cupyops.compiler.gains import norm_bound
 from cupyops.compiler.graph.indexing import sliced, stacked
 from cupyops.compiler.graph.known import dense, first_gpu, is_dense, versions_of
 from cupyops.compiler.graph.linear import linear_part, vjp
-from cupyops.compiler.graph.node import Leaf
+from cupyops.compiler.graph.node import Array, Leaf
 from cupyops.compiler.graph.pairs import COMPLEX, part, promoted
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.program import Program
@@ -37,6 +37,10 @@ _OWN = {"_expr", "_variables", "_root", "_places", "_sides"}
 _OWN |= {"_bound", "_captured", "_forward", "_adjoint"}
 
 _MOST_POWER_ITERATIONS = 10_000
+
+# In the dot test: a relative error that needs no excuse, and the roundings that excuse one.
+_NEGLIGIBLE, _ROUNDINGS = 1e-13, 8
+_NEARLY_ONE = [1 + 1e-7 * step for step in (1.1, 1.7, 2.3, 2.9, 3.7, 4.3)]
 
 
 class _Side(NamedTuple):
@@ -237,7 +241,8 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
 
     It is ``|⟨Kx, u⟩ − ⟨x, Kᵀu⟩|`` over the larger of ``|Kx|`` and ``|Kᵀu|``, which is the usual
     size of those products, for seeded normal x and u in float64. `device` is "cpu" or "cuda". By
-    default it is where the operators' arrays are.
+    default it is where the operators' arrays are. An error that the operators' own rounding
+    explains counts as 0, so an expression whose terms cancel passes too.
 
     >>> from cupyops.proximal import Variable, grad
     >>> dot_test(grad(Variable((30, 40)))) < 1e-12
@@ -250,6 +255,10 @@ def dot_test(expr: LinOp, *, device: str | None = None) -> float:
     with working_on(place):
         error = abs(_dot(image, u) - _dot(x, back))
         usual = max(_dot(each, each) for each in (image, back)) ** 0.5
+        if error > _NEGLIGIBLE * usual:
+            rounding = _rounding(graph.forward, x, image) + _rounding(graph.adjoint, u, back)
+            if error <= _ROUNDINGS * rounding < inf:
+                return 0.0
     return error / usual if usual else error
 
 
@@ -269,6 +278,15 @@ def power_iteration(K: CompGraph, tol: float) -> float:
 def programs_of(graph: CompGraph) -> tuple[Program, Program]:
     """Return the programs of a graph and of its adjoint."""
     return graph._forward, graph._adjoint
+
+
+def _rounding(apply: Callable[[Array], Array], x: Array, image: Array) -> float:
+    """Estimate the norm of the rounding in the image of x under a linear map.
+
+    A multiple of x rounds otherwise. It is so near x that a map which is not linear gains little.
+    """
+    changes = [apply(factor * x) / factor - image for factor in _NEARLY_ONE]
+    return float(max(_dot(each, each) for each in changes) ** 0.5)
 
 
 def _dot(a: Any, b: Any) -> float:

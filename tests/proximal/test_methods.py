@@ -299,3 +299,11 @@ def test_the_defaults_warning_names_a_better_method(better, build):
     x = px.Variable(9)
     with pytest.warns(UserWarning, match=re.escape(f'such as "{better}"')):
         px.Problem(build(px.conv([1, 2, 1], x), x, uniform(0, 9))).solve(max_iters=3)
+
+
+def test_the_advice_after_max_iters_runs_no_operator_in_vain(monkeypatch):
+    monkeypatch.setattr("cupyops.proximal.solvers.fista.frame_bound", None)
+    x = px.Variable(8)
+    problem = px.Problem(px.poisson_norm(px.conv([1, 2], x), np.arange(8)) + px.nonneg(x))
+    with pytest.warns(UserWarning, match='such as "mlem"'):
+        problem.solve(max_iters=2)

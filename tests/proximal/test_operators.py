@@ -229,6 +229,41 @@ def test_a_users_operator(backend):
     assert px.dot_test(expression, device="cpu" if backend.name == "cpu" else "cuda") < 1e-13
 
 
+def doubled(x, out):
+    out[...] = 2 * x
+
+
+CANCELLED = {
+    "weights": lambda x: 0.1 * x + 0.2 * x - 0.3 * x,
+    "transforms": lambda x: px.ifft(px.fft(x)) - x,
+    "blurs": lambda x: px.conv([1, 3, 2], 0.3 * x) - 0.3 * px.conv([1, 3, 2], x),
+    "nearly": lambda x: px.ifft(px.fft(x)) - (1 - 1e-14) * x,
+    "unbounded": lambda x: (
+        px.LinOpFactory(x.shape, x.shape, doubled, doubled)(0.3 * x) - 0.7 * x + 0.1 * x
+    ),
+}
+
+
+@pytest.mark.parametrize("size", [2, 7, 1000])
+@pytest.mark.parametrize("name", CANCELLED)
+def test_the_dot_test_passes_an_operator_that_is_zero_up_to_rounding(name, size):
+    x = px.Variable(size)
+    assert px.dot_test(CANCELLED[name](x)) < 1e-13
+    wrong = px.LinOpFactory(size, size, doubled, lambda u, out: doubled(-u, out))
+    assert px.dot_test(CANCELLED[name](x) + 1e-9 * wrong(x)) > 1e-2
+
+
+def test_the_dot_test_does_not_take_a_bend_or_float32_for_an_excuse():
+    def bent(x, out):
+        out[...] = x**3
+
+    def narrow(x, out):
+        out[...] = x.astype("float32") * 2.002
+
+    for forward in (bent, narrow):
+        assert px.dot_test(px.LinOpFactory(99, 99, forward, doubled)(px.Variable(99))) > 1e-5
+
+
 def test_the_dot_test_finds_an_adjoint_that_is_wrong_only_at_the_border():
     def shift(x, out):
         out[1:] = x[:-1]

@@ -40,9 +40,11 @@ class Fista(Method):
     @classmethod
     def obstacle(cls, model: Model, machine: Machine) -> str | None:
         rule, seen = "takes one term that is not quadratic or Huber", dict[Variable, Term]()
-        for term in (each for each in model.terms if each.variables and not each.is_smooth):
+        rough = [term for term in model.terms if term.variables and not term.is_smooth]
+        for term in rough:
             if (first := seen.setdefault(term.variables[0], term)) is not term:
                 return f"{rule}, but here are {first.fn!r} and {term.fn!r}"
+        for term in rough:  # This test runs the operator, so it comes last.
             if not (_is_separable(term) or frame_bound(term, machine)):
                 return (
                     f"{rule}, on a variable directly or through an orthogonal transform, and "
@@ -75,7 +77,7 @@ class Fista(Method):
         rhos = {t: 1 / (c * found["step", t.variables[0]]) for t, c in self._frames.items()}
         return found | self._with_rhos(rhos)
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         x = {v: state[v] for v in self.model.variables}
         beta = state["count"] / (state["count"] + _LAG)
         # A step of the user's is told one rho, and a denoiser's result depends on it.
