@@ -6,7 +6,6 @@ ProxImaL's `implem` is accepted and ignored.
 """
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from math import inf, prod
 from numbers import Integral, Real
 from typing import Any
@@ -14,21 +13,17 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.convolution import convolved
+from cupyops.compiler.graph import pairs
+from cupyops.compiler.graph.convolution import convolved, on_axes, shape_on_axes
 from cupyops.compiler.graph.fourier import with_all_axes
-from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import Subsample, Transpose, moved, sliced, stacked
-from cupyops.compiler.graph.known import Derived, Known, dense, table
+from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.matrices import MatrixProduct
 from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.stencils import Gradient
-from cupyops.compiler.graph.whole import Applied, Callback
-from cupyops.ops.projection import PROJECT
-from cupyops.ops.projection.call import Options as ProjectionOptions
-from cupyops.ops.projection.norm import norm_bound
-from cupyops.ops.projection.scan import Scan, text_of
-from cupyops.ops.resize import RESIZE, problem
-from cupyops.ops.resize.cpu import resize_matrix
+from cupyops.compiler.graph.whole import Callback
+from cupyops.ops.projection.scan import Scan
+from cupyops.proximal import sampling
 from cupyops.proximal.arithmetic import added, in_one_field, multiplied
 from cupyops.proximal.arrays import real_array
 from cupyops.proximal.calls import call, changed
@@ -44,9 +39,7 @@ from cupyops.proximal.expression import (
     weight_from,
 )
 from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
-from cupyops.proximal.warping import warped
-from cupyops.runtime import checks, spec
-from cupyops.runtime.gpu import Gpu
+from cupyops.runtime import checks
 
 # SciPy's names of a convolution's borders, and `numpy.pad`'s.
 _BORDERS = {"wrap": "wrap", "constant": "constant", "nearest": "edge", "valid": "valid"}
@@ -87,7 +80,7 @@ def conv(
     chosen = chosen_axes(dims, axes, x.shape)
     count = max(chosen) + 1
     if axes is not None:
-        shape = with_all_axes(_shape_on_axes(given.shape, chosen), x.shape)
+        shape = with_all_axes(shape_on_axes(given.shape, chosen), x.shape)
     if not broadcasts(shape[count:], x.shape[count:]):
         raise ValueError(
             f"A kernel of shape {given.shape} does not fit shape {x.shape} with dims={dims}. On "
@@ -100,7 +93,7 @@ def conv(
         )
 
     def convolve(leaf: Known, node: Node) -> Node:
-        leaf = leaf if axes is None else _on_axes(leaf, chosen)
+        leaf = leaf if axes is None else on_axes(leaf, chosen)
         return convolved(node, leaf, count, _BORDERS[mode], is_fixed=not given.expression)
 
     node = given.applied(x, convolve)
@@ -178,16 +171,13 @@ def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
     `indices` has shape (axes of x, ...). The adjoint adds each value to the place it came from.
     """
     x, places = as_expression(x), coefficients("indices", _as_one_array(indices))
-    _check_integers(places.leaf)
+    sampling.check_integers(places.leaf)
     if places.shape[:1] != (len(x.shape),):
         raise ValueError(
             f"indices has shape {places.shape}, but its first axis must have one entry for each "
             f"axis of x's shape {x.shape}."
         )
-    shape, size = places.shape[1:] + pair_axis(x), node_of(x).size
-    flatten = partial(_flat_places, places.leaf, node_of(x).shape)
-    flat = Derived("places", (prod(shape),), flatten, [places.leaf], index_type(size))
-    node = sliced(gathered(sliced(node_of(x), (size,)), flat), shape)
+    node = sampling.picked(node_of(x), places.leaf)
     return call("uneven_subsample", node, x, places)
 
 
@@ -238,7 +228,7 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
             f"An image of shape {x.shape} cannot be warped to shape {size}. Both need rows and "
             "columns first, and further axes stay as they are."
         )
-    return call("warp", warped(node_of(x), matrix.leaf, size[:2]), x, matrix, size[:2])
+    return call("warp", sampling.warped(node_of(x), matrix.leaf, size[:2]), x, matrix, size[:2])
 
 
 def resize(
@@ -262,19 +252,7 @@ def resize(
         named = "the first one to three axes" if axes is None else f"one to three axes, {chosen},"
         raise ValueError(f"size={size} must list the new lengths of {named} of shape {x.shape}.")
 
-    # The operator takes a batch, the resized axes side by side, and channels.
-    order, new = zip(*sorted(zip(chosen, lengths, strict=True)), strict=True)
-    places = range(order[0], order[0] + count)
-    source = moved(node_of(x), order, places)
-    before, after = source.shape[: places.start], source.shape[places.stop :]
-    batch = [prod(before)] if before else []
-    source = sliced(source, (*batch, *[x.shape[axis] for axis in order], prod(after)))
-    layout = "N" * len(batch) + "DHWC"[3 - count :]
-    options = problem.Options(new, mode=mode, layout=layout)
-    checked = problem.check(spec.dense(source.shape, "float64"), options)
-    bound = partial(_resize_gain, checked)
-    resized = Applied((source,), checked.result.shape, RESIZE, options, bound)
-    node = moved(sliced(resized, (*before, *new, *after)), places, order)
+    node = sampling.resized(node_of(x), chosen, lengths, mode)
     keywords = changed(axes=(None if axes is None else chosen, None))
     return call("resize", node, x, lengths, mode, **keywords)
 
@@ -285,15 +263,8 @@ def project(x: Any, scan: Scan, *, implem: Any = None) -> LinOp:
     >>> project(np.ones((5, 8, 8)), Scan.parallel((8, 8), [0, 1, 2], 12)).shape
     (5, 3, 12)
     """
-    x, options = as_expression(x), ProjectionOptions(text_of(scan))
-    shape = PROJECT.forward([spec.dense(x.shape, "float64")], options, ()).outputs[0].shape
-    bound = partial(norm_bound, options)
-    node = _on_each_part(
-        node_of(x),
-        holds_complex(x),
-        lambda n: Applied((n,), pair_axis(x) + shape, PROJECT, options, bound),
-    )
-    return call("project", node, x, scan)
+    x = as_expression(x)
+    return call("project", sampling.projected(node_of(x), holds_complex(x), scan), x, scan)
 
 
 def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
@@ -407,47 +378,6 @@ def _kernel_shape(kernel: Coefficient, x: LinOp) -> Shape:
     return with_all_axes(kernel.shape, x.shape)
 
 
-def _shape_on_axes(kernel: Shape, axes: Shape) -> Shape:
-    if len(kernel) != len(axes):
-        raise ValueError(f"A kernel of shape {kernel} must have one axis for each of {axes}.")
-    lengths = dict(zip(axes, kernel, strict=True))
-    return tuple(lengths.get(axis, 1) for axis in range(max(axes) + 1))
-
-
-def _on_axes(kernel: Known, axes: Shape) -> Known:
-    """Return a kernel with its axes in the places of the image's, and one tap on those between."""
-    if axes == tuple(range(len(axes))):
-        return kernel
-    shape, order = _shape_on_axes(kernel.shape, axes), np.argsort(axes).tolist()
-    same = sliced(moved(kernel, order, range(len(order))), shape)
-    return table(
-        "kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel, definition=same
-    )
-
-
-def _check_integers(indices: Known) -> None:
-    if indices.array.dtype.kind not in "iu":
-        raise TypeError(f"indices has type {indices.array.dtype}, but it must hold integers.")
-
-
-def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -> Any:
-    """Return the offsets of the indices in an array of that shape, with -1 for those outside.
-    One more axis than they index is that of pairs."""
-    _check_integers(indices)
-    offsets: Any = 0
-    for index, n in zip(dense(indices.array, device, "int64"), shape, strict=False):
-        offsets = np.where((offsets >= 0) & (index >= 0) & (index < n), offsets * n + index, -1)
-    if len(shape) > len(indices.array):
-        offsets = np.stack([np.where(offsets < 0, -1, 2 * offsets + i) for i in (0, 1)], -1)
-    return np.reshape(offsets, -1)
-
-
-def _resize_gain(checked: problem.Problem, device: Gpu | None) -> float:
-    """For each axis's matrix A, no eigenvalue of AᵀA exceeds its largest absolute row sum."""
-    matrices = [resize_matrix(axis, fixed_point=False) for axis in checked.axes]
-    return float(prod(abs(each.T @ each).sum(1).max() for each in matrices) ** 0.5)
-
-
 def _matrix_product(matrices: Coefficient, x: LinOp) -> Node:
     shape: Shape = matrices.shape
     if len(shape) < 2 or shape[-1:] != x.shape[-1:] or not broadcasts(shape[:-2], x.shape[:-1]):
@@ -457,21 +387,13 @@ def _matrix_product(matrices: Coefficient, x: LinOp) -> Node:
         )
 
     def multiply(leaf: Known, node: Node) -> Node:
-        return _on_each_part(
+        return pairs.on_each_part(
             node,
             node.shape != x.shape,
             lambda n: MatrixProduct((n, leaf), (*n.shape[:-1], shape[-2])),
         )
 
     return matrices.applied(x, multiply)
-
-
-def _on_each_part(x: Node, is_complex: bool, operator: Callable[[Node], Node]) -> Node:
-    """Apply a real operator of the last axes, for which the two parts of pairs are a batch."""
-    if not is_complex:
-        return operator(x)
-    result = operator(moved(x, [len(x.shape) - 1], [0]))
-    return moved(result, [0], [len(result.shape) - 1])
 
 
 def _check_3x3(matrix: Coefficient) -> None:

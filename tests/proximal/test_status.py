@@ -2,6 +2,7 @@
 
 import gc
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -10,8 +11,11 @@ from cupyops import proximal as px
 from cupyops.compiler.graph.known import Given
 from cupyops.proximal import sum_squares as ss
 from cupyops.proximal.solvers import method
+from cupyops.proximal.solvers.levels import Levels
 from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.restarts import Restarts
+from cupyops.runtime import arrays as interchange
 from tests.proximal import study
 from tests.proximal.judge import Judge
 
@@ -302,3 +306,18 @@ def test_restarts_in_the_kernels_follow_the_cpu(kernels, monkeypatch):
     )
     assert any(taken)
     assert actual == pytest.approx(on_cpu, rel=1e-8)
+
+
+def test_the_floor_has_each_terms_own_minimum_and_none_along_a_ray(backend):
+    x, point = px.Variable(3), backend.put(np.array([1, -2, 0.5], "float32"))
+    minima = {
+        px.norm1(x, c=[0.5, 3, -3], gamma=1, d=7): 7 - 2.0,
+        px.diff_fn(x, lambda z: ((z - 1) ** 2).sum() + 4, lambda z: 2 * (z - 1)): 4.0,
+        px.norm1([1, 2], gamma=1): 0.0,
+        px.nonneg(x, c=-1, d=5): 5.0,  # which has no minimum, though the point lies outside it
+    }
+    machine = Machine(interchange.device_of(point), "float32")
+    scales = SimpleNamespace(slopes={}, arguments={})
+    floor = Levels(Model([*minima]), machine).floor(machine.put(point), scales)
+    assert [*floor.minima.values()] == pytest.approx([*minima.values()], abs=1e-6)
+    assert not floor.is_bound

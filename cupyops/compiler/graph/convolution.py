@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.fourier import FourierFilter, with_all_axes
 from cupyops.compiler.graph.indexing import moved, sliced
@@ -52,6 +53,25 @@ def convolved(
         wider = padded(wider, [(0, each) for each in _speeding_zeros(wider.shape, taps)])
     result = cropped(_periodic(wider, kernel, dims, transforms), starts, lengths)
     return result if mode in ("valid", "constant") else Bordered.of(result, x, kernel, dims, mode)
+
+
+def shape_on_axes(kernel: Shape, axes: Shape) -> Shape:
+    """Return the shape of `on_axes`."""
+    if len(kernel) != len(axes):
+        raise ValueError(f"A kernel of shape {kernel} must have one axis for each of {axes}.")
+    lengths = dict(zip(axes, kernel, strict=True))
+    return tuple(lengths.get(axis, 1) for axis in range(max(axes) + 1))
+
+
+def on_axes(kernel: Known, axes: Shape) -> Known:
+    """Return a kernel with its axes in the places of the image's, and one tap on those between."""
+    if axes == tuple(range(len(axes))):
+        return kernel
+    shape, order = shape_on_axes(kernel.shape, axes), np.argsort(axes).tolist()
+    same = sliced(moved(kernel, order, range(len(order))), shape)
+    return table(
+        "kernel", shape, lambda xp, k: k.transpose(order).reshape(shape), kernel, definition=same
+    )
 
 
 def _periodic(x: Node, kernel: Known, dims: int, transforms: bool) -> Node:

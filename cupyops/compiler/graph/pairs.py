@@ -13,7 +13,7 @@ from cupyops.compiler.emit.builder import Builder, Point, broadcast
 from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.graph.borders import cropped, padded
-from cupyops.compiler.graph.indexing import Broadcast, sliced
+from cupyops.compiler.graph.indexing import Broadcast, moved, sliced
 from cupyops.compiler.graph.known import Known, dense, fixed
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.runtime import arrays as interchange
@@ -70,6 +70,14 @@ def conjugated(z: Node) -> Node:
 def turned(z: Node, factors: Any) -> Node:
     """Return the product with complex numbers of the host's that never change."""
     return ComplexProduct((z, fixed("phases", paired(factors, None, "float64"))), z.shape)
+
+
+def on_each_part(x: Node, is_complex: bool, operator: Callable[[Node], Node]) -> Node:
+    """Apply a real operator of the last axes, for which the two parts of pairs are a batch."""
+    if not is_complex:
+        return operator(x)
+    result = operator(moved(x, [len(x.shape) - 1], [0]))
+    return moved(result, [0], [len(result.shape) - 1])
 
 
 class ForPairs(Known):

@@ -140,7 +140,7 @@ class _Levels(Levels):
     def _descent(self, term: Term, x: Any, rhos: Sequence[float]) -> list[float]:
         t = self._model.terms.index(term)
         found = _on_windows(self._graphs, Window.descent, t, rhos, x=x).merged()
-        return [value + term.constant for value in found.values()]
+        return [*found.values()]
 
 
 def _on_windows(

@@ -123,8 +123,7 @@ class Window:
     def descent(self, t: int, rhos: Sequence[float], x: Pieces) -> Shares:
         """Return a term's value, and that after a proximal step with each rho."""
         term, flat = self.model.terms[t], self._flat(x)
-        u = term.at(self.unknowns.nodes)
-        values = [*map(term.form.value, [u, *[term.form.prox(1 / rho, u) for rho in rhos]])]
+        values = objective.descent(term, self.unknowns.nodes, rhos)
         return {("sum", i): self._total(term, v, flat, v.shape) for i, v in enumerate(values)}
 
     def extent(self, block: Block) -> Extent:

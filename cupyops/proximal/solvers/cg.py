@@ -53,7 +53,7 @@ class LeastSquares(Method):
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         return self._stable_steps({term: self._scales.curvature(term) for term in self.bounds})
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         x = {v: state[v] for v in self.model.variables}
         old_p = {v: state["direction", v] for v in x}
         arguments = {t: state.get(("argument", t)) or t.at(x) for t in self.bounds}

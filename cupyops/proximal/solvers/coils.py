@@ -37,9 +37,9 @@ class PockChambolleForCoils(PockChambolle):
     def start(self, first: Mapping[Any, Any]) -> None:
         super().start({**first} | {(t, v): first[v] for t in self._large for v in first})
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         slopes = {t: t.form.gradient(t.at(_point(t, state))) for t in self._large}
-        plain = super()._iterate({**state, **slopes})
+        plain = super().iteration({**state, **slopes})
         beyond = self._beyond({v: state[v] for v in plain.x}, plain.x)
         points = {}
         for term in self._large:

@@ -8,8 +8,6 @@ from typing import Any, NamedTuple
 
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
-from cupyops.proximal.arrays import outward
-from cupyops.proximal.expression import holds_complex
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers import objective
 from cupyops.proximal.solvers.machine import Machine
@@ -70,17 +68,17 @@ class Levels:
             is_linear = fn.alpha and isinstance(fn, builtin.sum_entries)
             return None if is_linear else term.constant
         rho = scales.slopes.get(term, 1) / scales.arguments.get(term, 1)
-        here, near, far = self._descent(term, x, [_WEAK * rho, _WEAKER * rho])
+        totals = self._descent(term, x, [_WEAK * rho, _WEAKER * rho])
+        here, near, far = (total + term.constant for total in totals)
         # Along a ray, a thousand times the step would go a thousand times as far down.
         has_settled = near - far <= abs(here - near) + 1e-9 * abs(near)
         return far if isfinite(far) and has_settled else None
 
     def _descent(self, term: Term, x: Any, rhos: Sequence[float]) -> list[float]:
-        """Return a function's value at x, and after a proximal step with each rho."""
-        fn, unknowns = term.fn, self._unknowns
-        argument = self._machine.program("argument", [term.at(unknowns.nodes)], unknowns.leaf)
-        u = outward(self._machine.run(argument, x)[0].reshape(term.shape), holds_complex(fn.lin_op))
-        return [fn.eval(u), *[fn.eval(fn.prox(rho, u)) for rho in rhos]]
+        """Return the sum of each array in `objective.descent`."""
+        machine, unknowns = self._machine, self._unknowns
+        totals = sums(objective.descent(term, unknowns.nodes, rhos))
+        return machine.read(machine.run(machine.program("descent", [totals], unknowns.leaf), x)[0])
 
     @cached_property
     def _values(self) -> Program | None:

@@ -1,32 +1,28 @@
-"""What the solvers share: a state, an iteration as a graph on it, and a check of that iteration."""
+"""Runs a solver's scheme: compiles its iteration and its check, and adapts its steps."""
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from functools import cached_property, partial, reduce
+from functools import cached_property, reduce
 from math import isfinite, sqrt
 from typing import Any, ClassVar, NamedTuple
 
-from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.formulas import larger, root, spread, square, times
-from cupyops.compiler.graph.indexing import sliced
+from cupyops.compiler.graph.formulas import larger, root, spread
 from cupyops.compiler.graph.known import versions_of
-from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
+from cupyops.compiler.graph.node import Argument, Leaf
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
 from cupyops.compiler.schedule.launches import Tiles
-from cupyops.proximal.expression import Variable
-from cupyops.proximal.functions.algebra import Quadratic
-from cupyops.proximal.solvers import balance, norms, objective, residuals, scales, tangents
-from cupyops.proximal.solvers.balance import Distances, Hints, is_due
+from cupyops.proximal.solvers import balance, objective, residuals
+from cupyops.proximal.solvers.balance import Hints, is_due
 from cupyops.proximal.solvers.engine import Checked, Engine
 from cupyops.proximal.solvers.levels import Levels
 from cupyops.proximal.solvers.machine import Machine
-from cupyops.proximal.solvers.model import Model, Term, Unknowns
-from cupyops.proximal.solvers.numbers import Numbers
+from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.pack import Pack
-from cupyops.proximal.solvers.residuals import Iterate, Residual
+from cupyops.proximal.solvers.residuals import Residual
 from cupyops.proximal.solvers.restarts import Restarts
-from cupyops.proximal.solvers.scales import Data, Scales
+from cupyops.proximal.solvers.scales import Scales
+from cupyops.proximal.solvers.scheme import Scheme
 
 _PATIENCE = 8  # usual checks, after which a solve is slow enough to try restarts
 
@@ -42,93 +38,26 @@ class Check(NamedTuple):
     span: int  # the iterations over which the moves were made
 
 
-class Method:
-    """The state is one flat array, with the variables and a multiplier for each term in `split`.
+class Method(Scheme):
+    """A solver on one problem and one machine, with its state in one flat array.
 
-    Its steps are chosen and adapted by graphs, on the device. Each variable and each split term has
-    a "step", and each such term has its inverse, "rho". Only `judged` waits for the device.
+    Its steps are chosen and adapted by graphs, on the device. Only `judged` waits for the device.
     """
 
     title: ClassVar[str]
     options: ClassVar[tuple[str, ...]] = ()  # the steps that can be given by hand
     conv_check: ClassVar[int]
     eps_rel: ClassVar[float] = 1e-4
-    _term_numbers: ClassVar[tuple[str, ...]] = ("rho",)
 
     def __init__(self, model: Model, machine: Machine) -> None:
-        self.model, self.machine = model, machine
-        bounds = {term: self._bounds_of(term) for term in model.terms}
-        self.bounds = {term: each for term, each in bounds.items() if each}
-        self.absorbed = self._absorbed_terms()
-        self.split = [term for term in self.bounds if term not in self.absorbed]
-        self.unknowns = Pack("x", model.shapes)
-        self._evenness: dict[tuple[Term, Variable], float] = {}
+        super().__init__(model, machine)
         self._steps_by_hand: Mapping[str, float] | None = None
         self._read: tuple[list[int], Scales] | None = None  # for these versions of the data
-
-        estimated = scales.estimate(model, self.bounds, {t: self._typical(t) for t in model.terms})
-        self._scales_leaf = leaf = machine.numbers(estimated.nodes)
-        self._scales = estimated.with_values(sliced(leaf, (), i) for i in range(leaf.size))
-        keys = [("step", each) for each in (*model.variables, *self.split)]
-        keys += [(name, term) for name in self._term_numbers for term in self.split]
-        keys += [(name, key) for name in ("distance", "first") for key in self._distances()]
-        self.numbers = Numbers(machine, ["theta", "relaxation", *keys])
 
     @classmethod
     def obstacle(cls, model: Model, machine: Machine) -> str | None:
         """Return what keeps it from solving a problem, as the end of a sentence on the solver."""
         return None
-
-    # What it reads from the problem's arrays, besides its graphs. A solve in chunks cannot.
-
-    def _bounds_of(self, term: Term) -> dict[Variable, Operand]:
-        return norms.bounds_of(term, self.machine)
-
-    def _typical(self, term: Term) -> Data:
-        return scales.typical(term)
-
-    def _evenness_of(self, term: Term, v: Variable) -> float:
-        return norms.evenness(term.operator_on(v), v, partial(norms.gains_of, self.machine))
-
-    # What each method defines.
-
-    def _absorbed_terms(self) -> list[Term]:
-        """Those that the variables' own step takes."""
-        raise NotImplementedError
-
-    @property
-    def _satisfied(self) -> list[Term]:
-        """The constraints that each iterate meets."""
-        return self.absorbed
-
-    def _state_shapes(self) -> dict[Any, Shape]:
-        return self.model.shapes | {t: t.shape for t in self.split}
-
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
-        raise NotImplementedError
-
-    def _distances(self) -> Distances:
-        """Return the first estimate of how far each block has to go, if the steps are to adapt."""
-        return {}
-
-    def _steps_from(self, distances: Distances) -> dict[Hashable, Operand]:
-        raise NotImplementedError
-
-    def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
-        raise NotImplementedError
-
-    def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
-        """The variables' moves and those that the distances need, from the change of the state."""
-        return moves
-
-    def _quadratic(self, v: Variable) -> Quadratic:
-        """The sum of the quadratic terms that are directly on a variable."""
-        parts = [
-            (term.quadratic or term.form.outer).after(term.direct)
-            for term in self.absorbed
-            if term.variables == [v] and term.direct
-        ]
-        return reduce(Quadratic.added, parts, Quadratic())
 
     def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
         """Each part of the iteration, with its present steps, and the terms that it takes."""
@@ -239,11 +168,6 @@ class Method:
             machine.device, "float64", [checked.sums], (eps_abs, eps_rel), (), machine.batch
         )[0]
 
-    def evenness(self, term: Term, v: Variable) -> float:
-        if (term, v) not in self._evenness:
-            self._evenness[term, v] = self._evenness_of(term, v)
-        return self._evenness[term, v]
-
     def assess(self) -> tuple[Any, float]:
         """Return the result and its objective between two checks."""
         x, totals = self.machine.run(self._assessment, self.engine.state)
@@ -263,71 +187,10 @@ class Method:
     def _lead_in(self) -> None:
         """Do what an iteration does before its last step."""
 
-    @property
-    def _distances_nodes(self) -> Distances:
-        return {key[1]: n for key, n in self.numbers.nodes.items() if key[0] == "distance"}
-
-    def _with_rhos(self, rhos: Mapping[Term, Operand]) -> dict[Hashable, Operand]:
-        steps: dict[Hashable, Operand] = {("step", t): 1 / rho for t, rho in rhos.items()}
-        return steps | {("rho", term): rho for term, rho in rhos.items()}
-
-    def _stable_steps(self, curvatures: Mapping[Term, Operand]) -> dict[Hashable, Operand]:
-        """Return each variable's "step", which is the inverse of those terms' curvature on it."""
-        steps: dict[Hashable, Operand] = {}
-        for v in self.model.variables:
-            gains = {t: self.bounds[t][v] for t in curvatures if v in self.bounds[t]}
-            parts = [gain**2 * curvatures[t] for t, gain in gains.items()]
-            steps["step", v] = 1 / sum(parts) if parts else 1.0
-        return steps
-
-    # The pieces of an iteration's graph.
-
-    def _unpacked(self, state: Mapping[Any, Node]) -> tuple[Unknowns, Mapping[Term, Node]]:
-        """Return the variables and the multipliers."""
-        return {v: state[v] for v in self.model.variables}, {t: state[t] for t in self.split}
-
-    def _ascend(
-        self, x: Unknowns, y: Mapping[Term, Node]
-    ) -> tuple[dict[Term, Node], dict[Term, Node]]:
-        """Return z = prox(K x + k + y/rho), and the new multiplier y + rho (K x + k − z), for each
-        split term. A multiplier that `y` lacks is 0."""
-        points, multipliers = {}, {}
-        for term in self.split:
-            step, rho = (self.numbers.nodes[name, term] for name in ("step", "rho"))
-            w = term.at(x) + times(step, y.get(term, 0))
-            points[term] = self._prox(term, step, w)
-            multipliers[term] = rho * (w - points[term])
-        return points, multipliers
-
-    def _prox(self, term: Term, step: Node, v: Node) -> Node:
-        if term.is_builtin:
-            return term.form.prox(step, v)  # type: ignore[no-any-return]
-        assert not self.machine.batch  # whose problems each have a rho of their own
-        numbers = self.numbers
-        return term.on_host(lambda array: term.fn.prox(numbers["rho", term], array), v, v.shape)
-
-    def _beyond(self, old: Mapping[Any, Node], new: Mapping[Any, Node]) -> dict[Any, Node]:
-        theta = self.numbers.nodes["theta"]
-        return {key: node + theta * (node - old[key]) for key, node in new.items()}
-
-    def _relaxed(
-        self, old: Mapping[Any, Node], beyond: Mapping[Any, Node], new: Mapping[Any, Node]
-    ) -> dict[Any, Node]:
-        """Return the next state. Going past the new point saves about a fifth of the iterations.
-
-        A part that has been extrapolated is found from that, so its new point need not be stored.
-        """
-        factor, theta = self.numbers.nodes["relaxation"], self.numbers.nodes["theta"]
-        return {
-            key: old[key] + share * (node - old[key])
-            for part, share in ((beyond, factor / (1 + theta)), (new, factor))
-            for key, node in part.items()
-        }
-
     def _engine_for(self, layout: Pack, tiles: Tiles | None = None) -> Engine:
         """Raises `CannotTile`."""
         machine, leaves = self.machine, (layout.leaf, self.numbers.leaf)
-        iterate = self._iterate(layout.nodes)
+        iterate = self.iteration(layout.nodes)
         following = fused = layout.joined(iterate.state)
         if machine.device and iterate.halfway[1:] and not tiles:  # as one array, for one kernel
             halfway = Pack("halfway", {node: node.shape for node in iterate.halfway}, has_gaps=True)
@@ -345,23 +208,6 @@ class Method:
         if machine.device:
             check.on(machine.device, machine.dtype, machine.batch)
         return Engine(machine, layout, self.numbers, stepping, check, [*summands])
-
-    def _checked(
-        self, iterate: Iterate, before: Mapping[Any, Node]
-    ) -> tuple[Unknowns, dict[Hashable, Node]]:
-        """Return an iteration's result, and the arrays whose sums a check needs."""
-        moves = self._moves({key: iterate.state[key] - node for key, node in before.items()})
-        arrays = residuals.arrays_of(iterate)
-        arrays |= {("x", v): node for v, node in iterate.x.items()}
-        arrays |= {("move", key): node for key, node in moves.items()}
-        summands = {key: square(node) for key, node in arrays.items()} | {**iterate.further}
-        result = objective.projected(self.model, iterate.x, self._satisfied)
-        summands |= {("value", t): n for t, n in objective.values(self.model, result).items()}
-        imbalances = {v: arrays["imbalance", v] for v in iterate.x}
-        curvatures = {v: q for v in iterate.x if (q := self._quadratic(v).curvature)}
-        return result, summands | tangents.summands(
-            self.model, iterate, result, imbalances, curvatures
-        )
 
     @cached_property
     def _sums(self) -> Pack:

@@ -74,7 +74,7 @@ class Mlem(Method):
         if self._x not in first:
             self.engine.fill(1)
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         v, fit, form = self._x, self._fit, self._fit.form
         back = fit.adjoint(form.argument.weight * self._ratios(state[v]))[v]
         new = state[v] * larger(back, 0) * self._inverse_sensitivity

@@ -1,6 +1,6 @@
 """From an iterate to a result: its projection, its objective, and how far it is from feasible."""
 
-from collections.abc import Collection, Container
+from collections.abc import Collection, Container, Sequence
 from functools import partial
 from math import inf, isnan, nan
 from typing import Any
@@ -39,6 +39,17 @@ def value(term: Term, u: Node) -> Operand:
     return (
         term.form.value(u) if term.is_builtin else term.on_host(partial(_value, term.fn), u, (1,))
     )
+
+
+def descent(term: Term, x: Unknowns, rhos: Sequence[float]) -> list[Node]:
+    """Return a term's `value` at x, and after a proximal step with each rho."""
+    points = [u := term.at(x)]
+    for rho in rhos:
+        if term.is_builtin:
+            points.append(term.form.prox(1 / rho, u))
+        else:
+            points.append(term.on_host(partial(term.fn.prox, rho), u, u.shape))
+    return [value(term, point) for point in points]
 
 
 def excesses(model: Model, x: Unknowns) -> dict[Term, Node]:

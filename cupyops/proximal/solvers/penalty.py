@@ -81,7 +81,7 @@ class Admm(_WithLeastSquares):
     options = ("rho",)
     conv_check = 10
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         x, y = self._unpacked(state)
         z, new_y = self._ascend(x, y)
         beyond = self._beyond(y, new_y)
@@ -155,7 +155,7 @@ class HalfQuadraticSplitting(_WithLeastSquares):
         present = {v: first[v] for v in self.model.variables if v in first}
         super().start(present | {("before", v): array for v, array in present.items()})
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         old = {v: state[v] for v in self.model.variables}
         x = self._beyond({v: state["before", v] for v in old}, old)
         z, y = self._ascend(x, {})

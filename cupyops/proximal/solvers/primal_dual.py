@@ -68,7 +68,7 @@ class PockChambolle(Method):
                 absorbed.append(term)
         return absorbed
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         x, y = self._unpacked(state)
         new_x, slopes = self._descend(x, y)
         beyond = self._beyond(x, new_x)
@@ -198,7 +198,7 @@ class LinearizedAdmm(PockChambolle):
     options = ("lmb", "mu")
     _condition = "mu |K|² ≤ lmb"
 
-    def _iterate(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
         x, y = self._unpacked(state)
         z, new_y = self._ascend(x, y)
         beyond = self._beyond(y, new_y)

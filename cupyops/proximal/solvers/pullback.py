@@ -50,7 +50,7 @@ class Pullback:
         self._z, self._w = (
             {key: Leaf((), shape) for key, shape in self._layout.shapes.items()} for _ in range(2)
         )
-        following = method._iterate(self._z).state
+        following = method.iteration(self._z).state
         self._following = [following[key] for key in self._z]
         pulled = derivatives.backward(self._following, [*self._w.values()], [*self._z.values()])
         kept = derivatives.linearisation_point(pulled, self._z.values(), self._w.values())
