@@ -40,11 +40,39 @@ struct StreamFilter {
     }
     return out;
   }
+
+  // Becomes what it would be after a whole window of the same sample, at the cost of one.
+  __device__ __forceinline__ void fill(const Taps<RADIUS>& taps, const Cell& in) {
+#pragma unroll
+    for (int n = 0; n < SIGNALS; ++n) {
+      pending[WINDOW - 2][n] = taps[WINDOW - 1] * in.v[n];
+#pragma unroll
+      for (int k = WINDOW - 2; k > 0; --k) {
+        pending[k - 1][n] = fma(taps[k], in.v[n], pending[k][n]);
+      }
+    }
+  }
+
+  // Takes a sample of 0, which needs no arithmetic.
+  __device__ __forceinline__ Cell drain() {
+    Cell out = {};
+#pragma unroll
+    for (int n = 0; n < SIGNALS; ++n) {
+      out.v[n] = pending[0][n];
+#pragma unroll
+      for (int k = 1; k < WINDOW; ++k) {
+        pending[k - 1][n] = k < WINDOW - 1 ? pending[k][n] : 0;
+      }
+    }
+    return out;
+  }
 };
 
 template <int SIGNALS>
 struct StreamFilter<SIGNALS, 0> {
   __device__ __forceinline__ Cell push(const Taps<0>&, const Cell& in) { return in; }
+  __device__ __forceinline__ void fill(const Taps<0>&, const Cell&) {}
+  __device__ __forceinline__ Cell drain() { return {}; }
 };
 
 // sums[j] = start + the sum of sample(j + k) * taps[k], for a run of LENGTH neighbouring windows.

@@ -19,7 +19,8 @@
 // a result of its own.
 //
 // A volume goes through ssim_moments.cu first, and step 1 loads those moments. Step 4 then stores
-// slopes for ssim_gradients.cu. A signal is a plane of one row, whose RADIUS_Y is 0.
+// slopes for ssim_gradients.cu. So does a plane whose window is too tall for the registers, with
+// its rows as the slices. A signal is a plane of one row, whose RADIUS_Y is 0.
 //
 // Compile-time: THREADS, BLOCKS (to fit on a multiprocessor), TILE_PITCH, HISTORY (0 to load pixels
 // twice instead), SHARED_BYTES, and what the headers list.
@@ -28,11 +29,16 @@
 #include "ssim/ssim_terms.cuh"
 #include "ssim/strip.cuh"
 
-constexpr bool VOLUME = AXES == 3;
 constexpr bool WRITES_MAP = MAP && !GRADIENTS;
 constexpr bool STAGES_WEIGHTS = READS_MAP || (WEIGHS && !MAP);
 constexpr bool SUMS_L1 = L1 && !MAP && !VOLUME;
 constexpr int RESULTS = PYRAMID ? LANES : 1;  // that a block adds to
+
+// Zero padding takes no steps of its own, which would be most of a small plane's. The filters start
+// out full of it, at the row from which a step's scores begin with the plane's, and are drained
+// after the last score.
+constexpr bool SKIPS_PADDING = !REFLECT;
+constexpr int HIGHEST_ROW = RADIUS_Y - (RADIUS_Y + ROWS - 1) / ROWS * ROWS;
 
 // The sums that a thread keeps: of (1 - S) / 2, and with L1 of |d|.
 enum { LOSSES = 0, DISTANCES = L1 };
@@ -127,7 +133,9 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
   const int height = p.tiling.height;
   const int width = p.tiling.width;
   const int me = threadIdx.x;
-  const int top = band.first_row - REACH_Y;
+  const int top = max(band.first_row - REACH_Y, SKIPS_PADDING ? HIGHEST_ROW : -REACH_Y);
+  const int bottom = min(band.end_row + REACH_Y, height + (SKIPS_PADDING ? RADIUS_Y : REACH_Y));
+  const int first_score = max(band.first_row - REACH_Y + RADIUS_Y, SKIPS_PADDING ? 0 : -RADIUS_Y);
   const Weights weights = {place.of(arrays.mask, t.mask),
                            place.of(arrays.map, t.map, t.margin_y, t.margin_x)};
   const Column<X> grad_x = place.of(arrays.grad_x, t.grad_x);
@@ -159,9 +167,45 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
   StreamFilter<SLOPES, RADIUS_Y> slope_filter;
   Tile& tile = shared.tile;
   int slot = 0;
+  const auto next_slot = [&] { slot = slot + 1 < HISTORY ? slot + 1 : 0; };
+
+  // Step 4, for the rows from `first` on. Without a history, `again` has their pixels.
+  const auto finish = [&](int first, const Inputs::Rows& again, bool drains) {
+    Pair pixels[ROWS];
+    if (!VOLUME) HISTORY ? shared.history.recall(slot, pixels) : in.prepare(first, again, pixels);
+    Gradients gradients;
+    Real of_slice[SLOPES][ROWS];
+#pragma unroll
+    for (int r = 0; r < ROWS; ++r) {
+      const Cell slopes = drains ? slope_filter.drain() : slope_filter.push(t.taps_y, tile[r][me]);
+      const Real fold = fold_at(first + r, height) * fold_at(place.column, width);
+#pragma unroll
+      for (int n = 0; n < SLOPES; ++n) {
+        of_slice[n][r] = slopes.v[n] * fold;
+      }
+      if (VOLUME) continue;
+      const Real factor = L1 ? fold * shared.factors.slopes : fold;
+      const Real weight = L1 && place.owned ? weights[band.nearest(first + r)] : 0;
+      gradients.set(r, t, in, slopes, factor, pixels[r], weight);
+    }
+    if (SUMS_L1) add_distances(first, pixels);
+    if (!place.owned) return;
+    if (VOLUME) {
+#pragma unroll
+      for (int n = 0; n < SLOPES; ++n) {
+        store(place.of(arrays.slopes + n * t.slope_gap, t.moments), first, band, of_slice[n]);
+      }
+    } else {
+      if (ZEROES) gradients.unmask(in.mask, first, band);
+      gradients.store_in(t, grad_x, grad_y, first, band);
+    }
+  };
+
+  if (SKIPS_PADDING) moment_filter.fill(t.taps_y, in.moments_of_padding());
   double total = 0;
-  for (int row = top; row < band.end_row + REACH_Y; row += ROWS) {
-    slot = slot + 1 < HISTORY ? slot + 1 : 0;
+  int row = top;
+  for (; row < bottom; row += ROWS) {
+    next_slot();
 
     // Step 1.
     Pair pixels[ROWS];
@@ -174,7 +218,7 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
     if (SUMS_L1 && !GRADIENTS) add_distances(row, pixels);
     pool.step(t, in, row, band);
     // With gradients, registers are too scarce to hold the next rows through steps 2 and 3.
-    const bool warming_up = row + ROWS - top <= 2 * RADIUS_Y;
+    const bool warming_up = row + ROWS - RADIUS_Y <= first_score;
     if (!GRADIENTS || warming_up) load(row + ROWS);
     if (warming_up) continue;
     if (STAGES_WEIGHTS) stage_weights(p, weights, place, row - RADIUS_Y, shared);
@@ -211,36 +255,16 @@ __device__ __forceinline__ void march(const Ssim& p, const Arrays& arrays, const
     __syncthreads();
 
     // Step 4.
-    const int first = row - REACH_Y;
-    if (!VOLUME) HISTORY ? shared.history.recall(slot, pixels) : in.prepare(first, again, pixels);
-    Gradients gradients;
-    Real of_slice[SLOPES][ROWS];
-#pragma unroll
-    for (int r = 0; r < ROWS; ++r) {
-      const Cell slopes = slope_filter.push(t.taps_y, tile[r][me]);
-      const Real fold = fold_at(first + r, height) * fold_at(place.column, width);
-#pragma unroll
-      for (int n = 0; n < SLOPES; ++n) {
-        of_slice[n][r] = slopes.v[n] * fold;
-      }
-      if (VOLUME) continue;
-      const Real factor = L1 ? fold * shared.factors.slopes : fold;
-      const Real weight = L1 && place.owned ? weights[band.nearest(first + r)] : 0;
-      gradients.set(r, t, in, slopes, factor, pixels[r], weight);
-    }
-    if (SUMS_L1) add_distances(first, pixels);
-    if (!place.owned) continue;
-    if (VOLUME) {
-#pragma unroll
-      for (int n = 0; n < SLOPES; ++n) {
-        store(place.of(arrays.slopes + n * t.slope_gap, t.moments), first, band, of_slice[n]);
-      }
-    } else {
-      if (ZEROES) gradients.unmask(in.mask, first, band);
-      gradients.store_in(t, grad_x, grad_y, first, band);
-    }
+    finish(row - REACH_Y, again, false);
   }
   shared.totals[LOSSES][me] += total;
+
+  for (; SKIPS_PADDING && GRADIENTS && row < band.end_row + REACH_Y; row += ROWS) {
+    next_slot();
+    Inputs::Rows again;
+    if (!HISTORY && !VOLUME) in.load(row - REACH_Y, again);
+    finish(row - REACH_Y, again, true);
+  }
 }
 
 // Stores the block's part of its group's result or, in a pyramid, of each lane's.

@@ -112,6 +112,11 @@ struct Inputs {
     }
   }
 
+  // The moments of zero padding, less the offsets.
+  __device__ __forceinline__ Cell moments_of_padding() const {
+    return moments_of({-offset_x - offset_y, offset_y - offset_x});
+  }
+
   // d of the images themselves, with no offsets.
   __device__ __forceinline__ Real difference(Pair pixel) const {
     return pixel.d + (offset_x - offset_y);
@@ -132,10 +137,10 @@ struct Slice {
     }
   }
 
-  // Puts the moments of zeros, less their offsets, in the place of padding.
+  // Puts the padding in.
   __device__ __forceinline__ void pad(const Inputs& in, int first, Cell (&rows)[ROWS]) const {
     if (REFLECT || !(is_padding || in.crosses_edge(first))) return;
-    const Cell zeros = moments_of({-in.offset_x - in.offset_y, in.offset_y - in.offset_x});
+    const Cell zeros = in.moments_of_padding();
 #pragma unroll
     for (int r = 0; r < ROWS; ++r) {
       if (is_padding || !within(first + r, in.height)) rows[r] = zeros;

@@ -3,7 +3,7 @@
 //
 // A result is the mean of S or, with L1, that of ssim_weight (1 - S) + l1_weight |d|.
 //
-// Compile-time: X, Y, Mask, MapPixel (stored types), AXES, RADIUS_Z, MAP, L1, TERMS (whether the
+// Compile-time: X, Y, Mask, MapPixel (stored types), VOLUME, RADIUS_Z, MAP, L1, TERMS (whether the
 // two means are results too), PYRAMID, READS_WEIGHT, READS_RANGE, and what the headers list.
 #ifndef CUPYOPS_SSIM_TERMS_CUH
 #define CUPYOPS_SSIM_TERMS_CUH
@@ -171,7 +171,7 @@ struct Gradients {
 // that end reads the cell, which is still in the cache.
 struct Pool {
   static constexpr bool HALVES_Z = RADIUS_Z > 0, HALVES_Y = RADIUS_Y > 0, HALVES_X = RADIUS_X > 0;
-  static constexpr bool HALVES_COLUMN = AXES == 3 ? HALVES_Z : HALVES_Y;
+  static constexpr bool HALVES_COLUMN = VOLUME ? HALVES_Z : HALVES_Y;
   static constexpr int PIXELS = 1 << (HALVES_Z + HALVES_Y + HALVES_X);  // of a cell
 
   Column<Real> out;
@@ -188,7 +188,7 @@ struct Pool {
       return Real(signal.at(v)) + (HALVES_X && has_left ? Real(signal.at(v - s.column)) : 0);
     };
     const T* end = &signal.column[i];
-    return AXES == 3 && HALVES_Y && has_above ? pair(end) + pair(end - s.row) : pair(end);
+    return VOLUME && HALVES_Y && has_above ? pair(end) + pair(end - s.row) : pair(end);
   }
 
   template <typename T>

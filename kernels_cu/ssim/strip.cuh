@@ -9,7 +9,7 @@
 // The strips are then laid end to end, and each of the group's blocks takes an equal share of their
 // rows, so that all finish together. The part of a share that lies in one strip is a band.
 //
-// Compile-time: AXES, REFLECT, LANES, COLUMNS.
+// Compile-time: VOLUME, REFLECT, LANES, COLUMNS.
 #ifndef CUPYOPS_STRIP_CUH
 #define CUPYOPS_STRIP_CUH
 
@@ -73,8 +73,8 @@ struct Place {
     channel = slab % t.slabs_per_image * LANES + threadIdx.x % LANES;
     exists = within(offset, t.pitch) && channel < t.channels;
     channel = min(channel, t.channels - 1);
-    slice = AXES == 3 ? channel % t.slices : 0;
-    if (AXES == 3) channel /= t.slices;
+    slice = VOLUME ? channel % t.slices : 0;
+    if (VOLUME) channel /= t.slices;
 
     column = offset - t.lead;
     source = REFLECT ? mirror(column, t.width) : min(max(column, 0), t.width - 1);

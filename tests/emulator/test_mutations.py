@@ -20,7 +20,7 @@ BOUNDS_CHECKS = {
     "rows loaded": ("min(unsigned(first + r), unsigned(height - 1))", "first + r"),
     "rows stored": ("if (row == first + r) column[row]", "column[first + r]"),
     "columns loaded": ("min(max(column, 0), t.width - 1)", "column"),
-    "columns stored": ("if (!place.owned) continue;", ""),
+    "columns stored": ("if (!place.owned) return;", ""),
     "slabs": ("min(max(wide, int64(0)) / t.pitch, t.slabs_per_group - 1)", "wide / t.pitch"),
     "packets": (" && first + PACKET <= p.size", ""),
     "partial sums": ("i < p.count", "i <= p.count"),

@@ -249,7 +249,7 @@ def test_compiles_and_fits(compiler, call, target):
 @pytest.mark.parametrize("limits", TARGETS.values(), ids=map(str, TARGETS))
 def test_every_plan_fits_shared_memory_and_its_scratch(limits):
     for window, dtype, channels, wrt, reduction in itertools.product(
-        (3, 7, 11, 13, 21, 33, MAX_WINDOW),
+        (3, 7, 11, 13, 21, 33, MAX_WINDOW, (3, MAX_WINDOW), (MAX_WINDOW, 3)),
         ("float32", "float64"),
         (1, 3, 5, 64),
         ((), (0,), (0, 1)),
@@ -259,8 +259,9 @@ def test_every_plan_fits_shared_memory_and_its_scratch(limits):
         options = Options(window=window, reduction=reduction, padding="reflect")
         launches = ssim_launches(limits, dtype, dtype, CHANNELS_LAST, wrt, options, images[0].shape)
         assert max(launch.shared_bytes for launch in launches) <= limits.shared_per_block
-        for partials in SSIM.forward(images, options, wrt).scratch():
-            assert launches[0].blocks <= partials.size
+        if reduction == "image":
+            planes = next(launch for launch in launches if launch.kernel.name == "ssim")
+            assert planes.blocks <= SSIM.forward(images, options, wrt).scratch()[0].size
 
 
 @pytest.mark.sweep(2)

@@ -63,7 +63,7 @@ def _pool(level: SsimCall, image: np.ndarray) -> np.ndarray:
 
 
 def _unpool(level: SsimCall, pooled: np.ndarray) -> np.ndarray:
-    """The transpose of that."""
+    """Apply the transpose of the pooling."""
     for axis in _halved(level):
         n = level.shape[axis]
         pooled = pooled.take((np.arange(n) + n % 2) // 2, axis) / 2

@@ -18,15 +18,16 @@ _BACKWARD_ROWS = 8
 
 
 def scratch(call: MsSsimCall, wrt: Wrt) -> dict[str, Spec]:
+    partials = sum(tiling.most_partials(level, len(wrt)) for level in call.levels)
     return {
-        "partials": dense((sum(map(tiling.most_partials, call.levels)),), "float64"),
+        "partials": dense((partials,), "float64"),
         "products": dense(call.levels[0].sizes[:2], "float64"),
         "pyramid": dense((2, call.coarser.size), call.result.dtype),
     } | volume_scratch(call.levels[0], len(wrt))
 
 
 def forward(call: MsSsimCall, wrt: Wrt, outputs: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on (*inputs, result, *saved, *scratch)."""
+    """Return the launches on (*inputs, result, *saved, *scratch)."""
     if call.result.size == 0:
         return []
     result = call.inputs  # its index, after which come the slopes and the gradients
@@ -70,7 +71,7 @@ def forward(call: MsSsimCall, wrt: Wrt, outputs: Sequence[Spec], limits: Limits)
 
 
 def backward(call: MsSsimCall, wrt: Wrt, specs: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on the inputs and `specs`, which are (upstream, *saved, *gradients)."""
+    """Return the launches on the inputs and `specs`, which are (upstream, *saved, *gradients)."""
     if call.result.size == 0:
         return []
     for spec in (specs[1], *specs[3 : -len(wrt) : 2]):
@@ -84,7 +85,7 @@ def backward(call: MsSsimCall, wrt: Wrt, specs: Sequence[Spec], limits: Limits) 
 
 
 def _levels(call: MsSsimCall, first: Array, slot: int, start: int = 0) -> list[Array]:
-    """An array for each level. Those after the first lie one after another in `slot`."""
+    """Return an array for each level. Those after the first lie one after another in `slot`."""
     arrays, batch_strides = [first], call.coarser.strides[:-1]
     starts = accumulate(call.coarser_sizes, initial=start)
     for level, at in zip(call.levels[1:], starts, strict=False):

@@ -11,6 +11,7 @@ import numpy as np
 from cupyops.ops.ssim.options import BOX, LossOptions, Options
 from cupyops.ops.ssim.pair import RANGES, ImagePair, check_pair
 from cupyops.runtime import checks
+from cupyops.runtime.layout import Layout
 from cupyops.runtime.spec import FLOAT_TYPES, Spec, dense
 
 MAX_WINDOW = 63
@@ -35,14 +36,33 @@ class SsimCall(ImagePair):
     def swapped(self) -> "SsimCall":
         return replace(self, images=self.images[::-1], scales=self.scales[::-1])
 
+    def with_rows_as_slices(self) -> "SsimCall":
+        """Return the same call on planes, as one on volumes whose slices have one row."""
+        (_, radius_y, radius_x), (_, sigma_y, sigma_x) = self.radii, self.sigmas
+        return replace(
+            self,
+            layout=Layout(self.layout.letters.replace("H", "D")),
+            radii=(radius_y, 0, radius_x),
+            sigmas=(sigma_y, BOX, sigma_x),
+        )
+
     @property
     def axes(self) -> int:
         return len(self.layout.spatial)
 
     @property
-    def slices(self) -> int:
-        """Of a volume, that have scores."""
-        return self.layout.sizes(self.map_shape, "D")[0]
+    def is_volume(self) -> bool:
+        return "D" in self.layout.letters
+
+    @property
+    def plane_axes(self) -> str:
+        """What the kernel of planes takes for N, C, D, H and W. Slices of one row make a plane."""
+        return "NCHDW" if self.is_volume and self.axes == 2 else "NCDHW"
+
+    @property
+    def plane_shape(self) -> tuple[int, ...]:
+        """The shape without those slices of a volume that have no scores."""
+        return self._cropped((self.margins[0], 0, 0))
 
     @property
     def has_l1(self) -> bool:
@@ -79,7 +99,10 @@ class SsimCall(ImagePair):
 
     @property
     def map_shape(self) -> tuple[int, ...]:
-        return tuple(n - 2 * k for n, k in zip(self.shape, self.on_axes(self.margins), strict=True))
+        return self._cropped(self.margins)
+
+    def _cropped(self, margins: Sequence[int]) -> tuple[int, ...]:
+        return tuple(n - 2 * k for n, k in zip(self.shape, self.on_axes(margins), strict=True))
 
     @property
     def result(self) -> Spec:
@@ -103,7 +126,7 @@ class SsimCall(ImagePair):
 
     @property
     def pixels(self) -> int:
-        """The same for the L1 term, if there is one. It is yet to divide the saved gradients."""
+        """The number of L1 terms behind each, or else of scores. It divides the saved gradients."""
         return prod(self.shape[len(self.result.shape) :]) if self.has_l1 else self.count
 
     @property
@@ -131,7 +154,7 @@ def window_taps(radius: int, sigma: float, real: str) -> tuple[float, ...]:
 def check(
     inputs: Sequence[Spec], options: Options | LossOptions, numbers: Spec | None = None
 ) -> SsimCall:
-    """`inputs` are x, y and perhaps the mask."""
+    """Return the checked call on x, y and perhaps a mask."""
     pair = check_pair(inputs, options, numbers)
     checks.choice("padding", options.padding, ("same", "valid", "reflect"))
     checks.choice("reduction", options.reduction, ("mean", "image", "none"))

@@ -112,7 +112,7 @@ def _scored(call: SsimCall) -> tuple[slice, ...]:
 
 
 def _differences(call: SsimCall, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """Of the scaled images."""
+    """Return x - y of the scaled images."""
     scale_x, scale_y = call.scales
     ratio = scale_y / scale_x
     return np.asarray((x.astype(call.real) - y.astype(call.real) * ratio) * scale_x)

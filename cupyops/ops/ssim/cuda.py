@@ -24,7 +24,8 @@ _MOST_MASK_BLOCKS = 1024  # unless there are more results than this
 def forward_scratch(call: SsimCall, wrt: Wrt) -> dict[str, Spec]:
     if call.reduction == "none":
         return volume_scratch(call, 0)
-    specs = {"partials": dense((call.results * tiling.most_partials(call),), "float64")}
+    partials = call.results * tiling.most_partials(call, len(wrt))
+    specs = {"partials": dense((partials,), "float64")}
     if call.has_norms:
         specs["mask_partials"] = dense((2 * most(call.result.size, _MOST_MASK_BLOCKS),), "float64")
     return specs | volume_scratch(call, len(wrt))
@@ -35,7 +36,7 @@ def backward_scratch(call: SsimCall, wrt: Wrt) -> dict[str, Spec]:
 
 
 def forward(call: SsimCall, wrt: Wrt, outputs: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on (*inputs, *results, *saved, *scratch). Any norms are saved last."""
+    """Return the launches on (*inputs, *results, *saved, *scratch). Any norms are saved last."""
     if call.result.size == 0:
         return []
     scratch = forward_scratch(call, wrt)
@@ -52,7 +53,7 @@ def forward(call: SsimCall, wrt: Wrt, outputs: Sequence[Spec], limits: Limits) -
 
 
 def backward(call: SsimCall, wrt: Wrt, specs: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on (*inputs, upstream, *saved, *gradients, *scratch). `specs` is the middle."""
+    """Return the launches on (*inputs, *specs, *scratch): `specs` is (upstream, *saved, *grads)."""
     if call.result.size == 0:
         return []
     if call.reduction == "none":
@@ -107,7 +108,7 @@ def _any_norms(call: SsimCall) -> list[str]:
 def _named(
     call: SsimCall, names: Sequence[str], specs: Sequence[Spec], scratch: dict[str, Spec]
 ) -> dict[str, Array]:
-    """A pass's arrays: the inputs, then `specs` under `names`, then the scratch."""
+    """Return a pass's arrays: the inputs, then `specs` under `names`, then the scratch."""
     inputs = {
         "x": call.images[0],
         "y": call.images[1],
@@ -120,7 +121,7 @@ def _named(
 
 
 def _norms(call: SsimCall, arrays: dict[str, Array]) -> list[Launch]:
-    """The launches that give 1 over each result's two sums of the mask."""
+    """Return the launches that give 1 over each result's two sums of the mask."""
     assert call.mask
     results = call.result.size
     sizes = (call.sizes[0] // results, *call.sizes[1:])

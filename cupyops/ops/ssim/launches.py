@@ -8,6 +8,7 @@ from cupyops.ops.ssim import tiling
 from cupyops.ops.ssim.call import SsimCall, window_taps
 from cupyops.ops.ssim.numbers import numbers_settings, numbers_struct
 from cupyops.runtime.kernel import WARP, Kernel, Launch, Limits, stride_type
+from cupyops.runtime.layout import Layout
 from cupyops.runtime.spec import Spec, dense
 from cupyops.runtime.structs import Struct, of_type, struct
 from cupyops.runtime.symbols import deferred, least
@@ -38,8 +39,9 @@ class Scored(NamedTuple):
 
 
 def volume_scratch(call: SsimCall, gradients: int) -> dict[str, Spec]:
-    """What the passes over a volume hand on to each other."""
-    if call.axes < 3:
+    """Return what the passes over a volume hand on to each other."""
+    call = tiling.for_kernels(call, gradients)
+    if not call.is_volume:
         return {}
     voxels = prod(_moments(call).shape)
     return {
@@ -48,14 +50,14 @@ def volume_scratch(call: SsimCall, gradients: int) -> dict[str, Spec]:
     } | ({"slopes": dense((2 + gradients, voxels), call.real)} if gradients else {})
 
 
-def strides(call: SsimCall, array: Array | None) -> tuple[int, ...]:
-    """The kernels' struct Strides."""
-    return (array.start, *call.layout.strides(array.spec, "NCDHW")) if array else (0,) * 6
+def strides(call: SsimCall, array: Array | None, axes: str = "NCDHW") -> tuple[int, ...]:
+    """Return the kernels' struct Strides."""
+    return (array.start, *call.layout.strides(array.spec, axes)) if array else (0,) * 6
 
 
 def score(call: SsimCall, arrays: Mapping[str, Array], limits: Limits) -> Scored:
-    """`arrays` are named as in `_POINTERS`, but with "pooled_x" and "pooled_y". Those that are
-    there decide what is computed."""
+    """Return the launches on `arrays`, which are named as in `_POINTERS`, but with "pooled_x" and
+    "pooled_y". Those that are there decide what is computed."""
     if "grad_y" in arrays and "grad_x" not in arrays:
         # SSIM is symmetric, so the kernel for x's gradient alone serves for y's too.
         swap = str.maketrans("xy", "yx")
@@ -64,6 +66,7 @@ def score(call: SsimCall, arrays: Mapping[str, Array], limits: Limits) -> Scored
     if "pooled_x" in arrays:
         arrays = {**arrays, "pooled": arrays["pooled_x"]}
     gradients = ("grad_x" in arrays) + ("grad_y" in arrays)
+    call = tiling.for_kernels(call, gradients)
     block = tiling.choose_block(call, gradients, limits)
     cover = tiling.cover(call, block, limits)
     count = cover.blocks_per_group + tiling.depth_partials(call)
@@ -76,7 +79,7 @@ def score(call: SsimCall, arrays: Mapping[str, Array], limits: Limits) -> Scored
         return Launch(kernel, blocks, threads, shared, struct(**members), tuple(slots))
 
     in_planes = dict(arrays)
-    if call.axes == 3 and (mask := arrays.get("mask")):
+    if call.is_volume and (mask := arrays.get("mask")):
         (step,) = call.layout.strides(mask.spec, "D")
         in_planes["mask"] = mask._replace(start=call.margins[0] * step)
     covering = list(cover._asdict().items())
@@ -85,18 +88,18 @@ def score(call: SsimCall, arrays: Mapping[str, Array], limits: Limits) -> Scored
         tiling.groups(call, block.lanes) * cover.blocks_per_group,
         block.threads,
         block.shared_bytes,
-        terms=_terms(call, in_planes, 0, count),
+        terms=_terms(call, in_planes, call.plane_axes, 0, count),
         tiling=struct(
             **of_type("int64", **dict(covering[:6])), **of_type("int32", **dict(covering[6:]))
         ),
     )
-    if call.axes < 3:
+    if not call.is_volume:
         return Scored([planes], count)
 
     lines = tiling.cover_depth(call)
     _, channels, _, height, width = call.sizes
     members = {
-        "terms": _terms(call, arrays, cover.blocks_per_group, count),
+        "terms": _terms(call, arrays, "NCDHW", cover.blocks_per_group, count),
         **of_type("int64", channels=channels),
         **of_type("int32", **dict([*lines._asdict().items()][1:]), height=height, width=width),
     }
@@ -107,12 +110,13 @@ def score(call: SsimCall, arrays: Mapping[str, Array], limits: Limits) -> Scored
 
 
 def _moments(call: SsimCall) -> Spec:
-    images, channels, _, height, width = call.sizes
-    return dense((images, channels, call.slices, height, width), call.real)
+    return dense(call.layout.sizes(call.plane_shape, "NCDHW"), call.real)
 
 
-def _terms(call: SsimCall, arrays: Mapping[str, Array], first: int, count: int) -> Struct:
-    """The kernels' struct Terms. Its partial sums start at `first` of a result's `count`."""
+def _terms(
+    call: SsimCall, arrays: Mapping[str, Array], axes: str, first: int, count: int
+) -> Struct:
+    """Return the struct Terms, whose partial sums start at `first` of a result's `count`."""
     names = "x", "y", "mask", "map", "grad_x", "grad_y", "pooled"
     pooled = [arrays[name].start if name in arrays else 0 for name in ("pooled_x", "pooled_y")]
     first += arrays["partials"].start if "partials" in arrays else 0
@@ -126,8 +130,8 @@ def _terms(call: SsimCall, arrays: Mapping[str, Array], first: int, count: int) 
         given=numbers_struct(call),
         **of_type(
             "int64",
-            **{name: strides(call, arrays.get(name)) for name in names},
-            moments=(0, *_moments(call).strides),
+            **{name: strides(call, arrays.get(name), axes) for name in names},
+            moments=(0, *Layout("NCDHW").strides(_moments(call), axes)),
             pooled_y=pooled[1] - pooled[0],
             slope_gap=_moments(call).size,
             first_partial=first,
@@ -152,7 +156,7 @@ def _terms(call: SsimCall, arrays: Mapping[str, Array], first: int, count: int) 
 
 
 def _settings(call: SsimCall, arrays: Mapping[str, Array], block: tiling.Block) -> dict[str, Any]:
-    """Those that all three kernels need."""
+    """Return the compile-time settings that all three kernels need."""
 
     def dtype(name: str) -> str:
         return arrays[name].spec.dtype if name in arrays else call.real
@@ -163,7 +167,7 @@ def _settings(call: SsimCall, arrays: Mapping[str, Array], block: tiling.Block) 
         if name in arrays
     ]
     steps = [step for spec in images for step in call.layout.strides(spec, "DH")]
-    if call.axes == 3:
+    if call.is_volume:
         steps.append(4 * prod(call.sizes[3:]))  # a cell has four moments
     return {
         "X": dtype("x"),
@@ -172,7 +176,7 @@ def _settings(call: SsimCall, arrays: Mapping[str, Array], block: tiling.Block) 
         "MapPixel": dtype("map"),
         "Real": call.real,
         "RowStride": stride_type(steps),
-        "AXES": call.axes,
+        "VOLUME": call.is_volume,
         **{f"RADIUS_{axis}": radius for axis, radius in zip("ZYX", call.radii, strict=True)},
         "REFLECT": call.padding == "reflect",
         "GRADIENTS": block.gradients,

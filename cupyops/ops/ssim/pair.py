@@ -33,7 +33,7 @@ _MASK_TYPES = ("bool", *FLOAT_TYPES, *INTEGER_TYPES, "int32", "int64")
 
 @dataclass(frozen=True, kw_only=True)
 class ImagePair:
-    """`images[i] * scales[i]` have the range 1, and are compared in the type `real`."""
+    """Two checked images. Times their `scales` they have the range 1, and compare in `real`."""
 
     images: tuple[Spec, Spec]
     scales: tuple[float, float]
@@ -53,7 +53,7 @@ class ImagePair:
 
     @property
     def sizes(self) -> tuple[int, ...]:
-        """Its N, C, D, H and W."""
+        """The lengths N, C, D, H and W of what is compared."""
         return self.layout.sizes(self.shape, "NCDHW")
 
     @property
@@ -113,7 +113,7 @@ class ImagePair:
 
 
 def check_pair(inputs: Sequence[Spec], options: Any, numbers: Spec | None) -> ImagePair:
-    """`inputs` are x, y and perhaps the mask."""
+    """Return the checked pair x and y, with any mask."""
     x, y, *mask = inputs
     checks.image_type("x", x)
     checks.image_type("y", y)
@@ -165,7 +165,7 @@ def low_and_span(data_range: Any) -> tuple[Any, Any]:
 
 
 def _is_number(value: Any) -> bool:
-    """An array of one element is for the later checks, since JAX may trace one."""
+    """Return whether it may be one number. JAX may trace an array, so later checks judge those."""
     return isinstance(value, Real) or hasattr(value, "shape")
 
 

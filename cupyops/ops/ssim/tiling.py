@@ -14,6 +14,7 @@ _DEPTH_BLOCKS = 1024  # at least, if the volumes are deep enough
 _PLANAR_THREADS = 256
 _MOST_LANES = 5
 _FEWEST_OUTPUT_COLUMNS = 32
+_MOST_SUMS = 240  # that the vertical filters can keep in a thread's 255 registers
 _MOST_BLOCKS = 2048  # unless there are more groups than this
 _FULL_WAVE = 32  # blocks for each group, at which a wave leaves few multiprocessors idle
 
@@ -50,7 +51,7 @@ class Block:
 
     @property
     def columns(self) -> int:
-        """As many as have a thread, if the threads' runs also cover their scores."""
+        """The columns of a strip: those that have a thread, and whose scores the runs cover."""
         runs = self.threads // (self.rows * self.lanes)
         return min(self.threads // self.lanes, runs * self.rows + 2 * self.radius_x)
 
@@ -108,10 +109,19 @@ class Lines(NamedTuple):
     band_length: int
 
 
+def for_kernels(call: SsimCall, gradients: int) -> SsimCall:
+    """Return the call as the kernels take it. If a plane's two vertical filters do not fit in one
+    thread, each gets a pass of its own, as along a volume's depth."""
+    fits = _sums(call.radii[1], gradients, item_size(call.real)) <= _MOST_SUMS
+    return call if fits or call.is_volume or not gradients else call.with_rows_as_slices()
+
+
 def choose_block(call: SsimCall, gradients: int, limits: Limits) -> Block:
     real_bytes = item_size(call.real)
     radius_z, radius_y, radius_x = call.radii
-    registers, rows = _registers_and_rows(max(radius_y, radius_x), gradients, real_bytes)
+    registers, rows = _registers_and_rows(radius_y, gradients, real_bytes)
+    # The horizontal filters need no registers, but count for the size of the code.
+    rows = min(rows, _registers_and_rows((radius_y + radius_x) // 2, gradients, real_bytes)[1])
     threads = REGISTERS // registers
     block = Block(
         radius_y=radius_y,
@@ -123,28 +133,35 @@ def choose_block(call: SsimCall, gradients: int, limits: Limits) -> Block:
         lanes=1,
         threads=_PLANAR_THREADS,
         # A volume's next rows are moments, which take twice the registers of pixels.
-        rows=min(rows, 4) if call.axes == 3 and gradients else rows,
+        rows=min(rows, 4) if call.is_volume and gradients else rows,
         resident=threads // _PLANAR_THREADS,
         depth_rows=_registers_and_rows(radius_z, gradients, real_bytes)[1],
-        remembers=call.axes < 3,
+        remembers=not call.is_volume,
     )
-    # Lanes divide a block's columns among them, so the block grows to keep its halo a small part.
-    for lanes in _lane_choices(call):
-        wide = replace(block, lanes=lanes, threads=threads, resident=1)
-        if wide.output_columns >= _FEWEST_OUTPUT_COLUMNS:
-            block = wide
-            break
+    # The block grows to keep its halo a small part: of a lane's columns, or under a wide window.
+    lanes = _lane_choices(call)
+    if 3 * block.output_columns < 2 * block.columns:
+        lanes.append(1)
+    wide = [replace(block, lanes=n, threads=threads, resident=1) for n in lanes]
+    shapes = [each for each in wide if each.output_columns >= _FEWEST_OUTPUT_COLUMNS]
     choices = (
-        replace(block, rows=n, remembers=b) for n in (8, 4, 2) for b in (block.remembers, False)
+        replace(shape, rows=rows, remembers=remembers)
+        for shape in (*shapes, block, replace(block, resident=1))
+        for rows in (8, 4, 2)
+        for remembers in (block.remembers, False)
+        if rows <= block.rows
     )
-    room = limits.room(block.resident)
-    return next(each for each in choices if each.rows <= block.rows and each.shared_bytes <= room)
+    return next(each for each in choices if each.shared_bytes <= limits.room(each.resident))
+
+
+def _sums(radius: int, gradients: int, real_bytes: int) -> int:
+    """Return the registers that hold the vertical filters' unfinished sums."""
+    return 2 * radius * (4, 7, 8)[gradients] * real_bytes // 4
 
 
 def _registers_and_rows(radius: int, gradients: int, real_bytes: int) -> tuple[int, int]:
     """Return a thread's registers, and the rows that it takes in one step."""
-    # The vertical filters' unfinished sums decide how many threads a multiprocessor can hold.
-    sums = 2 * radius * (4, 7, 8)[gradients] * real_bytes // 4
+    sums = _sums(radius, gradients, real_bytes)
     # A step needs some 7 registers for each row. It is also unrolled, so a wide window takes fewer
     # rows to compile quickly.
     rows = 8 if sums <= 72 or 80 < sums <= 112 else 4 if sums <= 256 else 2
@@ -152,9 +169,9 @@ def _registers_and_rows(radius: int, gradients: int, real_bytes: int) -> tuple[i
 
 
 def _lane_choices(call: SsimCall) -> list[int]:
-    """How many channels might share a column, best first; none unless channels are innermost."""
+    """Return how many channels might share a column, best first, if channels are innermost."""
     strides = (call.layout.strides(image, "CW") for image in call.images)
-    if call.axes == 3 or not any(0 < abs(channel) < abs(column) for channel, column in strides):
+    if call.is_volume or not any(0 < abs(channel) < abs(column) for channel, column in strides):
         return []
     # Each pass over the pixels reads the others' channels too, and a spare lane is wasted work.
     channels = call.sizes[1]
@@ -163,21 +180,23 @@ def _lane_choices(call: SsimCall) -> list[int]:
 
 
 def groups(call: SsimCall, lanes: int) -> int:
-    """The sets of planes whose blocks add to one result, or to one for each lane."""
+    """Count the sets of planes whose blocks add to one result, or to one for each lane."""
     if call.reduction == "plane":
         return call.sizes[0] * ceil_div(call.sizes[1], lanes)
     return call.calls if call.reduction == "none" else call.result.size
 
 
-def most_partials(call: SsimCall) -> int:
-    """A bound on the number of partial sums that holds for any device and strides."""
+def most_partials(call: SsimCall, gradients: int) -> int:
+    """Return a bound on the number of partial sums that holds for any device and strides."""
     results, lanes = call.result.size, _MOST_LANES if call.reduction == "plane" else 1
-    return most(results, lanes * _MOST_BLOCKS) + results * depth_partials(call)
+    return most(results, lanes * _MOST_BLOCKS) + results * depth_partials(
+        for_kernels(call, gradients)
+    )
 
 
 def depth_partials(call: SsimCall) -> int:
-    """Those of each result that come from a volume's L1 term."""
-    has_some = call.axes == 3 and call.has_l1 and call.images[0].size
+    """Count the partial sums of each result that come from a volume's L1 term."""
+    has_some = call.is_volume and call.has_l1 and call.images[0].size
     return cover_depth(call).blocks_per_result if has_some else 0
 
 
@@ -193,8 +212,8 @@ def cover_depth(call: SsimCall) -> Lines:
 
 
 def cover(call: SsimCall, block: Block, limits: Limits) -> Tiling:
-    images, channels, _, height, width = call.sizes
-    channels *= call.slices
+    images, channels, slices, height, width = call.layout.sizes(call.plane_shape, call.plane_axes)
+    channels *= slices
     slabs_per_image, sets = ceil_div(channels, block.lanes), groups(call, block.lanes)
     slabs = images * slabs_per_image // sets
     # Pixels with no score still have a gradient, an L1 term and a part in the next level.
@@ -218,7 +237,7 @@ def cover(call: SsimCall, block: Block, limits: Limits) -> Tiling:
         strips_per_share=(share << 16) // strip_length,
         blocks_per_group=ceil_div(rows, share),
         strip_length=strip_length,
-        slices=call.slices,
+        slices=slices,
         height=height,
         width=width,
         pitch=pitch,
@@ -230,7 +249,7 @@ def cover(call: SsimCall, block: Block, limits: Limits) -> Tiling:
 
 
 def _share(rows: int, start_cost: int, groups: int, block: Block, limits: Limits) -> int:
-    """The rows for each block that finish soonest: one wave of blocks, if the groups divide it."""
+    """Return the rows for each block that finish soonest: one wave, if the groups divide it."""
     slots = limits.multiprocessors * block.resident
 
     def share_for(waves: int) -> int:
