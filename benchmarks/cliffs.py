@@ -12,10 +12,18 @@ import cupy
 
 import cupyops as co
 from benchmarks.peak import peak_bytes
-from cupyops.runtime.operator import OPERATORS
 from cupyops.runtime.spec import numpy_dtype
 
 CLIFF = 2
+FUNCTIONS = (
+    co.joint_bilateral,
+    co.bilateral,
+    co.mode_seeking_loss,
+    co.ssim,
+    co.l1_ssim_loss,
+    co.ms_ssim,
+    co.resize,
+)
 
 
 class Input(NamedTuple):
@@ -50,18 +58,18 @@ def arguments(function: Callable[..., Any], case: Input) -> tuple[list[Any], dic
     flat = [top * cupy.random.random(case.offset + size, "float32") for _ in range(2)]
     x, y = (a.astype(numpy_dtype(case.dtype))[case.offset :].reshape(case.shape) for a in flat)
     options: dict[str, Any] = {"layout": case.layout}
-    nbytes = x.nbytes * (case.window == TUNED.window)
+    nbytes = x.nbytes if case.window == TUNED.window else 0
     if function is co.resize:
         return [x], options | {"scale_factor": 0.5, "mode": "bicubic"}, nbytes
     if function is co.mode_seeking_loss:
         return [x, y, *cupy.random.random((2, len(x), 8), "float32")], {}, nbytes
     if function in (co.bilateral, co.joint_bilateral):
-        images = [x, y][: OPERATORS[function].images]
+        images = [x, y] if function is co.joint_bilateral else [x]
         options["radius"] = case.window // 2
         return [*images, 2.0, 0.3 * top], options, size * case.window**2
     options |= {"window": case.window, "data_range": top}
     fits = function is not co.ms_ssim or min(case.sides) > 16 * (case.window - 1)
-    return [x, y], options, size * case.window * fits
+    return [x, y], options, size * case.window if fits else 0
 
 
 def jobs(function: Callable[..., Any], case: Input) -> tuple[list[Callable[[], object]], float]:
@@ -72,8 +80,10 @@ def jobs(function: Callable[..., Any], case: Input) -> tuple[list[Callable[[], o
         result, pullback = co.vjp(function, *inputs, **options)
         return pullback(result)
 
-    calls = [partial(function, *inputs, **options), *[train] * ("float" in case.dtype)]
-    return calls if work else [], work  # type: ignore[return-value]
+    calls: list[Callable[[], object]] = [partial(function, *inputs, **options)]
+    if "float" in case.dtype:
+        calls.append(train)
+    return calls if work else [], work
 
 
 def compile_for(pair: tuple[Callable[..., Any], Input]) -> None:
@@ -103,19 +113,19 @@ def cell(values: list[float], tuned: list[float]) -> str:
 def main() -> None:
     with ThreadPoolExecutor(16) as compilers:
         cases = [case for case in (TUNED, *INPUTS.values()) if case != LARGE]
-        list(compilers.map(compile_for, product(OPERATORS, cases)))
-    print(f"| input | {' | '.join(f'`{f.__name__}`' for f in OPERATORS)} |")
-    print("|" + "---|" * (1 + len(OPERATORS)))
-    tuned = {function: costs(function, TUNED) for function in OPERATORS}
+        list(compilers.map(compile_for, product(FUNCTIONS, cases)))
+    print(f"| input | {' | '.join(f'`{f.__name__}`' for f in FUNCTIONS)} |")
+    print("|" + "---|" * (1 + len(FUNCTIONS)))
+    tuned = {function: costs(function, TUNED) for function in FUNCTIONS}
     for title, case in INPUTS.items():
-        cells = [cell(costs(function, case), tuned[function]) for function in OPERATORS]
+        cells = [cell(costs(function, case), tuned[function]) for function in FUNCTIONS]
         print(f"| {title} | {' | '.join(cells)} |", flush=True)
 
     def peak(function: Callable[..., Any], case: Input) -> list[float]:
         (_, train), work = jobs(function, case)
         return [peak_bytes(cupy, train) / work]
 
-    cells = [cell(peak(function, LARGE), peak(function, TUNED)) for function in OPERATORS]
+    cells = [cell(peak(function, LARGE), peak(function, TUNED)) for function in FUNCTIONS]
     print(f"| the same, memory of training | {' | '.join(cells)} |")
 
 

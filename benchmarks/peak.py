@@ -9,9 +9,13 @@ import numpy as np
 
 def peak_bytes(xp: ModuleType, job: Callable[[], object]) -> int:
     if xp is not np:
-        xp.cuda.set_allocator((pool := xp.cuda.MemoryPool()).malloc)
+        allocator, pool = xp.cuda.get_allocator(), xp.cuda.MemoryPool()
+        xp.cuda.set_allocator(pool.malloc)  # for all threads, which `using_allocator` is not
         job()
-        return int(pool.total_bytes())
+        xp.cuda.set_allocator(allocator)
+        total = int(pool.total_bytes())
+        pool.free_all_blocks()  # One array that lives on would keep them all.
+        return total
     tracemalloc.start()
     job()
     peak = tracemalloc.get_traced_memory()[1]

@@ -67,7 +67,6 @@ def report_memory(title: str, terms: Terms, shape: tuple[int, ...], solver: str 
     """The peak is all that a new pool takes from the card, with the data that the job makes."""
     start, elements = time.perf_counter(), np.prod(shape)
     peak = peak_bytes(cupy, lambda: solve(terms(px.Variable(shape)), solver, 200))
-    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     print(f"{title}: {peak / 4 / elements:.2f} images, in {time.perf_counter() - start:.1f} s")
 
 
@@ -75,7 +74,6 @@ def report_coils(solver: str, prior: Terms) -> None:
     """The peak has the problem's copies of the maps and the data, but not the caller's own."""
     x, (maps, mask, y) = px.Variable((256,) * 3, complex=True), mri.scan((256,) * 3)
     peak = peak_bytes(cupy, lambda: solve(mri.misfit(x, maps, mask, y) + prior(x), solver, 200))
-    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     print(f"8 coils of 256³ by {solver}: {peak / y.nbytes:.2f} arrays of the coils' size")
 
 
@@ -104,7 +102,6 @@ def report_gradient(count: int) -> None:
         cupy, step(denoiser(cupyops.torch, x.shape, count), inputs, (0, 1), inputs[0])
     )
     peaks.append(pooled + torch.cuda.max_memory_allocated() - before)
-    cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
     solving, pulling, layer = (f"{peak / image.nbytes:.2f}" for peak in peaks)
     print(f"TV, {count} iterations: a solve {solving}, with pullback {pulling}, a layer {layer}")
 
