@@ -66,22 +66,19 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
     const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
     const Real u = add_tap(tap, own[r], q, sums[r]);
     column += u;
-    // The square overflows only where u is 0, and the product must be 0 there.
-    along_range = fma(u, fmin(tap.squared, OUTSIDE * OUTSIDE), along_range);
+    along_range = fma(u, tap.squared, along_range);
   };
 
-  // Each pixel serves all its taps at once. That holds fewer registers, and reads them less often.
+  // An output takes all its taps at once, so that its own pixel is read from the registers least.
   Real columns[NEAR + 1], within_column = -0.0, along_range = -0.0, unused = 0;
 #pragma unroll
   for (int dx = 0; dx <= NEAR; ++dx) {
     columns[dx] = -0.0;
   }
 #pragma unroll
-  for (int at = -NEAR; at < RUN + NEAR; ++at) {
+  for (int r = 0; r < RUN; ++r) {
 #pragma unroll
-    for (int r = 0; r < RUN; ++r) {
-      const int dx = at - r;
-      if (dx < -NEAR || dx > NEAR) continue;
+    for (int dx = -NEAR; dx <= NEAR; ++dx) {
       dx < 0 ? add(r, dx, unused, unused)
              : add(r, dx, columns[dx], dx ? along_range : within_column);
     }

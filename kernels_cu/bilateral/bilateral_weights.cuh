@@ -98,14 +98,14 @@ __device__ __forceinline__ bool is_hole(const Image<const bool>& mask, Point at)
 // What two pixels' guides and their distance in space give.
 struct Tap {
   Real differences[GUIDES];
-  Real squared;
+  Real squared = -0.0;  // never infinite, so that it counts for nothing where the weight is 0
   Real weight;
 
   __device__ Tap(const Weights& weights, Real spatial, const Pixel& p, const Pixel& q) {
 #pragma unroll
     for (int c = 0; c < GUIDES; ++c) {
       const Real d = differences[c] = q.words[c] - p.words[c];
-      squared = c == 0 ? d * d : fma(d, d, squared);
+      squared = capped_fma(d, d, squared);
     }
     weight = power_of_two(fma(weights.factors[3], squared, spatial));
   }

@@ -1,14 +1,14 @@
 // Walks a box window over a tile of pixels in shared memory, for filters that do not separate.
 //
 // A thread owns a run of RUN outputs along x, so that each pixel it reads serves RUN taps. A warp
-// owns RUN rows of 32 outputs, with its lanes going down the rows first: with an odd pitch, that is
-// free of bank conflicts. A block stacks WARPS_Z by WARPS_Y by WARPS_X such patches.
+// owns a patch that is PATCH_X outputs wide, with its lanes going down the rows first: with an odd
+// pitch, that is free of bank conflicts. A block stacks WARPS_Z by WARPS_Y by WARPS_X such patches.
 //
 // The window's planes and rows are taken in stages of STAGE_Z by STAGE_Y offsets, and shared memory
 // holds what one stage needs. So a window of any size fits, and a small one is a single stage.
 //
 // Compile-time: Real (the working type), Index (within an image), RADIUS_Z, RADIUS_Y, RADIUS_X,
-// RUN, WARPS_Z, WARPS_Y, WARPS_X, STAGE_Z, STAGE_Y, WORDS (the numbers in a pixel),
+// RUN, PATCH_X, WARPS_Z, WARPS_Y, WARPS_X, STAGE_Z, STAGE_Y, WORDS (the numbers in a pixel),
 // PIXEL_ALIGNMENT, LONG_SUMS (whether each row is summed apart, which keeps the rounding of
 // thousands of taps small).
 #ifndef CUPYOPS_WINDOW_CUH
@@ -17,9 +17,10 @@
 #include "common/pixel.cuh"
 
 constexpr int THREADS = WARPS_Z * WARPS_Y * WARPS_X * WARP;
+constexpr int PATCH_Y = RUN * WARP / PATCH_X;
 constexpr int PLANES = WARPS_Z + STAGE_Z - 1;
-constexpr int ROWS = WARPS_Y * RUN + STAGE_Y - 1;
-constexpr int COLUMNS = WARPS_X * WARP + 2 * RADIUS_X;
+constexpr int ROWS = WARPS_Y * PATCH_Y + STAGE_Y - 1;
+constexpr int COLUMNS = WARPS_X * PATCH_X + 2 * RADIUS_X;
 constexpr int PITCH = COLUMNS | 1;
 
 struct alignas(PIXEL_ALIGNMENT) Pixel {
@@ -66,18 +67,18 @@ struct Place {
 
   __device__ explicit Place(const Grid& grid) : size(grid.size) {
     unsigned block = blockIdx.x;
-    corner.x = block % grid.tiles.x * (WARPS_X * WARP);
+    corner.x = block % grid.tiles.x * (WARPS_X * PATCH_X);
     block /= grid.tiles.x;
-    corner.y = block % grid.tiles.y * (WARPS_Y * RUN);
+    corner.y = block % grid.tiles.y * (WARPS_Y * PATCH_Y);
     block /= grid.tiles.y;
     corner.z = block % grid.tiles.z * WARPS_Z;
     image = block / grid.tiles.z;
     const unsigned warp = threadIdx.x / WARP;
-    patch.x = warp % WARPS_X * WARP;
-    patch.y = warp / WARPS_X % WARPS_Y * RUN;
+    patch.x = warp % WARPS_X * PATCH_X;
+    patch.y = warp / WARPS_X % WARPS_Y * PATCH_Y;
     patch.z = warp / (WARPS_X * WARPS_Y);
-    row = threadIdx.x % RUN;
-    column = threadIdx.x % WARP / RUN * RUN;
+    row = threadIdx.x % PATCH_Y;
+    column = threadIdx.x % WARP / PATCH_Y * RUN;
   }
 
   __device__ Point patch_in_image() const {
@@ -150,7 +151,7 @@ __device__ __forceinline__ void walk_window(const Place& place, Pixel (&own)[RUN
 #pragma unroll 1
     for (int dz = max(first_z, -patch.z); dz < end_z; ++dz) {
 #pragma unroll 1
-      for (int dy = max(first_y, 1 - RUN - patch.y); dy < end_y; ++dy) {
+      for (int dy = max(first_y, 1 - PATCH_Y - patch.y); dy < end_y; ++dy) {
         Real row_sums[RUN][SUMS];
 #pragma unroll
         for (int i = 0; i < RUN * SUMS; ++i) {
@@ -196,13 +197,15 @@ __device__ __forceinline__ void store_runs(const Place& place, const Value& valu
     place.run(0, 0)[i / COUNT].words[i % COUNT] = value(i / COUNT, i % COUNT);
   }
   __syncthreads();
-  const int lane = threadIdx.x % WARP;
+  const int column = threadIdx.x % PATCH_X;
   const Point patch = place.patch_in_image();
   const Tile& tile = shared_memory<Tile>();
 #pragma unroll
-  for (int row = 0; row < RUN; ++row) {
-    const Point at = {patch.z, patch.y + row, patch.x + lane};
-    const Pixel& pixel = tile[place.patch.z][place.patch.y + row][place.patch.x + lane + RADIUS_X];
+  for (int first = 0; first < PATCH_Y; first += WARP / PATCH_X) {
+    const int row = first + threadIdx.x % WARP / PATCH_X;
+    const Point at = {patch.z, patch.y + row, patch.x + column};
+    const Pixel& pixel =
+        tile[place.patch.z][place.patch.y + row][place.patch.x + column + RADIUS_X];
     if (at.z < place.size.z && at.y < place.size.y && at.x < place.size.x) {
 #pragma unroll
       for (int k = 0; k < COUNT; ++k) {

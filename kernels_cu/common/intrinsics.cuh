@@ -78,6 +78,15 @@ __device__ __forceinline__ float saturated(float v) {
   return __saturatef(v);
 }
 
+// a * b + c, rounded toward 0 at no cost. So an overflow gives the largest number, not infinity.
+__device__ __forceinline__ float capped_fma(float a, float b, float c) {
+  return __fmaf_rz(a, b, c);
+}
+
+__device__ __forceinline__ double capped_fma(double a, double b, double c) {
+  return __fma_rz(a, b, c);
+}
+
 // The square root to two units in the last place, in one instruction.
 __device__ __forceinline__ float square_root(float v) {
   float result;

@@ -358,6 +358,14 @@ static float saturated(float v) {
   return fmin(fmax(v, 0.0f), 1.0f);
 }
 
+// Without the rounding toward 0, but for what it does to an overflow.
+template <typename T>
+T capped_fma(T a, T b, T c) {
+  const T most = sizeof(T) == 4 ? __FLT_MAX__ : __DBL_MAX__, sum = fma(a, b, c);
+  const bool are_finite = __builtin_isfinite(a) && __builtin_isfinite(b) && __builtin_isfinite(c);
+  return are_finite ? fmin(fmax(sum, -most), most) : sum;
+}
+
 static float square_root(float v) {
   return __builtin_sqrtf(v);
 }

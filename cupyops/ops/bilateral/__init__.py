@@ -42,7 +42,7 @@ def _backward(masked: bool, count: int, arrays: Sequence[Spec], options: Options
 
 
 def _region(masked: bool, inputs: Sequence[Spec], options: Options, part: Region) -> Region:
-    """The pixels under the windows of a part of the result, with every channel of the guide."""
+    """Return the pixels under the windows of a part of the result, in all the guide's channels."""
     checked = check(inputs, options, masked)
     needed = list(part)
     for axis, radius in zip(checked.layout.spatial, checked.radii, strict=True):

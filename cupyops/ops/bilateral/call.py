@@ -110,12 +110,12 @@ def settle(options: Any, read: Read) -> Any:
 
 
 def default_radius(sigma: float) -> int:
-    """Of the window whose width is `max(ceil(5 |sigma|) | 1, 5)`, with the product in float32."""
+    """Return the radius of a width of `max(ceil(5 |sigma|) | 1, 5)`, multiplied in float32."""
     return max(ceil(_to_float32(5 * _to_float32(min(abs(sigma), 1e9)))) // 2, 2)
 
 
 def _to_float32(value: float) -> float:
-    """In plain Python, which a compiler can evaluate as it traces."""
+    """Round to float32 in plain Python, which a compiler can evaluate as it traces."""
     mantissa, exponent = frexp(value)
     return ldexp(round(mantissa * 2**24), exponent - 24)
 
@@ -132,7 +132,7 @@ def _whole_numbers(radius: Any) -> tuple[int, ...]:
 
 
 def check(inputs: Sequence[Spec], options: Options, masked: bool) -> BilateralCall:
-    """`inputs` are x, the guide unless x is its own, any mask, and the two sigmas."""
+    """Return the checked call on x, the guide unless x is its own, any mask, and the two sigmas."""
     *images, spatial, range_ = inputs
     given_mask = images.pop() if masked else None
     x, guide = images[0], images[-1]

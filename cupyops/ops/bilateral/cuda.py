@@ -11,13 +11,14 @@ from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
 from cupyops.runtime.structs import Struct, of_type, struct
+from cupyops.runtime.symbols import where
 
 # An array of a pass: its index there, and its spec.
 _Array = tuple[int, Spec]
 
 
 def forward(call: BilateralCall, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on `arrays`, which are (*inputs, result, *saved)."""
+    """Return the launches on `arrays`, which are (*inputs, result, *saved)."""
     if call.x.size == 0:
         return []
     count = call.inputs
@@ -28,17 +29,19 @@ def forward(call: BilateralCall, arrays: Sequence[Spec], limits: Limits) -> list
 
 
 def scratch(call: BilateralCall, wrt: Wrt) -> tuple[Spec, ...]:
-    """The backward pass's partial sums, for each sigma that is wanted."""
+    """Return the backward pass's partial sums, for each sigma that is wanted."""
     wanted = call.wanted(wrt)
-    counts = [len(call.radii)] * wanted.spatial + [1] * wanted.range
+    counts = [
+        n for n, is_wanted in ((len(call.radii), wanted.spatial), (1, wanted.range)) if is_wanted
+    ]
     empty = call.x.size == 0
     blocks = 0 if empty or not counts else _blocks(call, choose_block(call, wanted))
     return tuple(dense((count * blocks,), "float64") for count in counts)
 
 
 def backward(call: BilateralCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """The launches on `arrays`, which are (*inputs, upstream, result, *saved, *gradients), and then
-    on the scratch."""
+    """Return the launches on `arrays`, which are (*inputs, upstream, result, *saved, *gradients),
+    and then on the scratch."""
     count = call.inputs
     upstream, result, norm, *exact = list(enumerate(arrays))[count : -len(wrt)]
     gradients = dict(zip(wrt, list(enumerate(arrays))[-len(wrt) :], strict=True))
@@ -80,14 +83,14 @@ def backward(call: BilateralCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limi
 
 
 def _padded(values: Sequence[int], missing: int) -> tuple[int, ...]:
-    """A value for each of the kernel's z, y and x."""
+    """Return a value for each of the kernel's z, y and x."""
     return (missing, missing, *values)[-3:]
 
 
 def _spatial(
     call: BilateralCall, block: Block, values: Sequence[int], missing: int
 ) -> tuple[int, ...]:
-    """The entries of a shape, or of strides, for the kernel's z, y and x."""
+    """Return the entries of a shape, or of strides, for the kernel's z, y and x."""
     return _padded([values[call.layout.spatial[axis]] for axis in block.axes], missing)
 
 
@@ -100,18 +103,21 @@ def _blocks(call: BilateralCall, block: Block) -> int:
 
 
 def _strides(call: BilateralCall, block: Block, spec: Spec, index: str) -> Struct:
-    """The kernel's struct Strides. That of an axis of length 1 may be any number, so it is 0."""
-    strides = tuple(stride * (n > 1) for n, stride in zip(spec.shape, spec.strides, strict=True))
+    """Return the kernel's struct Strides. An axis of length 1 may have any stride, and gets 0."""
+    strides = tuple(
+        where(n > 1, stride, 0) for n, stride in zip(spec.shape, spec.strides, strict=True)
+    )
     n, c = call.layout.strides(spec._replace(strides=strides), "NC")
     z, y, x = _spatial(call, block, strides, 0)
     return struct(**of_type("int64", n=n), **of_type(index, c=c, z=z, y=y, x=x))
 
 
 def _filter(call: BilateralCall, block: Block) -> Struct:
-    """The kernel's struct Filter."""
+    """Return the kernel's struct Filter."""
     spatial, sigmas = call.sigma_spatial.single, (call.sigma_spatial, call.sigma_range)
     step = 0 if spatial.size == 1 else 1 if spatial.host else spatial.strides[0]
-    sigma_at = (*(step * axis for axis in _padded(block.axes, 0)), spatial.size * spatial.host)
+    range_at = spatial.size if spatial.host else 0
+    sigma_at = (*(step * axis for axis in _padded(block.axes, 0)), range_at)
     images = call.layout.sizes(call.x.shape, "N")[0]
     sizes = _spatial(call, block, call.x.shape, 1)
     return struct(
@@ -137,7 +143,7 @@ def _launch(
     flags: dict[str, Any],
     **members: Struct,
 ) -> Launch:
-    """The struct holds the filter, the strides of the images and of `images`, and `members`."""
+    """Return a launch whose struct has the filter, all the images' strides, and `members`."""
     stage = choose_stage(call, block, limits)
     shared_bytes = block.shared_bytes(stage)
     specs = {"x": call.x, "guide": call.guide, "mask": call.mask.spec if call.mask else call.x}
@@ -162,6 +168,7 @@ def _launch(
         WORDS=block.words,
         PIXEL_ALIGNMENT=block.alignment,
         RUN=block.run,
+        PATCH_X=block.patch_width,
         UNROLL=block.unroll,
         LONG_SUMS=block.long_sums,
         BLOCKS=resident_blocks(block, shared_bytes, limits),

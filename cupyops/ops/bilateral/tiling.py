@@ -34,10 +34,12 @@ class Block(NamedTuple):
     long_sums: bool
     lean: bool  # whether a thread needs so few registers that more blocks could be resident
     warps: Triple
+    patch_width: int  # of a warp's outputs
 
     @property
     def outputs(self) -> Triple:
-        return self.warps[0], self.warps[1] * self.run, self.warps[2] * WARP
+        patch_height = self.run * WARP // self.patch_width
+        return self.warps[0], self.warps[1] * patch_height, self.warps[2] * self.patch_width
 
     @property
     def threads(self) -> int:
@@ -50,7 +52,7 @@ class Block(NamedTuple):
 
 
 def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
-    """For the forward pass, or for a backward pass that computes `wanted`."""
+    """Return the block for the forward pass, or for a backward pass that computes `wanted`."""
     # Lanes lie along the kernel's x and y, so a short side would leave most of them idle there.
     sides = [call.x.shape[axis] for axis in call.layout.spatial]
     axes = tuple(sorted(range(len(sides)), key=lambda axis: min(sides[axis], _SHORT_SIDE)))
@@ -63,13 +65,17 @@ def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
     long_sums = (2 * z + 1) * (2 * y + 1) * (2 * x + 1) > _MOST_PLAIN_TAPS
     size = item_size(call.real)
     # float64 counts for more than twice, since its exponential needs many registers too.
-    registers = (own + words + sums * (1 + long_sums)) * (4 if size == 8 else 1)
+    registers = (own + words + sums * (2 if long_sums else 1)) * (4 if size == 8 else 1)
     run = next((n for n in (8, 4, 2) if n * registers <= _STATE_REGISTERS), 1)
-    cost += 40 * (size == 8)  # for the exponential
+    if size == 8:
+        cost += 40  # for the exponential
 
     # A pixel is an odd number of the widest loads that fit it, or lanes would meet in a bank.
-    words += 16 // size * (words * size % 32 == 0)
+    if words * size % 32 == 0:
+        words += 16 // size
     alignment = min(words * size & -(words * size), 16)
+    # A square patch has the least halo. Its 16 rows meet in no bank if loads take 8 bytes or more.
+    patch_width = WARP // 2 if z and run == 8 and alignment >= 8 else WARP
     if z:
         warps = (8, 1, 1) if run == 8 else (4, 2, 1)
     elif y or len(sides) > 1:
@@ -79,7 +85,18 @@ def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
     unroll = max(_UNROLLED_INSTRUCTIONS // (run * cost * (2 if wanted else 1)), 1)
     lean = run * registers <= _STATE_REGISTERS // 2 and run == 8
     block = Block(
-        axes, (z, y, x), group, words, size, alignment, run, unroll, long_sums, lean, warps
+        axes,
+        (z, y, x),
+        group,
+        words,
+        size,
+        alignment,
+        run,
+        unroll,
+        long_sums,
+        lean,
+        warps,
+        patch_width,
     )
     # Fewer planes are better than a second stage, which loads most of them again.
     if warps[0] == 8:
@@ -96,13 +113,13 @@ def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
 def _needs(
     call: BilateralCall, wanted: Wanted | None, guides: int, group: int
 ) -> tuple[int, int, int, int]:
-    """The words in a pixel; those of an output's own pixel that it uses; its sums; and roughly the
-    instructions for a tap."""
+    """Return the words in a pixel; those of an output's own pixel that it uses; its sums; and
+    roughly the instructions for a tap."""
     x = 0 if call.self_guided else group
     weight = 2 * guides + 2
     if wanted is None:
         return guides + x, guides, group + 1, weight + group + 1
-    sums = group * wanted.x + guides * wanted.guide
+    sums = (group if wanted.x else 0) + (guides if wanted.guide else 0)
     if not any(wanted[1:]):
         return guides + group, guides, sums, weight + sums
     words = guides + x + 2 * group
@@ -110,14 +127,14 @@ def _needs(
 
 
 def resident_blocks(block: Block, shared_bytes: int, limits: Limits) -> int:
-    """How many a multiprocessor should hold, which sets a thread's share of the registers."""
+    """Return how many blocks a multiprocessor should hold, which sets a thread's registers."""
     threads = 768 if block.lean else 512 if block.run > 1 else 256
     return max(min(threads // block.threads, limits.fitting(shared_bytes)), 1)
 
 
 def choose_stage(call: BilateralCall, block: Block, limits: Limits) -> tuple[int, int]:
-    """The planes and rows of the window that a stage takes: those that load the fewest pixels, and
-    leave room for a second block to compute while this one loads."""
+    """Return the planes and rows of the window that a stage takes: those that load the fewest
+    pixels, and leave room for a second block to compute while this one loads."""
     least = block.shared_bytes((1, 1))
     if least > limits.shared_per_block:
         raise ValueError(
