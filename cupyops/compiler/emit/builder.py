@@ -33,7 +33,7 @@ class Builder:
         self.runs = 0  # the number of loops whose ends differ between threads
 
     def read(self, node: Source, index: Sequence[Index]) -> Value:
-        """An element of a node."""
+        """Return an element of a node, which is loaded if the node is in memory."""
         key = node, tuple(index)
         if key not in self._elements:
             if node in self.in_memory:
@@ -71,14 +71,14 @@ class Builder:
         return Select(uncertain, then(), otherwise()) if uncertain else then()
 
     def inside(self, index: Index, first: int, last: int) -> Within:
-        """A condition that fails only near a border."""
+        """Return a condition that fails only near a border, and note it among the `edges`."""
         condition = Within(index, first, last)
         if not _holds(condition):
             self.edges.append(condition)
         return condition
 
     def is_inside(self, index: Index, first: int, last: int) -> bool:
-        """Whether that condition is certain."""
+        """Return whether an index certainly lies from `first` to `last`; see `inside`."""
         return _holds(self.inside(index, first, last))
 
     def clamp(self, index: Index, n: int) -> Index:
@@ -87,7 +87,7 @@ class Builder:
         return Index.of(Derived("clamp", (index, Index.of(n)), 0, n - 1))
 
     def side(self, index: Index, n: int) -> Index:
-        """0 at the first index of an axis, 2 at the last, and 1 between."""
+        """Return 0 at the first index of an axis, 2 at the last, and 1 between."""
         if self.is_inside(index, 1, n - 2):
             return Index.of(1)
         return Index.of(Derived("side", (index, Index.of(n)), 0, 2))
@@ -108,13 +108,13 @@ class Builder:
         return Index.of(Derived("mirror", arguments, 0, n - 1))
 
     def divide(self, index: Index, step: int) -> tuple[Index, Within]:
-        """The quotient, and the condition that it is exact."""
+        """Return the quotient, and the condition that it is exact."""
         self.periods.append((index, step))
         quotient, remainder = divmod(index, step)
         return quotient, Within(remainder, 0, 0)
 
     def total(self, name: str, lengths: Sequence[int], term: Callable[[Point], Value]) -> Value:
-        """The sum of `term` over a box."""
+        """Return the sum of `term` over a box."""
         lengths = [settled(n, _LONGEST_UNROLLED) for n in lengths]
         counters = [Var("s", 0, n - 1) for n in lengths]
         runs = self.runs
@@ -130,7 +130,7 @@ class Builder:
     def group_total(
         self, name: str, lengths: Sequence[int], term: Callable[[Point], Value]
     ) -> Value:
-        """The same for a sum that a whole block may share."""
+        """Return the sum of `term` over a box, which a whole block may share."""
         if not self._shared:
             return self.total(name, lengths, term)
         self._shared = False  # Sums inside this one are each thread's own.
@@ -141,7 +141,7 @@ class Builder:
     def run_total(
         self, name: str, start: Index, stop: Index, term: Callable[[Index], Value]
     ) -> Value:
-        """The sum of `term` over a run whose ends are known only to the thread."""
+        """Return the sum of `term` over a run whose ends are known only to the thread."""
         var = Var("q", start.low, stop.high - 1)
         self.runs += 1
         self.indices += [start, stop]
@@ -154,7 +154,7 @@ class Builder:
 
 
 def broadcast(index: Sequence[Index], shape: Sequence[int]) -> Point:
-    """The index into an array of that shape, which is broadcast as NumPy does."""
+    """Return the index into an array of that shape, which is broadcast as NumPy does."""
     last = index[len(index) - len(shape) :]
     return tuple(i if n > 1 else Index() for i, n in zip(last, shape, strict=True))
 

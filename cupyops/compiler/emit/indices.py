@@ -83,7 +83,7 @@ class Index:
         return _combined([(atom, k * factor) for atom, k in self.terms], self.constant * factor)
 
     def __divmod__(self, n: int) -> tuple["Index", "Index"]:
-        """Rounding down. What is left to divide is never negative, so C's operators agree."""
+        """Divide and round down. What is left to divide is never negative, so C agrees."""
         # That a size divides a fixed number is chance, which would only split its class.
         terms = [
             term for term in self.terms if isinstance(term[1], Size) or not isinstance(n, Size)
@@ -98,7 +98,7 @@ class Index:
 
 
 def flatten(index: Sequence[Index], shape: Sequence[int]) -> Index:
-    """The offset in C order."""
+    """Return the offset of an element, in C order."""
     offset = Index()
     for i, n in zip(index, shape, strict=True):
         offset = _rejoined(offset * n + i)
@@ -130,7 +130,7 @@ def _remainder(index: Index, n: int) -> Derived:
 
 
 def _rejoined(index: Index) -> Index:
-    """With every `n * (i / n) + i % n` as `i`."""
+    """Return the index with every `n * (i / n) + i % n` as `i`."""
     for atom, k in index.terms:
         if isinstance(atom, Derived) and atom.operation == "%":
             i, n = atom.arguments[0], atom.arguments[1].constant

@@ -65,7 +65,7 @@ class Printer:
         return Printed(text, blocks * (batch or 1), threads, shared_bytes, signature)
 
     def _value(self, value: ir.Value, rank: int = 0) -> str:
-        """An expression that binds tighter than `rank`. The statements it needs are emitted."""
+        """Return an expression that binds tighter than `rank`, and emit the statements it needs."""
         if known := self._known(value):
             return known
         match value:
@@ -223,13 +223,13 @@ class Printer:
         self._scopes[-1].lines.append(line)
 
     def _apart(self, expression: Callable[[], str]) -> tuple[str, list[str]]:
-        """An expression and the statements that it needs, for a branch."""
+        """Return an expression and the statements that it needs, for a branch."""
         self._scopes.append(_Scope())
         return expression(), self._scopes.pop().lines
 
     @contextmanager
     def _block(self, head: str, counter: Var | None = None, pragma: str = "") -> Iterator[None]:
-        """A scope. With no head, it needs no braces, as nothing follows it."""
+        """Open a scope. With no head, it needs no braces, as nothing follows it."""
         self._scopes.append(_Scope(counter))
         yield
         body = self._scopes.pop().lines

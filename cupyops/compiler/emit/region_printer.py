@@ -21,7 +21,7 @@ def print_regions(name: str, regions: Sequence[ir.Region], types: Types) -> Prin
 
 
 def print_sweeps(name: str, sweeps: Sequence[ir.Sweep], first: ir.Store, types: Types) -> Printed:
-    """Each block stores its part of each sum, in rows from `first` on."""
+    """Return a kernel whose blocks each store their part of each sum, in rows from `first` on."""
     return _RegionPrinter(Signature(types)).sweeps(name, sweeps, first)
 
 
@@ -39,7 +39,8 @@ class _RegionPrinter(Printer):
             self._emit(f"// {region.comment}.")
             with self._block("" if last else f"if (block < {self._size(blocks)})"):
                 self._region(region, first)
-                self._scopes[-1].lines += [] if last else ["return;"]
+                if not last:
+                    self._emit("return;")
         runs = max(_count(region.run) + 1 if region.run else 0 for region in regions)
         words = WARP + 1 if shared else threads * runs  # of 8 bytes, which hold any Real
         resident = ceil_div(_BUSY_THREADS, threads)
@@ -96,7 +97,7 @@ class _RegionPrinter(Printer):
                 self._emit(f"{kind} {self._declare(var, var.name)} = {text};")
 
     def _store_patch(self, store: ir.Store, value: ir.Value, region: ir.Region) -> None:
-        """The compiler moves no load ahead of a store, so the values are held and stored last."""
+        """Compute a patch and then store it, as the compiler moves no load ahead of a store."""
         held, run = region.loops, region.run
         while _count(held) > region.most_held and len(held) > max(len(run), 1):
             held = held[1:]
@@ -114,7 +115,7 @@ class _RegionPrinter(Printer):
                 self._emit(runs if run else f"{target} = {first};")
 
     def _define_for_patch(self, stencil: ir.Sum, patch: Sequence[ir.Loop]) -> None:
-        """With the taps' loops outside the patch's, a row of loads serves the whole patch."""
+        """Sum a stencil with the taps' loops outermost, so a row of loads serves the patch."""
         patch = [loop for loop in patch if loop.var in stencil.variables]
         if not patch or self._known(stencil):
             return

@@ -78,7 +78,7 @@ class Signature:
         return f"p.{self.members[source]}"
 
     def view(self, source: Source, start: int, shape: Shape, is_target: bool = False) -> str:
-        """Return its name, which ends in a letter and then digits, as no local variable's does."""
+        """Return a view's name, which ends in a letter and digits, as no local variable's does."""
         if (source, start, shape) not in self._views:
             name, arrays = ("out", self.targets) if is_target else (source.name, self.sources)
             if source not in arrays:

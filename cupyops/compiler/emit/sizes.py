@@ -16,8 +16,11 @@ Shape = tuple[int, ...]
 
 
 class Size(WholeSymbol):
-    """Hashing does not tie a class to one value. So two sizes may count as different although they
-    are equal in another call, which only keeps the generator from sharing their work."""
+    """The length of a long axis, or a number that follows from such lengths.
+
+    Hashing does not tie a class to one value. So two sizes may count as different although they
+    are equal in another call, which only keeps the generator from sharing their work.
+    """
 
     _base: "Size | None" = None  # if it is that plus `_offset`, so that n - 1 + 1 is n again
     _offset = 0

@@ -79,7 +79,7 @@ class Scheduler:
         return Schedule((*stages,), tuple((self._numbers[n], n.size) for n in fusion.stored))
 
     def tiled(self, request: Tiles, state: Node) -> Schedule:
-        """Raises `CannotTile`."""
+        """Return one launch on tiles, and one that adds up any sums. Raises `CannotTile`."""
         parts = next((n for n in in_order(self._roots) if isinstance(n, Parts)), None)
         totals = next((root for root in self._roots if parts in (root, *root.inputs)), None)
         *dense, following = [root for root in self._roots if root is not totals]

@@ -44,7 +44,7 @@ _MOST_NESTING = 120
 
 
 class CannotTile(Exception):
-    """Its message ends the sentence "It is not tiled, since"."""
+    """A graph does not suit tiles. The message ends the sentence "It is not tiled, since"."""
 
 
 class Job(NamedTuple):
@@ -63,7 +63,7 @@ class Job(NamedTuple):
 
 
 def grid_of(shapes: Collection[Shape]) -> Shape:
-    """The first axes of the first array, less the short ones at its end, which are channels."""
+    """Return the axes that all arrays start with: the first's, less its short last ones."""
     first = next(iter(shapes))
     grid = first[: len(first) - len(short_axes(first))]
     if prod(grid) == 1 or any(shape[: len(grid)] != grid for shape in shapes):
@@ -110,7 +110,7 @@ def formulas_of(job: Job, box: Box | None = None) -> Formulas:
 
 
 class _PixelBuilder(Builder):
-    """Channels and taps are constants here. Both branches of a choice are computed."""
+    """Builds one pixel's values. Channels and taps are constants here."""
 
     def __init__(self, job: Job, lengths: dict[Var, int], pixel: Index) -> None:
         super().__init__(job.leaves, unroll=0)
@@ -147,7 +147,7 @@ class _PixelBuilder(Builder):
         return node.element(self, index)
 
     def _clamped(self, node: Source, index: Point, axis: int) -> Value:
-        """A neighbour beyond the edge is the next nearer one."""
+        """Return a clamped read, in which a neighbour beyond the edge is the next nearer one."""
         (atom, _), n = index[axis].terms[0], node.shape[axis]
         assert isinstance(atom, Derived)
         free = atom.arguments[0]
@@ -161,7 +161,7 @@ class _PixelBuilder(Builder):
         )
 
     def _along(self, index: Index, n: int) -> Var | None:
-        """The coordinate that `index` is a fixed distance from, on an axis of its own length."""
+        """Return the coordinate that `index` is a fixed distance from, if its axis has length n."""
         match index.terms:
             case ((Var() as var, 1),) if self._lengths[var] == n and type(index.constant) is int:
                 return var
@@ -210,7 +210,7 @@ def _not_local() -> CannotTile:
 
 
 def _merged(roots: Iterable[Value]) -> dict[Value, Value]:
-    """A stand-in for each value, which equal ones share."""
+    """Return a stand-in for each value, which equal ones share."""
     merged: dict[Value, Value] = {}
     distinct: dict[object, Value] = {}
     for value in in_order(roots, operands):
