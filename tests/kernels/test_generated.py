@@ -95,6 +95,35 @@ def test_tiles_fit_every_target(compiler, target):
         assert binding is check or used.spilled_bytes <= 64
 
 
+def denoising_of(shape, limits):
+    """The bindings of an iteration and of a check."""
+    x = px.Variable(shape)
+    model = Model([px.sum_squares(x - np.ones(shape, "float32")), px.tv(x)])
+    return PockChambolle(model, Machine(Emulator(None, limits), "float32")).engine.bindings
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("target", nvrtc.TARGETS)
+def test_a_volume_streams_on_every_target(compiler, target):
+    limits = nvrtc.TARGETS[target]
+    iterate, check = denoising_of((200, 210, 220), limits)
+    assert iterate.depth > 2
+    for binding in (iterate, check):
+        launch, tiling = binding.lowered.outline[0], binding.lowered.tiling
+        used = nvrtc.compile_kernel(compiler, launch.kernel, target)
+        assert tiling.stream == 0
+        assert limits.fitting(launch.shared_bytes) >= tiling.resident
+        assert used.registers * launch.threads * tiling.resident <= 2**16
+        assert binding is check or used.spilled_bytes <= 3 * 32  # as a step is compiled thrice
+
+
+def test_volumes_of_a_like_size_share_their_streams():
+    plans = [denoising_of(shape, nvrtc.TARGETS[90]) for shape in ((128,) * 3, (97, 150, 131))]
+    for first, second in zip(*plans, strict=True):
+        assert first.lowered.outline[0].kernel == second.lowered.outline[0].kernel
+        assert first.lowered.tiling.axes[0].owned != second.lowered.tiling.axes[0].owned
+
+
 def test_a_tile_asks_for_all_its_pixels_at_once(compiler):
     """A mask gives each pixel a division. No load may wait for one, or for a branch."""
     x = px.Variable((1000, 1200, 3))

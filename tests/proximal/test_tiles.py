@@ -1,5 +1,6 @@
 """Tiled iterations, untiled ones and the NumPy definition agree, whatever the tile."""
 
+import re
 from contextlib import nullcontext
 
 import numpy as np
@@ -8,16 +9,20 @@ import pytest
 from cupyops import proximal as px
 from cupyops.compiler import structure
 from cupyops.compiler.schedule import tiles as planner
+from cupyops.compiler.schedule.cycles import BoxModel, StreamModel
 from cupyops.compiler.schedule.pixels import CannotTile
 from cupyops.proximal.solvers import engine, primal_dual
+from cupyops.proximal.solvers.machine import Machine
+from cupyops.proximal.solvers.model import Model
 from cupyops.runtime import gpu
 from tests import backends
-from tests.emulator.device import Emulator
+from tests.emulator.device import Emulator, KernelFault
 from tests.emulator.test_mutations import without_barrier
 from tests.proximal.graphs import assert_close, forget_schedules
 from tests.proximal.problems import LocalProblem
 
 IMAGE = np.random.default_rng(0).random((45, 101))
+VOLUME = np.random.default_rng(0).random((23, 9, 33))
 
 
 def solved(variables, terms, solver="pc", **options):
@@ -43,39 +48,43 @@ def never_tile(monkeypatch):
     monkeypatch.setattr(primal_dual, "grid_of", refuse)
 
 
-def set_depth(monkeypatch, depth):
-    candidates = planner._Model.candidates
+def set_depth(monkeypatch, depth, streams=False):
+    kind, other = (StreamModel, BoxModel) if streams else (BoxModel, StreamModel)
+    candidates = kind.candidates
 
     def of_that_depth(self, run):
         return (each for each in candidates(self, run) if each.depth == min(depth, run))
 
-    monkeypatch.setattr(planner._Model, "candidates", of_that_depth)
+    monkeypatch.setattr(kind, "candidates", of_that_depth)
+    monkeypatch.setattr(other, "candidates", lambda self, run: ())
     forget_schedules(monkeypatch)
 
 
-def pick_tiles_at_random(monkeypatch, seed, largest):
+def pick_tiles_at_random(monkeypatch, seed, largest, streams=False):
     """Any that fits and has at most `largest` pixels, unless it is mostly halo."""
 
-    def choose(model, run):
+    def choose(models, run):
         def merit(each):
             small = each.threads * each.patch <= largest
-            useful = np.prod([axis.owned / axis.side for axis in each.axes]) > 0.2
+            useful = np.prod([axis.owned / axis.side for axis in each.sides]) > 0.2
             return small and useful, each.depth > 1, useful, small, random.random()
 
         random = np.random.default_rng(seed)
-        if not (candidates := [*model.candidates(run)]):
+        candidates = [each for model in models for each in model.candidates(run)]
+        if not (candidates := [t for t in candidates if (t.stream is not None) == streams]):
             raise CannotTile("no tile fits")
         return max(candidates, key=merit)
 
     monkeypatch.setattr(planner, "choose", choose)
+    monkeypatch.setattr(StreamModel, "_registers", lambda self, tiling: 64)  # it may spill
     forget_schedules(monkeypatch)
 
 
-def assert_all_agree(monkeypatch, seed, shapes, largest):
+def assert_all_agree(monkeypatch, seed, shapes, largest, streams=False):
     """On the first problem for the seed that fits a tile."""
     dtype, solver = ["float64", "float32"][seed % 3 == 2], ["pc", "ladmm"][seed % 4 == 3]
     options = {"max_iters": 19 + seed % 5, "conv_check": 12, "dtype": dtype}
-    pick_tiles_at_random(monkeypatch, seed, largest)
+    pick_tiles_at_random(monkeypatch, seed, largest, streams)
     for attempt in range(seed, 20_000, 1000):
         problem = LocalProblem(attempt, shapes[seed % len(shapes)])
         parts = problem.variables, problem.terms, solver
@@ -83,6 +92,7 @@ def assert_all_agree(monkeypatch, seed, shapes, largest):
             break
     expected = solved(*parts, device="cpu", **options)
     assert "one kernel on tiles" in tiled[2]
+    assert ("streams through" in tiled[2]) == streams
     assert_agrees(tiled, expected, dtype)
     if seed % 4 == 0:
         never_tile(monkeypatch)
@@ -105,6 +115,13 @@ def test_a_larger_random_local_problem(monkeypatch, seed):
     assert_all_agree(monkeypatch, seed, shapes, 2**14)
 
 
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("seed", range(6))
+def test_a_random_problem_in_streaming_tiles(kernels, monkeypatch, seed):
+    shapes = [(25, 7, 35), (29, 21, 5), (47, 3, 6), (31, 5, 2, 9), (27, 6, 7, 3)]
+    assert_all_agree(monkeypatch, seed, shapes, 768, streams=True)
+
+
 def denoising(b):
     x = px.Variable(b.shape)
     return [x], px.sum_squares(x - b) + 0.2 * px.tv(x)
@@ -120,17 +137,63 @@ def test_any_count_of_iterations(kernels, monkeypatch, count):
     assert_agrees(tiled, solved(*denoising(IMAGE), **options))
 
 
-def test_tiles_with_64_bit_indices(kernels, monkeypatch):
+@pytest.mark.parametrize("b", [IMAGE, VOLUME], ids=["box", "stream"])
+def test_tiles_with_64_bit_indices(kernels, monkeypatch, b):
     monkeypatch.setattr(structure, "index_type", lambda largest: "int64")
+    if b is VOLUME:
+        set_depth(monkeypatch, 3, streams=True)
     options = {"max_iters": 9, "dtype": "float64"}
-    tiled = solved(*denoising(IMAGE), device="cuda", **options)
-    assert_agrees(tiled, solved(*denoising(IMAGE), **options))
+    tiled = solved(*denoising(b), device="cuda", **options)
+    assert "one kernel on tiles" in tiled[2]
+    assert_agrees(tiled, solved(*denoising(b), **options))
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 9])
+@pytest.mark.parametrize("shape", [(23, 9, 33), (8, 2, 35), (17, 35, 5)], ids=str)
+def test_any_count_of_iterations_in_a_stream(kernels, monkeypatch, shape, count):
+    set_depth(monkeypatch, 3, streams=True)
+    b = np.random.default_rng(0).random(shape)
+    options = {"max_iters": count + 1, "dtype": "float64"}
+    tiled = solved(*denoising(b), device="cuda", **options)
+    assert re.search(r"streams through \d+ planes.\nA launch runs up to 3,", tiled[2])
+    assert_agrees(tiled, solved(*denoising(b), **options))
+
+
+def test_a_batch_in_streaming_tiles(kernels, monkeypatch):
+    set_depth(monkeypatch, 2, streams=True)
+    device, states = gpu.current_gpu(), []
+    for place in (None, device):
+        method = primal_dual.PockChambolle(
+            Model([*denoising(VOLUME)[1]]), Machine(place, "float64", 2)
+        )
+        method.prepare({"tau": 0.2})
+        method.start({method.model.variables[0]: np.stack([VOLUME, -VOLUME])})
+        method.advance(3)
+        checked = method.check()
+        arrays = checked.result, checked.sums
+        states.append(np.hstack([*map(kernels.get, arrays)] if place else arrays))
+    assert [each.lowered.tiling.stream for each in method.engine.bindings] == [0, 0]
+    np.testing.assert_allclose(*states, rtol=1e-10, atol=1e-12)
+
+
+def test_a_gradient_through_streaming_tiles(kernels, monkeypatch):
+    set_depth(monkeypatch, 2, streams=True)
+    b, gradients = px.Constant(VOLUME), []
+    for device in ("cpu", "cuda"):
+        problem = px.Problem(denoising(b)[1])
+        problem.solve(device=device, dtype="float64", max_iters=8, eps_rel=0)
+        gradients += problem.pullback(VOLUME, [b])
+    pullback = problem._driver._pullbacks[problem._driver.last]
+    assert pullback._iterate.lowered("float64").tiling.stream == 0
+    assert_close(gradients[1], gradients[0], 1e-10)
 
 
 @pytest.mark.parametrize("tiles", [True, False])
 def test_a_graph_is_replayed_with_new_steps_and_new_data(kernels, monkeypatch, tiles):
     set_depth(monkeypatch, 2)
-    tiles or never_tile(monkeypatch)
+    if not tiles:
+        never_tile(monkeypatch)
     b = px.Constant(IMAGE[:20, :30])
     (x,), terms = denoising(b)
     options = {"max_iters": 14, "conv_check": 7, "dtype": "float64"}
@@ -176,6 +239,14 @@ def test_a_missing_barrier_is_noticed(emulator_cache, monkeypatch, barrier):
     parts, options = denoising(IMAGE[:30, :30]), {"max_iters": 6, "dtype": "float64"}
     with pytest.raises(AssertionError) if barrier else nullcontext():
         assert_agrees(solved(*parts, device="cuda", **options), solved(*parts, **options))
+
+
+def test_a_stream_that_keeps_to_one_half_of_shared_memory_is_noticed(emulator_cache, monkeypatch):
+    emulator = Emulator(emulator_cache, edit=lambda source: source.replace("half.swap();", ""))
+    backends.on_emulator(emulator, monkeypatch)
+    set_depth(monkeypatch, 3, streams=True)
+    with pytest.raises(KernelFault, match="order of threads"):
+        solved(*denoising(VOLUME), device="cuda", max_iters=4)
 
 
 def plan_of(terms):
@@ -234,6 +305,30 @@ def test_shifts_and_borders_are_right_whether_tiled_or_not(kernels, monkeypatch,
     terms = px.sum_squares(seen - data) + 0.1 * px.tv(x)
     options = {"max_iters": 9, "conv_check": 7, "dtype": "float64"}
     assert_agrees(solved([x], terms, device="cuda", **options), solved([x], terms, **options))
+
+
+@pytest.mark.sweep(2)
+@pytest.mark.parametrize("solver", ["pc", "ladmm"])
+@pytest.mark.parametrize(
+    "operator",
+    [
+        lambda x: x,
+        lambda x: px.conv(np.arange(12).reshape(3, 2, 2) / 66, x),
+        lambda x: px.conv_nofft(np.arange(12).reshape(2, 2, 3) / 66, x),
+        lambda x: px.pad(x[1:], ((0, 1), (0, 0), (0, 0))),
+        lambda x: px.grad(x, periodic=True),
+    ],
+    ids=["plain", "periodic", "clamped", "shifted", "gradient"],
+)
+def test_a_stream_has_neighbours_on_every_axis(kernels, monkeypatch, operator, solver):
+    pick_tiles_at_random(monkeypatch, 0, 768, streams=True)
+    x = px.Variable(VOLUME.shape)
+    seen = operator(x)
+    terms = px.sum_squares(seen - np.random.default_rng(0).random(seen.shape)) + 0.1 * px.tv(x)
+    options = {"solver": solver, "max_iters": 10, "conv_check": 8, "dtype": "float64"}
+    streamed = solved([x], terms, device="cuda", **options)
+    assert "streams through" in streamed[2]
+    assert_agrees(streamed, solved([x], terms, **options))
 
 
 def own_operator(x):

@@ -146,8 +146,8 @@ class Load(Value):
 
 @dataclass(eq=False, repr=False)
 class Operation(Value):
-    """`function` is an arithmetic sign, "negate", or the name of a device function that returns
-    `body`, an expression in a, b and c."""
+    """A function of values: an arithmetic sign, "negate", or the name of a device function that
+    returns `body`, an expression in a, b and c."""
 
     function: str
     operands: tuple[Value, ...]
@@ -159,7 +159,7 @@ class Operation(Value):
 
 @dataclass(eq=False, repr=False)
 class Select(Value):
-    """Only the chosen branch is evaluated, so the conditions can guard its loads."""
+    """A choice. Only the chosen branch is evaluated, so the conditions can guard its loads."""
 
     conditions: tuple[Within, ...]
     then: Value
@@ -205,7 +205,7 @@ class Entry(Value):
 
 @dataclass(eq=False, repr=False)
 class Sum(Value):
-    """It gets a variable as a `Named` does."""
+    """The sum of `term` over a loop. It gets a variable, as a `Named` does."""
 
     name: str
     loop: Loop
@@ -234,6 +234,10 @@ class Neighbour(Value):
 
     def parts(self) -> Iterator[Value | Index]:
         yield self.value
+
+
+class Kept(Value):
+    """What a thread of a streaming tile has kept from an earlier turn or step."""
 
 
 class Store(NamedTuple):

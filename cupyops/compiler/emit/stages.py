@@ -1,13 +1,24 @@
 """Orders a pixel's formulas into stages, between which a block's threads swap values."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from cupyops.compiler.emit.indices import Var
-from cupyops.compiler.emit.ir import Box, Load, Neighbour, Select, Store, Value, in_order, operands
+from cupyops.compiler.emit.ir import (
+    Box,
+    Kept,
+    Load,
+    Neighbour,
+    Select,
+    Store,
+    Value,
+    in_order,
+    operands,
+)
 from cupyops.compiler.emit.sizes import Shape
 
 # What comes before stage 0, and only once: values that all pixels share, then each pixel's own.
@@ -15,7 +26,7 @@ COMMON, FIXED = -2, -1
 
 
 class Formulas(NamedTuple):
-    """Those of one pixel. Equal values are one object. Axes of length 1 have no coordinate."""
+    """What one pixel computes. Equal values are one object, and an axis of 1 has no coordinate."""
 
     coordinates: tuple[Var, ...]
     stores: dict[Store, Value]
@@ -26,15 +37,19 @@ class Formulas(NamedTuple):
 
 
 class Stages:
-    """A result, and a value that neighbours read, is computed as early as it can be. Any other
+    """The stage in which each value of the formulas is computed.
+
+    A result, and a value that neighbours read, is computed as early as it can be. Any other
     waits for its first use, so that few are held from one stage to the next.
 
-    If the stages `repeat`, the stores of one turn are the state of the next.
+    If the stages `repeat`, the stores of one turn are the state of the next. The values that are
+    `lasting` are further results, which are needed once the turn has ended.
     """
 
-    def __init__(self, formulas: Formulas, repeat: bool) -> None:
+    def __init__(self, formulas: Formulas, repeat: bool, lasting: Collection[Value] = ()) -> None:
         self.formulas, self.repeat = formulas, repeat
-        results = [*formulas.stores.values(), *[value for _, value in formulas.summands]]
+        results = [*formulas.stores.values(), *[value for _, value in formulas.summands], *lasting]
+        self._lasting = set(results if repeat else lasting)
         self.results, self.values = set(results), in_order(results, operands)
         self.users: dict[Value, list[Value]] = defaultdict(list)
         self.offsets: dict[Value, set[Shape]] = {}  # at which each shared value is read
@@ -58,7 +73,7 @@ class Stages:
         stages = [0 if v in self.formulas.state else self.stage[v] for v in operands(value)]
         if isinstance(value, Neighbour):
             return max(*stages, 0) + 1
-        return max([0 if isinstance(value, Select) else COMMON, *stages])
+        return max([0 if isinstance(value, Select | Kept) else COMMON, *stages])
 
     def of(self, stage: int) -> list[Value]:
         return [value for value in self.values if self.stage[value] == stage]
@@ -66,11 +81,11 @@ class Stages:
     def last_use(self, value: Value) -> int:
         uses = [self.stage[user] for user in self.users[value]]
         if value in self.results:
-            uses.append(self.count if self.repeat else max(self.stage[value], 0))
+            uses.append(self.count if value in self._lasting else max(self.stage[value], 0))
         return max(uses)
 
     def is_held(self, value: Value) -> bool:
-        """Whether a later stage needs it."""
+        """Return whether a later stage needs a value."""
         return self.last_use(value) > self.stage[value]
 
     @cached_property

@@ -8,9 +8,12 @@ from cupyops.compiler.emit.indices import Atom, Var
 from cupyops.compiler.emit.printer import Printed, Printer
 from cupyops.compiler.emit.signature import Signature, Types
 from cupyops.compiler.emit.stages import COMMON, FIXED, Stages
-from cupyops.compiler.emit.tiling import Axis, Tiling
+from cupyops.compiler.emit.tiling import Tiling
 from cupyops.runtime.kernel import WARP
 from cupyops.runtime.spec import item_size
+
+Stores = dict[ir.Store, ir.Value]
+Summands = list[tuple[int, ir.Value]]
 
 # The compiler must see that there is a first turn. It would put some of the tile's loads off until
 # after a test for that, and the tile would wait for memory twice.
@@ -18,24 +21,55 @@ _TURNS = "for (int turn = 0; turn == 0 || turn < turns; ++turn)"
 
 
 class TilePrinter(Printer):
+    _header = "tile.cuh"
+
     def __init__(self, tiling: Tiling, types: Types) -> None:
         super().__init__(Signature(types))
         self._tiling = tiling
         self._used: set[Atom] = set()
+        self._shared_values = 0
 
     def kernel(
         self, name: str, anywhere: Stages, inside: Stages | None, parts: ir.Store | None
     ) -> Printed:
-        """`inside` serves the tiles that meet no border. If the stages repeat, the launch's first
-        number says how often. Each block stores its part of each sum, in rows from `parts` on."""
+        """Return the kernel, in which `inside` serves the tiles that meet no border.
+
+        If the stages repeat, the launch's first number says how often. Each block stores its part
+        of each sum, in rows from `parts` on.
+        """
         tiling, sums = self._tiling, parts.place.shape[0] if parts else 0
         coordinates = anywhere.formulas.coordinates
         self._axes = [f"along_{var.name}" for var in coordinates]
         self._place_thread()
-        if anywhere.repeat:
-            self._emit(f"const int turns = {self._signature.number(0)};")
         if sums:
             self._emit(f"Real sums[{sums}] = {{}};")
+        self._bodies(anywhere, inside)
+        if parts:
+            self._store_sums(parts)
+        field_bytes = item_size(self._signature.types.real) * self._shared_values
+        shared_bytes = max(field_bytes, 8 * sums * tiling.threads // WARP)
+        sizes = tiling.blocks, tiling.threads, tiling.resident, shared_bytes
+        return self._printed(self._header, name, *sizes)
+
+    def _place_thread(self) -> None:
+        tiling = self._tiling
+        self._emit(f"constexpr int PATCH = {tiling.patch};")
+        self._emit("Index tile = block, thread = threadIdx.x;")
+        for number, axis in reversed([*enumerate(tiling.axes)]):
+            tile = f"take(tile, {self._signature.divisor(axis.tiles)})"
+            name, place = self._axes[number], f"{self._size(axis.length)}, {tile}"
+            if number == tiling.stream:
+                self._emit(f"Stream {name}({place}, {self._size(axis.owned)});")
+            else:
+                kind = f"Axis<{axis.threads}, {axis.patch}, {axis.halo}, {axis.owned}>"
+                self._emit(f"{kind} {name}({place}, take(thread, {axis.threads}));")
+
+    def _declare_turns(self) -> None:
+        self._emit(f"const int turns = {self._signature.number(0)};")
+
+    def _bodies(self, anywhere: Stages, inside: Stages | None) -> None:
+        if anywhere.repeat:
+            self._declare_turns()
         self._emit("")
         if inside:
             boxes = zip(self._axes, inside.formulas.coordinates, strict=True)
@@ -45,43 +79,19 @@ class TilePrinter(Printer):
                 self._body(inside, wraps=False)
         with self._block("else" if inside else ""):
             self._body(anywhere, wraps=True)
-        if parts:
-            self._store_sums(parts)
-        fields = max(tiling.field_starts(each)[-1] for each in (anywhere, inside or anywhere))
-        field_bytes = item_size(self._signature.types.real) * fields
-        shared_bytes = max(field_bytes, 8 * sums * tiling.threads // WARP)
-        sizes = tiling.blocks, tiling.threads, tiling.resident, shared_bytes
-        return self._printed("tile.cuh", name, *sizes)
-
-    def _place_thread(self) -> None:
-        tiling = self._tiling
-        self._emit(f"constexpr int PATCH = {tiling.patch};")
-        self._emit("Index tile = block, thread = threadIdx.x;")
-        for name, (length, *shape) in reversed([*zip(self._axes, tiling.axes, strict=True)]):
-            tiles = self._signature.divisor(Axis(length, *shape).tiles)
-            place = f"{self._size(length)}, take(tile, {tiles}), take(thread, {shape[0]})"
-            self._emit(f"Axis<{', '.join(map(str, shape))}> {name}({place});")
 
     def _body(self, stages: Stages, wraps: bool) -> None:
-        self._stages, self._wraps = stages, wraps
-        self._arrays: dict[ir.Value, str] = {}
-        self._names.clear()
-        formulas, starts = stages.formulas, self._tiling.field_starts(stages)
-        self._starts = dict(zip(stages.offsets, starts, strict=False))
+        self._begin(stages, *(("Index", "wrapped") if wraps else ("Coordinate", "at")))
+        formulas = stages.formulas
         # The loads come first, since the compiler moves none ahead of a division.
         loads = [value for value in stages.of(FIXED) if isinstance(value, ir.Load)]
         self._stage(FIXED, loads, holds_all=True)
-        for value in stages.of(COMMON):
-            if value is not ir.ZERO and (stages.is_held(value) or len(stages.users[value]) > 1):
-                self._name(value)
+        self._name_common(stages)
         self._stage(FIXED, [value for value in stages.of(FIXED) if value not in self._arrays])
         with self._block(_TURNS if stages.repeat else ""):
             if wraps and stages.repeat:
-                self._emit(" ".join(f"{axis}.forget();" for axis in self._axes))
-            for stage in range(stages.count):
-                if stage:
-                    self._emit("__syncthreads();")
-                self._stage(stage, stages.of(stage))
+                self._forget_place()
+            self._turn()
             if stages.ends_with_barrier:
                 self._emit("__syncthreads();")
             if stages.repeat:
@@ -89,9 +99,35 @@ class TilePrinter(Printer):
                     for load, place in formulas.state.items():
                         self._emit(f"{self._value(load)} = {self._value(formulas.stores[place])};")
         if stages.repeat:
-            self._emit(" ".join(f"{axis}.forget();" for axis in self._axes))
+            self._forget_place()
             with self._for_patch():
                 self._keep({place: load for load, place in formulas.state.items()}, [])
+
+    def _begin(self, stages: Stages, kind: str, method: str) -> None:
+        """Start a body, whose coordinates have that type and come from that method of an axis."""
+        self._stages, self._kind = stages, kind
+        self._names.clear()
+        self._arrays: dict[ir.Value, str] = {}
+        *starts, end = self._tiling.field_starts(stages)
+        self._starts = dict(zip(stages.offsets, map(str, starts), strict=True))
+        self._shared_values = max(self._shared_values, end)
+        pairs = zip(stages.formulas.coordinates, self._axes, strict=True)
+        self._coordinates = {var: f"{axis}.{method}(n)" for var, axis in pairs}
+
+    def _name_common(self, stages: Stages) -> None:
+        for value in stages.of(COMMON):
+            if value is not ir.ZERO and (stages.is_held(value) or len(stages.users[value]) > 1):
+                self._name(value)
+
+    def _forget_place(self) -> None:
+        axes = [axis for number, axis in enumerate(self._axes) if number != self._tiling.stream]
+        self._emit(" ".join(f"{axis}.forget();" for axis in axes))
+
+    def _turn(self) -> None:
+        for stage in range(self._stages.count):
+            if stage:
+                self._emit("__syncthreads();")
+            self._stage(stage, self._stages.of(stage))
 
     def _stage(self, stage: int, values: Sequence[ir.Value], holds_all: bool = False) -> None:
         stages, formulas = self._stages, self._stages.formulas
@@ -144,14 +180,17 @@ class TilePrinter(Printer):
         self._emit(f"{self._arrays[value]}.offer({ends});")
 
     def _split(self, offset: Sequence[int]) -> tuple[int, int]:
-        """Into pixels along the patch, and threads aside."""
+        """Return an offset as pixels along the patch, and threads aside."""
         along = self._tiling.along
         aside = [d * self._tiling.stride(axis) for axis, d in enumerate(offset) if axis != along]
         return offset[along], sum(aside)
 
-    def _keep(self, stores: dict[ir.Store, ir.Value], summands: list[tuple[int, ir.Value]]) -> None:
+    def _keep(self, stores: Stores, summands: Summands, lag: str = "") -> None:
+        """Store and sum where the tile owns the pixel, which in a stream lies at a `lag`."""
+        places = [lag if axis == self._tiling.stream else "n" for axis in range(len(self._axes))]
+        tests = [f"{axis}.owns({place})" for axis, place in zip(self._axes, places, strict=True)]
         if stores or summands:
-            with self._block(f"if ({' && '.join(f'{axis}.owns(n)' for axis in self._axes)})"):
+            with self._block(f"if ({' && '.join(tests)})"):
                 for store, value in stores.items():
                     self._emit(f"{self._target(store)} = {self._value(value)};")
                 for k, value in summands:
@@ -170,13 +209,12 @@ class TilePrinter(Printer):
 
     @contextmanager
     def _for_patch(self) -> Iterator[None]:
-        """It opens with the coordinates that its body turns out to use."""
+        """Loop over the patch, with the coordinates that the body turns out to use."""
         self._used = set()
-        kind, method = ("Index", "wrapped") if self._wraps else ("Coordinate", "at")
         with self._block("for (int n = 0; n < PATCH; ++n)", pragma="#pragma unroll"):
             yield
             self._scopes[-1].lines[:0] = [
-                f"const {kind} {var.name} = {axis}.{method}(n);"
-                for axis, var in zip(self._axes, self._stages.formulas.coordinates, strict=True)
+                f"const {self._kind} {var.name} = {text};"
+                for var, text in self._coordinates.items()
                 if var in self._used
             ]

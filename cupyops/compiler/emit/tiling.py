@@ -8,7 +8,7 @@ from cupyops.runtime.kernel import ceil_div
 
 
 class Axis(NamedTuple):
-    """A tile has `threads * patch` pixels on it. After `halo` of them come those that it stores."""
+    """One axis of a tile, of `threads * patch` pixels. After the `halo` come those it stores."""
 
     length: int
     threads: int
@@ -30,12 +30,22 @@ class Axis(NamedTuple):
 
 
 class Tiling(NamedTuple):
-    """A thread's patch is a line of pixels along one axis. `resident` blocks fit at once."""
+    """The tiles of a kernel, which runs up to `depth` turns. `resident` blocks fit at once.
+
+    A thread's patch is a line of pixels `along` one axis. A tile may `stream` along another: it is
+    then one plane thick, and moves through the run of planes that it owns.
+    """
 
     axes: tuple[Axis, ...]
     along: int
     depth: int
     resident: int
+    stream: int | None = None
+
+    @property
+    def sides(self) -> list[Axis]:
+        """The axes that it does not stream along."""
+        return [axis for number, axis in enumerate(self.axes) if number != self.stream]
 
     @property
     def threads(self) -> int:
@@ -50,12 +60,12 @@ class Tiling(NamedTuple):
         return prod(axis.tiles for axis in self.axes)
 
     def stride(self, axis: int) -> int:
-        """From a thread to the next one on an axis."""
+        """Return how many threads lie from one to the next on an axis."""
         return prod(each.threads for each in self.axes[axis + 1 :])
 
     def field_starts(self, stages: Stages) -> list[int]:
-        """In shared memory: each shared value's, and the end. Gaps take the reads of the threads at
-        the tile's edge, whose neighbours do not exist."""
+        """Return where each shared value starts in shared memory, and the end. Gaps take the reads
+        of the threads at the tile's edge, whose neighbours do not exist."""
         offsets = {offset for each in stages.offsets.values() for offset in each}
         steps = [(self.stride(a), axis.patch) for a, axis in enumerate(self.axes)]
         gap = max(

@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
+from cupyops.compiler.emit.tiling import Tiling
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.program import Binding, Program, kernels_for
 from cupyops.proximal.solvers.least_squares import FIRST_COUNT
@@ -34,7 +35,9 @@ class Checked:
 
 
 class Engine:
-    """`iterate` maps a state and the numbers to the next state. `check` also takes the `anchor`,
+    """Runs the two programs of a method.
+
+    `iterate` maps a state and the numbers to the next state. `check` also takes the `anchor`,
     from which moves are measured, and gives the result, a sum for each key, and the next state.
 
     Three arrays take turns as the state, the anchor and the spare. Both programs share one scratch.
@@ -78,8 +81,8 @@ class Engine:
         self.inner_count = FIRST_COUNT  # the second number of each call
 
     def start(self, first: Mapping[Any, Any], numbers: Known, others: Sequence[Program]) -> None:
-        """`first` has arrays for parts of the state, and the rest are 0. The `others`, which are in
-        float64, are compiled together with the engine's own."""
+        """Start from the parts of the state in `first`, and from 0 elsewhere. The `others`, which
+        are in float64, are compiled together with the engine's own programs."""
         machine, bindings = self._machine, self.bindings
         if (device := machine.device) and not self._states:
             further = [each.on(device, "float64", machine.batch) for each in others]
@@ -141,19 +144,10 @@ class Engine:
 
     def describe(self) -> Iterator[str]:
         iterate, check = self.bindings
-        for title, binding in (("Iterations are", iterate), ("A check is", check)):
-            if not (tiling := binding.lowered.tiling):
-                break
-            sides, owned = (
-                "×".join(str(getattr(a, n)) for a in tiling.axes) for n in ("side", "owned")
-            )
-            yield (
-                f"{title} one kernel on tiles of {sides}, or {owned} without the halo, with "
-                f"{tiling.threads} threads each."
-            )
-            if binding is iterate:
-                yield f"A launch runs up to {tiling.depth}, and a CUDA graph replays those."
-        else:
+        if iterate.lowered.tiling and check.lowered.tiling:
+            yield f"Iterations are {_described(iterate.lowered.tiling)}"
+            yield f"A launch runs up to {iterate.depth}, and a CUDA graph replays those."
+            yield f"A check is {_described(check.lowered.tiling)}"
             return
         outline = iterate.lowered.outline
         replayed = "" if iterate.has_host_step else ", replayed in a CUDA graph"
@@ -190,6 +184,16 @@ def repeat(
         if _turns(machine, program, numbers, state, [spare, state], others, scratch) is spare:
             state, spare = spare, state
     return state, spare
+
+
+def _described(tiling: Tiling) -> str:
+    sides = "×".join(str(axis.side) for axis in tiling.sides)
+    owned = "×".join(str(axis.owned) for axis in tiling.sides)
+    text = f"one kernel on tiles of {sides}, or {owned} without the halo, "
+    text += f"with {tiling.threads} threads each."
+    if tiling.stream is not None:
+        text += f" A tile streams through {tiling.axes[tiling.stream].owned} planes."
+    return text
 
 
 def _most_at_once(machine: Machine, program: Program) -> int:
