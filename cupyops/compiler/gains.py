@@ -56,10 +56,10 @@ def gain_of(
 
 
 def factors_of(node: Node) -> tuple[Node, Known | Number] | None:
-    """For a product with a coefficient, return a node and the gain from each of its elements.
+    """Return a product's operand, and the gain from each of that operand's elements.
 
-    That is the node under any broadcast, whose copies each meet their own coefficient. A coil's
-    map may be large where the others' are small.
+    That is the node under any broadcast, whose copies each meet their own coefficient. A coil's map
+    may be large where the others' are small.
     """
     if isinstance(node, ComplexProduct):
         x, weight = node.inputs

@@ -61,12 +61,15 @@ class Lowered(NamedTuple):
 
 
 def lower(request: Request) -> Lowered:
-    """Raises `CannotTile`."""
+    """Return the pass that computes a request. Raises `CannotTile`."""
     return _Lowering(request).finish()
 
 
 class _Lowering:
-    """An array's key is its node, or a `Table`. Steps number places: a key and a byte offset."""
+    """Turns a graph's schedule into steps on planned memory.
+
+    An array's key is its node, or a `Table`. Steps number places: a key and a byte offset.
+    """
 
     def __init__(self, request: Request) -> None:
         name, graph, dtype, batch, tiles, _ = self._request = request
@@ -112,7 +115,10 @@ class _Lowering:
         return Lowered(step, tables, outline, self._schedule.tiling)  # type: ignore[arg-type]
 
     def _type_of(self, leaf: Node) -> str:
-        """An array in float32 needs no copy for a pass in float64."""
+        """Return the type in which the pass reads a leaf.
+
+        An array in float32 needs no copy for a pass in float64.
+        """
         if not isinstance(leaf, Known) or leaf.dtype or not leaf.shape:
             return leaf.dtype or self._request.dtype
         is_narrow = leaf.device and leaf.sources == (leaf,) and leaf.array.dtype == "float32"

@@ -19,7 +19,10 @@ from cupyops.runtime.steps import Linked, Step
 
 
 class Options(NamedTuple):
-    """A registered torch operator takes no objects, so `graph` is the key of a `Pair`."""
+    """Names a graph and its direction.
+
+    A registered torch operator takes no objects, so `graph` is the key of a `Pair`.
+    """
 
     graph: str
     is_transposed: bool = False
@@ -63,12 +66,13 @@ def _program(options: Options) -> Program:
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The input's last axis is a vector, in single or double precision. Its others are a batch."""
+    """Describe the pass of a graph.
+
+    The input's last axis is a vector, in single or double precision. Its others are a batch.
+    """
     (x,), size = inputs, _program(options).sizes[1]
-    dtype, gives_complex = (
-        np.finfo(x.dtype).dtype.name,
-        _pair(options).is_complex[1 - options.is_transposed],
-    )
+    dtype, sides = np.finfo(x.dtype).dtype.name, _pair(options).is_complex
+    gives_complex = sides[0] if options.is_transposed else sides[1]
     result = (
         dense((*x.shape[:-1], size // 2), COMPLEX[dtype])
         if gives_complex

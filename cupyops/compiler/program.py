@@ -4,7 +4,7 @@ import weakref
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any
+from types import EllipsisType
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from cupyops.compiler.graph.known import (
     sources_of,
     versions_of,
 )
-from cupyops.compiler.graph.node import Argument, Node
+from cupyops.compiler.graph.node import Argument, Array, Node
 from cupyops.compiler.graph.whole import Definition
 from cupyops.compiler.lower import Graph, Lowered, Request, lower, repeated
 from cupyops.compiler.schedule.launches import Tiles
@@ -51,11 +51,11 @@ class Program:
         self,
         device: Gpu | None,
         dtype: str,
-        arrays: Sequence[Any],
+        arrays: Sequence[Array],
         numbers: Sequence[float] = (),
-        into: Sequence[Any] = (),
+        into: Sequence[Array] = (),
         batch: int = 0,
-    ) -> list[Any]:
+    ) -> list[Array]:
         """Return a flat array for each root, from dense ones on that device.
 
         The first results are written `into` those arrays, which must overlap no input. On a GPU,
@@ -72,11 +72,11 @@ class Program:
         return results
 
     def lowered(self, dtype: str, batch: int = 0) -> Lowered:
-        """Raises `CannotTile`."""
+        """Return the program's pass for a type and a batch. Raises `CannotTile`."""
         return lower(self._request._replace(dtype=dtype, batch=batch))
 
     def on(self, device: Gpu, dtype: str, batch: int = 0) -> "Binding":
-        """Return it bound to the present values of its arrays. Raises `CannotTile`."""
+        """Return the program bound to the present values of its arrays. Raises `CannotTile`."""
         binding = self._bindings.get((device, dtype, batch))
         if binding and binding.changes == changes_of(self.sources):
             return binding
@@ -109,7 +109,9 @@ class Program:
 
         return "\n".join(parts())
 
-    def _on_cpu(self, dtype: str, arrays: Sequence[Any], numbers: Sequence[float], row: Any) -> Any:
+    def _on_cpu(
+        self, dtype: str, arrays: Sequence[Array], numbers: Sequence[float], row: int | EllipsisType
+    ) -> list[Array]:
         definition, arguments, known = self._definition
         pairs = zip(arrays, self.leaves, strict=True)
         values = [np.asarray(array, dtype).reshape(leaf.shape) for array, leaf in pairs]
@@ -140,13 +142,13 @@ class Binding:
 
     @property
     def kernels(self) -> list[Kernel]:
-        """Those that it launches, and those that work out its tables."""
+        """The kernels that the pass launches, and those that work out its tables."""
         tables = [kernels_for(known, self._device, dtype) for known, dtype in self.lowered.tables]
         return [*steps.kernels_of(self.steps), *chain(*tables)]
 
     def run(
-        self, arrays: Sequence[Any], numbers: Sequence[float], into: Sequence[Any]
-    ) -> list[Any]:
+        self, arrays: Sequence[Array], numbers: Sequence[float], into: Sequence[Array]
+    ) -> list[Array]:
         """Run on CuPy's arrays, memory and stream."""
         if self.tables:
             self._watch(self._device.stream())
@@ -162,7 +164,7 @@ class Binding:
         """Run on the addresses of the leaves, the outputs and the scratch."""
         self._launcher(self._with_tables(addresses, stream), stream, numbers)
 
-    def repeat(self, arrays: Sequence[Any], numbers: Sequence[float]) -> None:
+    def repeat(self, arrays: Sequence[Array], numbers: Sequence[float]) -> None:
         """Run again and again on its own result, as often as the first number says. The arrays are
         the leaves, the output, any scratch, and a spare one like the output; see `Repeat`."""
         stream = self._device.stream()
@@ -170,11 +172,11 @@ class Binding:
         self._repeater(addresses, stream, numbers)
 
     @cached_property
-    def tables(self) -> list[Any]:
+    def tables(self) -> list[Array]:
         return [known.on(self._device, dtype) for known, dtype in self.lowered.tables]
 
     @cached_property
-    def _runner(self) -> Callable[..., list[Any]]:
+    def _runner(self) -> Callable[..., list[Array]]:
         self._device.compile(steps.kernels_of(self.steps))
         return self._device.runner(self._step, self._leaves + len(self.tables))
 
@@ -194,8 +196,11 @@ class Binding:
         return [*addresses[: self._leaves], *tables, *addresses[self._leaves :]]
 
     def _watch(self, stream: int) -> None:
-        """The pool gives freed memory back to the stream that allocated it. So before the tables
-        can be freed, wait for any other stream that has read them."""
+        """Keep the tables alive until a stream has read them.
+
+        The pool gives freed memory back to the stream that allocated it. So before the tables can
+        be freed, wait for any other stream that has read them.
+        """
         if stream not in self._streams:
             self._streams.add(stream)
             if any(known.streams - {stream} for known, _ in self.lowered.tables):
@@ -233,6 +238,6 @@ def _batch_of(program: Program) -> int:
     return next((len(source.array) for source in program.sources if not source.is_shared), 0)
 
 
-def _evaluate(program: Program, shape: Shape, device: Gpu | None, dtype: str) -> Any:
+def _evaluate(program: Program, shape: Shape, device: Gpu | None, dtype: str) -> Array:
     (result,) = program(device, dtype, (), batch=(batch := _batch_of(program)))
     return result.reshape((batch, *shape) if batch else shape)

@@ -35,8 +35,11 @@ class Input(Leaf):
 
 
 class _Structure(NamedTuple):
-    """Each node is its class, its inputs' numbers, its shape and its fields. In shapes, offsets
-    and the batch, a negative number -1 - i stands for the call's size i."""
+    """A graph without its long sizes and its values.
+
+    Each node is its class, its inputs' numbers, its shape and its fields. In shapes, offsets and
+    the batch, a negative number -1 - i stands for the call's size i.
+    """
 
     name: str
     nodes: tuple[_Record, ...]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from types import ModuleType
 
 from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.formulas import square, total
 from cupyops.compiler.graph.known import Given, Known, table
-from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.node import Array, Node
 from cupyops.compiler.graph.sums import summed
 from cupyops.proximal.arrays import as_pairs, outward
 from cupyops.proximal.expression import (
@@ -79,7 +79,7 @@ def quotient(x: LinOp, other: ExpressionLike) -> LinOp:
 def _inverse(divisor: Coefficient) -> Known:
     leaf, is_complex = divisor.leaf, divisor.is_complex
 
-    def invert(xp: Any, array: Any) -> Any:
+    def invert(xp: ModuleType, array: Array) -> Array:
         values = outward(array, is_complex)
         if not (leaf.is_live or values.all()):
             raise ZeroDivisionError("An expression is divided by 0.")

@@ -10,9 +10,9 @@ from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.formulas import spread
 from cupyops.compiler.graph.known import dense, first_gpu, sources_of
 from cupyops.compiler.graph.linear import constant_part, linear_part
-from cupyops.compiler.graph.node import Literal
+from cupyops.compiler.graph.node import Array, Literal
 from cupyops.compiler.program import Program
-from cupyops.proximal.arrays import number_array, outward
+from cupyops.proximal.arrays import ArrayLike, number_array, outward
 from cupyops.proximal.calls import call
 from cupyops.proximal.expression import Constant, LinOp, Variable, holds_complex, node_of, parts_of
 from cupyops.proximal.functions import parameters
@@ -116,7 +116,7 @@ def est_CompGraph_norm(K: CompGraph, tol: float = 1e-3, try_fast_norm: bool = Tr
     return power_iteration(K, tol)
 
 
-def offset_of(x: LinOp) -> Any:
+def offset_of(x: LinOp) -> Array:
     """Return the value at 0, in float64 and where the expression's arrays are."""
     offset = spread(
         constant_part(node_of(x), [node_of(v) for v in x.variables()]), node_of(x).shape
@@ -132,7 +132,7 @@ def linear_part_of(x: LinOp) -> LinOp:
     return call("linear_part", node, x)
 
 
-def forward(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+def forward(x: LinOp, inputs: Sequence[ArrayLike], outputs: Sequence[ArrayLike]) -> None:
     parts = _one_each("inputs", inputs, x.variables())
     _one_each("outputs", outputs, [x])
     with working_on(device := interchange.device_of(parts[0])):
@@ -140,7 +140,7 @@ def forward(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
     CompGraph(x).forward(dense(flat, device, flat.dtype.name), outputs[0])
 
 
-def adjoint(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+def adjoint(x: LinOp, inputs: Sequence[ArrayLike], outputs: Sequence[ArrayLike]) -> None:
     (u,) = _one_each("inputs", inputs, [x])
     _one_each("outputs", outputs, x.variables())
     flat = CompGraph(x).adjoint(u)
@@ -152,7 +152,7 @@ def adjoint(x: LinOp, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         )
 
 
-def _one_each(name: str, arrays: Sequence[Any], owners: Sequence[LinOp]) -> list[Any]:
+def _one_each(name: str, arrays: Sequence[Array], owners: Sequence[LinOp]) -> list[Array]:
     """Return a list's arrays, each of which must have its owner's size."""
     is_list = isinstance(arrays, list | tuple)
     found = [number_array(f"{name}[{i}]", each) for i, each in enumerate(arrays if is_list else ())]

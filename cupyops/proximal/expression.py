@@ -17,9 +17,10 @@ from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.known import Given, Known, check_reaches, first_gpu, table
-from cupyops.compiler.graph.node import Leaf, Node
+from cupyops.compiler.graph.node import Array, Leaf, Node
 from cupyops.compiler.program import Program, evaluated
 from cupyops.proximal.arrays import (
+    ArrayLike,
     arithmetic_type,
     as_pairs,
     for_leaf,
@@ -147,7 +148,7 @@ class LinOp:
         return prod(self.shape)
 
     def variables(self) -> list["Variable"]:
-        """In the order of their creation."""
+        """Return the variables, in the order of their creation."""
         return in_order_of_creation(each for each in parts_of(self) if isinstance(each, Variable))
 
     @property
@@ -171,16 +172,16 @@ class LinOp:
         result = program(device, dtype, arrays)[0]
         return outward(result.reshape(self._node.shape), self._is_complex)
 
-    def __add__(self, other: Any) -> "LinOp":
+    def __add__(self, other: ExpressionLike) -> "LinOp":
         return arithmetic.added([self, other])
 
-    def __radd__(self, other: Any) -> "LinOp":
+    def __radd__(self, other: ExpressionLike) -> "LinOp":
         return arithmetic.added([other, self])
 
-    def __sub__(self, other: Any) -> "LinOp":
+    def __sub__(self, other: ExpressionLike) -> "LinOp":
         return arithmetic.subtracted(self, as_expression(other))
 
-    def __rsub__(self, other: Any) -> "LinOp":
+    def __rsub__(self, other: ExpressionLike) -> "LinOp":
         return arithmetic.subtracted(as_expression(other), self)
 
     def __neg__(self) -> "LinOp":
@@ -189,20 +190,20 @@ class LinOp:
     def __pos__(self) -> "LinOp":
         return self
 
-    def __mul__(self, other: Any) -> "LinOp":
+    def __mul__(self, other: ExpressionLike) -> "LinOp":
         if not isinstance(other, LinOp) and getattr(other, "__array_ufunc__", True) is None:
             return NotImplemented  # A function does its own arithmetic, with this as its weight.
         return arithmetic.product(self, other)
 
     __rmul__ = __mul__
 
-    def __truediv__(self, other: Any) -> "LinOp":
+    def __truediv__(self, other: ExpressionLike) -> "LinOp":
         return arithmetic.quotient(self, other)
 
-    def __matmul__(self, other: Any) -> "LinOp":
+    def __matmul__(self, other: ExpressionLike) -> "LinOp":
         return numpy_like.matmul(self, other)
 
-    def __rmatmul__(self, other: Any) -> "LinOp":
+    def __rmatmul__(self, other: ExpressionLike) -> "LinOp":
         return numpy_like.matmul(other, self)
 
     def __getitem__(self, key: Any) -> "LinOp":
@@ -229,11 +230,11 @@ class LinOp:
         """The expression's value with all its variables 0."""
         return compatibility.offset_of(self)
 
-    def forward(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def forward(self, inputs: Sequence[ArrayLike], outputs: Sequence[ArrayLike]) -> None:
         """Fill `outputs[0]` with the linear part, of an array in `inputs` for each variable."""
         compatibility.forward(self, inputs, outputs)
 
-    def adjoint(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def adjoint(self, inputs: Sequence[ArrayLike], outputs: Sequence[ArrayLike]) -> None:
         """Fill an array in `outputs` for each variable with the adjoint of `inputs[0]`."""
         compatibility.adjoint(self, inputs, outputs)
 
@@ -255,7 +256,7 @@ class Variable(LinOp):
     coefficients. A solve that is given no `x0` starts from `initval`, if that is set.
     """
 
-    initval: Any = None
+    initval: ArrayLike = None
 
     def __init__(self, shape: int | Sequence[int], *, complex: bool = False) -> None:
         is_complex = checks.flag("complex", complex)
@@ -270,7 +271,7 @@ class Variable(LinOp):
         return self._value
 
     @value.setter
-    def value(self, value: Any) -> None:
+    def value(self, value: ArrayLike) -> None:
         array = None if value is None else _fitting(value, self)
         self._value = array
         if array is not None and self._is_complex and array.dtype.kind != "c":
@@ -320,7 +321,7 @@ class Constant(LinOp):
 
     _node: Given
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: ExpressionLike) -> None:
         array = lazy_array("value", value)
         super().__init__(given("value", array), (), (), is_complex=array.dtype.kind == "c")
 
@@ -332,7 +333,7 @@ class Constant(LinOp):
         return shown(as_coefficient(self).array, self.shape)
 
     @value.setter
-    def value(self, value: Any) -> None:
+    def value(self, value: ArrayLike) -> None:
         self._node.replace(for_leaf("value", _fitting(value, self), self._is_complex))
 
     def __repr__(self) -> str:
@@ -362,11 +363,11 @@ class Coefficient:
         return self.leaf.shape[:-1] if self.is_complex else self.leaf.shape
 
     @property
-    def array(self) -> Any:
+    def array(self) -> Array:
         return outward(self.leaf.array, self.is_complex)
 
     @property
-    def stored(self) -> Any:
+    def stored(self) -> ExpressionLike:
         """What a user would pass for it."""
         return self.expression or self.array
 
@@ -385,11 +386,11 @@ class Coefficient:
         return f"array[{'×'.join(map(str, self.shape))}]"
 
 
-def as_expression(value: Any) -> LinOp:
+def as_expression(value: ExpressionLike) -> LinOp:
     return value if isinstance(value, LinOp) else Constant(value)
 
 
-def coefficients(name: str, value: Any, may_be_complex: bool = False) -> Coefficient:
+def coefficients(name: str, value: ExpressionLike, may_be_complex: bool = False) -> Coefficient:
     if interchange.is_lazy(value):  # Nothing that is built on a `Constant` depends on its value.
         value = Constant(lazy_array(name, value, may_be_complex))
     if not isinstance(value, LinOp):
@@ -413,7 +414,7 @@ def _part(leaf: Known, position: int) -> Known:
     return table(leaf.name, same.shape, lambda xp, a: a[..., position], leaf, definition=same)
 
 
-def _fitting(value: Any, leaf: LinOp) -> Any:
+def _fitting(value: ArrayLike, leaf: LinOp) -> Array:
     array = lazy_array("value", value)
     if array.dtype.kind == "c" and not leaf._is_complex:
         raise TypeError(

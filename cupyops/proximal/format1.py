@@ -84,7 +84,7 @@ def graph(old: _State) -> _State:
 def problem(old: _State) -> _State:
     own = ("_solver", "_model", "_machines", "_methods", "_last", "_result")
     functions = [term.fn for term in old["_model"].terms]
-    result = old["_result"] and vars(old["_result"])
+    result = vars(old["_result"]) if old["_result"] else None
     return _state(old, own, functions=functions, solver=old["_solver"], result=result)
 
 
@@ -138,7 +138,7 @@ def _kernel(node: Any, text: str) -> np.ndarray:
 
 
 def _taps(node: Any, x: LinOp, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each element's indices and weights, on a new last axis. An absent tap has index -1."""
+    """Return each element's indices and weights, on a new last axis. An absent tap has index -1."""
     channels = prod(x.shape[len(x.shape) - node.channels :])
     offsets = node.offsets.array
     entries = offsets[:-1, None, None] + np.arange(count) + np.zeros((channels, 1), int)

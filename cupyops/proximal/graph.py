@@ -7,6 +7,7 @@ from math import inf, prod
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from cupyops.compiler.gains import norm_bound
 from cupyops.compiler.graph.indexing import sliced, stacked
@@ -18,6 +19,7 @@ from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
 from cupyops.proximal.arrays import (
+    ArrayLike,
     arithmetic_type,
     chosen_device,
     inward,
@@ -71,7 +73,7 @@ class CompGraph:
     array([1., 3.])
     """
 
-    def __init__(self, expr: LinOp, implem: Any = None) -> None:
+    def __init__(self, expr: LinOp, implem: object = None) -> None:
         if not isinstance(expr, LinOp):
             raise TypeError(f"expr must be an expression of variables, not {type(expr).__name__}.")
         self._variables = [node_of(variable) for variable in expr.variables()]
@@ -84,11 +86,11 @@ class CompGraph:
         is_complex = any(holds_complex(variable) for variable in self._places)
         self._sides = _Side(size, is_complex), _Side(expr.size, holds_complex(expr))
         self._bound: tuple[list[int] | None, float] | None = None  # with its arrays' versions
-        self._captured: list[Any] = []  # what captured CUDA graphs write to
+        self._captured: list[Array] = []  # what captured CUDA graphs write to
 
     @property
     def shape(self) -> tuple[int, ...]:
-        """That of the expression."""
+        """The shape of the expression."""
         return self._expr.shape
 
     @property
@@ -116,23 +118,23 @@ class CompGraph:
         """The kernels that are generated for K and its adjoint. It needs no GPU."""
         return f"{self._forward.code}\n{self._adjoint.code}"
 
-    def forward(self, x: Any, y: Any = None) -> Any:
+    def forward(self, x: ArrayLike, y: ArrayLike = None) -> Any:
         """K x, computed where `x` is. If `y` is given, it is filled and returned."""
         return self._apply(0, x, y, False)
 
-    def adjoint(self, u: Any, v: Any = None) -> Any:
+    def adjoint(self, u: ArrayLike, v: ArrayLike = None) -> Any:
         """Kᵀ u, computed where `u` is. If `v` is given, it is filled and returned."""
         return self._apply(1, u, v, False)
 
-    def forward_cuda(self, x: Any, y: Any = None, printt: bool = False) -> Any:
+    def forward_cuda(self, x: ArrayLike, y: ArrayLike = None, printt: bool = False) -> Any:
         """`forward` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
         return self._apply(0, x, y, True)
 
-    def adjoint_cuda(self, u: Any, v: Any = None, printt: bool = False) -> Any:
+    def adjoint_cuda(self, u: ArrayLike, v: ArrayLike = None, printt: bool = False) -> Any:
         """`adjoint` on a GPU, also for host arrays. Returns a CuPy array. `printt` is ignored."""
         return self._apply(1, u, v, True)
 
-    def as_linear_operator(self, device: str | None = None, *, dtype: Any = "float64") -> Any:
+    def as_linear_operator(self, device: str | None = None, *, dtype: DTypeLike = "float64") -> Any:
         """K as SciPy's `LinearOperator`, or with ``device="cuda"`` as CuPy's, for their solvers.
 
         CuPy's solvers work in the operator's `dtype`, which is float64 or float32. A graph with a
@@ -189,7 +191,7 @@ class CompGraph:
         places = self._places.items() if self._sides[0].is_complex else ()
         return [slice(start, start + v.size) for v, start in places if not holds_complex(v)]
 
-    def _noise(self, random: np.random.Generator, device: Gpu | None) -> list[Any]:
+    def _noise(self, random: np.random.Generator, device: Gpu | None) -> list[Array]:
         """Return a normal vector for each side, in float64."""
         x, u = (
             outward(random.standard_normal((size, 2) if is_complex else size), is_complex)
@@ -199,13 +201,13 @@ class CompGraph:
             x[run].imag = 0
         return [dense(each, device, each.dtype.name) for each in (x, u)]
 
-    def _check_real_parts(self, x: Any, device: Gpu | None) -> None:
+    def _check_real_parts(self, x: Array, device: Gpu | None) -> None:
         if x.dtype.kind == "c" and not (device and device.capturing()):
             with working_on(device):
                 if any(x.ravel()[run].imag.any() for run in self._real_runs):
                     raise ValueError("x has an imaginary part in the elements of a real variable.")
 
-    def _apply(self, side: int, x: Any, y: Any, cuda: bool) -> Any:
+    def _apply(self, side: int, x: Array, y: Array, cuda: bool) -> Array:
         """Map a vector from one side to the other."""
         program, names = (self._adjoint, ("u", "v")) if side else (self._forward, ("x", "y"))
         source, other = self._sides[side], self._sides[1 - side]
@@ -289,16 +291,16 @@ def _rounding(apply: Callable[[Array], Array], x: Array, image: Array) -> float:
     return float(max(_dot(each, each) for each in changes) ** 0.5)
 
 
-def _dot(a: Any, b: Any) -> float:
+def _dot(a: Array, b: Array) -> float:
     return float((a.conj() * b).real.sum())
 
 
-def _are_apart(a: Any, b: Any, device: Gpu) -> bool:
+def _are_apart(a: Array, b: Array, device: Gpu) -> bool:
     gap = device.address(b) - device.address(a)
     return gap >= a.nbytes or -gap >= b.nbytes  # type: ignore[no-any-return]
 
 
-def _vector(name: str, value: Any, side: _Side) -> Any:
+def _vector(name: str, value: ArrayLike, side: _Side) -> Array:
     array = number_array(name, value, side.is_complex)
     if array.size != side.size:
         raise ValueError(
@@ -308,7 +310,7 @@ def _vector(name: str, value: Any, side: _Side) -> Any:
     return array
 
 
-def _target(name: str, value: Any, side: _Side) -> Any:
+def _target(name: str, value: ArrayLike, side: _Side) -> Array:
     if isinstance(value, list | tuple):
         raise TypeError(f"{name} is a {type(value).__name__}, but only an array can be filled.")
     array = _vector(name, value, side)

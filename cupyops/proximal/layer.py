@@ -12,7 +12,9 @@ from cupyops.proximal.spelling import spelled
 
 
 class Layer:
-    """An adapter's subclass joins the variables' arrays into rows, and runs `GRAPH` on those.
+    """The part of `linear_operator` that the adapters share.
+
+    An adapter's subclass joins the variables' arrays into rows, and runs `GRAPH` on those.
 
     The rows are complex if any variable is.
     """
@@ -28,7 +30,7 @@ class Layer:
 
     @staticmethod
     def _pair_of(graph: CompGraph) -> Pair:
-        """This one is on real numbers, so complex rows must be viewed as pairs."""
+        """Return a graph's programs on real numbers, so complex rows must be viewed as pairs."""
         return Pair(*programs_of(graph))
 
     def __reduce__(self) -> tuple[Any, ...]:

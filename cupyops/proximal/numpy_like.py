@@ -12,14 +12,15 @@ import numpy as np
 from cupyops.compiler.graph import borders
 from cupyops.compiler.graph.indexing import Broadcast, Flip, Subsample, sliced
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.graph.matrices import MatMul, SparseMatMul
-from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.matrices import MatMul, SparseMatMul, SparseMatrix
+from cupyops.compiler.graph.node import Array, Node
 from cupyops.compiler.graph.sums import summed
-from cupyops.proximal.arrays import number_array
+from cupyops.proximal.arrays import ArrayLike, number_array
 from cupyops.proximal.calls import call
 from cupyops.proximal.expression import (
     ATOM,
     PRODUCT,
+    ExpressionLike,
     LinOp,
     Words,
     as_expression,
@@ -28,12 +29,12 @@ from cupyops.proximal.expression import (
     node_of,
     pair_axis,
 )
-from cupyops.proximal.shapes import broadcasts, distinct_axes, whole_numbers
+from cupyops.proximal.shapes import Axes, broadcasts, distinct_axes, whole_numbers
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
 
 
-def pad(x: Any, width: Any, mode: str = "constant") -> LinOp:
+def pad(x: ExpressionLike, width: ArrayLike, mode: str = "constant") -> LinOp:
     """`numpy.pad`, with the `mode` "constant" (zeros), "edge", "wrap", "reflect" or "symmetric".
 
     `width` is a number, a pair (before, after), or a pair for each axis. The adjoint adds each
@@ -55,7 +56,7 @@ def pad(x: Any, width: Any, mode: str = "constant") -> LinOp:
     return call("pad", node, x, widths, mode)
 
 
-def broadcast_to(x: Any, shape: int | Sequence[int]) -> LinOp:
+def broadcast_to(x: ExpressionLike, shape: int | Sequence[int]) -> LinOp:
     """`numpy.broadcast_to`. The adjoint sums over the repeats."""
     x, target = as_expression(x), whole_numbers("shape", shape, 1)
     if not broadcasts(x.shape, target):
@@ -90,7 +91,7 @@ def expanded_index(parts: tuple[Any, ...], shape: Sequence[int]) -> tuple[Any, .
     return (*parts[:gap], *[slice(None)] * (len(shape) - len(taken)), *parts[gap + 1 :])
 
 
-def sum_along(x: LinOp, axis: Any, keepdims: Any) -> LinOp:
+def sum_along(x: LinOp, axis: Axes, keepdims: bool) -> LinOp:
     """Return ``x.sum(axis, keepdims=keepdims)``."""
     axes = distinct_axes("axis", range(len(x.shape)) if axis is None else axis, x.shape)
     node, keeps = summed(node_of(x), axes), checks.flag("keepdims", keepdims)
@@ -100,14 +101,16 @@ def sum_along(x: LinOp, axis: Any, keepdims: Any) -> LinOp:
     return LinOp(node, ("sum_along", x, axes, keeps), [(x, ATOM), text])
 
 
-def matmul(left: Any, right: Any) -> LinOp:
+def matmul(left: ExpressionLike, right: ExpressionLike) -> LinOp:
     """Return ``left @ right``, of which one is a matrix or a vector that holds no variable."""
     if isinstance(left, LinOp) and (left.variables() or _is_sparse(right)):
         return _matrix_times(_as_matrix(right).T, left.T).T
     return _matrix_times(_as_matrix(left), as_expression(right))
 
 
-def sparse_product(entries: Any, columns: Any, starts: Any, x: LinOp) -> LinOp:
+def sparse_product(
+    entries: ExpressionLike, columns: np.ndarray, starts: np.ndarray, x: LinOp
+) -> LinOp:
     """Return ``A @ x`` for the three arrays of a matrix in the CSR format."""
     from scipy.sparse import csr_array
 
@@ -128,15 +131,15 @@ def sparse_product(entries: Any, columns: Any, starts: Any, x: LinOp) -> LinOp:
     )
 
 
-def _is_sparse(matrix: Any) -> bool:
+def _is_sparse(matrix: object) -> bool:
     return hasattr(matrix, "tocsr")
 
 
-def _as_matrix(value: Any) -> Any:
+def _as_matrix(value: ExpressionLike | SparseMatrix) -> ExpressionLike | SparseMatrix:
     return value if _is_sparse(value) or isinstance(value, LinOp) else number_array("A", value)
 
 
-def _matrix_times(matrix: Any, x: LinOp) -> LinOp:
+def _matrix_times(matrix: ExpressionLike | SparseMatrix, x: LinOp) -> LinOp:
     given = None if _is_sparse(matrix) else coefficients("A", matrix, True)
     if not (0 < len(matrix.shape) < 3 and 0 < len(x.shape) < 3 and matrix.shape[-1] == x.shape[0]):
         raise ValueError(
@@ -159,7 +162,7 @@ def _by_columns(rows: int, product: Callable[[Known, Node], Node], matrix: Known
     return sliced(product(matrix, sliced(x, (x.shape[0], prod(x.shape[1:])))), (rows, *x.shape[1:]))
 
 
-def _csr_arrays(matrix: Any) -> tuple[Any, np.ndarray, np.ndarray]:
+def _csr_arrays(matrix: SparseMatrix) -> tuple[Array, np.ndarray, np.ndarray]:
     """Return copies of a SciPy or CuPy matrix's entries, which stay where they are, of their
     columns, and of the rows' starts."""
     from scipy.sparse import csr_array

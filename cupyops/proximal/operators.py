@@ -8,7 +8,6 @@ ProxImaL's `implem` is accepted and ignored.
 from collections.abc import Callable, Sequence
 from math import inf, prod
 from numbers import Integral, Real
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from cupyops.compiler.graph.fourier import with_all_axes
 from cupyops.compiler.graph.indexing import Subsample, Transpose, moved, sliced, stacked
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.matrices import MatrixProduct
-from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.node import Array, Node
 from cupyops.compiler.graph.stencils import Gradient
 from cupyops.compiler.graph.whole import Callback
 from cupyops.ops.projection.scan import Scan
@@ -30,6 +29,7 @@ from cupyops.proximal.calls import call, changed
 from cupyops.proximal.expression import (
     SUM,
     Coefficient,
+    ExpressionLike,
     LinOp,
     as_expression,
     coefficients,
@@ -52,13 +52,13 @@ _COLOURS = {
 
 
 def conv(
-    kernel: Any,
-    x: Any,
+    kernel: ExpressionLike,
+    x: ExpressionLike,
     dims: int | None = None,
     *,
     axes: int | Sequence[int] | None = None,
     mode: str = "wrap",
-    implem: Any = None,
+    implem: object = None,
 ) -> LinOp:
     """Convolution: ``y[i] = Σ k[j] x[i + K//2 − j]``. The adjoint is a correlation.
 
@@ -101,7 +101,7 @@ def conv(
     return call("conv", node, given, x, *([] if dims is None else [int(dims)]), **keywords)
 
 
-def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
+def conv_nofft(kernel: ExpressionLike, x: ExpressionLike, *, implem: object = None) -> LinOp:
     """`conv` with ``mode="nearest"``, and with no Fourier transform for any size of kernel.
 
     The adjoint correlates, and folds what falls outside back onto the edge.
@@ -116,13 +116,13 @@ def conv_nofft(kernel: Any, x: Any, *, implem: Any = None) -> LinOp:
 
 
 def grad(
-    x: Any,
+    x: ExpressionLike,
     dims: int | None = None,
     *,
     axes: int | Sequence[int] | None = None,
-    spacing: Any = 1,
+    spacing: ExpressionLike = 1,
     periodic: bool = False,
-    implem: Any = None,
+    implem: object = None,
 ) -> LinOp:
     """Forward differences along `axes`, or the first `dims`, or all, on a new last axis.
 
@@ -154,7 +154,7 @@ def grad(
     return result / steps.stored  # type: ignore[no-any-return]
 
 
-def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinOp:
+def subsample(x: ExpressionLike, steps: int | Sequence[int], *, implem: object = None) -> LinOp:
     """``x[::s]`` on each axis, with a step for each or one for all. The adjoint inserts zeros."""
     x, each = as_expression(x), whole_numbers("steps", steps, 1)
     each = each * len(x.shape) if isinstance(steps, Integral) else each
@@ -165,7 +165,7 @@ def subsample(x: Any, steps: int | Sequence[int], *, implem: Any = None) -> LinO
     return call("subsample", Subsample((node_of(x),), shape + pair_axis(x), strides), x, each)
 
 
-def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
+def uneven_subsample(x: ExpressionLike, indices: ExpressionLike, *, implem: object = None) -> LinOp:
     """``y[p] = x[indices[:, p]]``, and 0 where an index is negative or too large.
 
     `indices` has shape (axes of x, ...). The adjoint adds each value to the place it came from.
@@ -181,13 +181,13 @@ def uneven_subsample(x: Any, indices: Any, *, implem: Any = None) -> LinOp:
     return call("uneven_subsample", node, x, places)
 
 
-def pxwise_matrixmult(A: Any, x: Any, *, implem: Any = None) -> LinOp:
+def pxwise_matrixmult(A: ExpressionLike, x: ExpressionLike, *, implem: object = None) -> LinOp:
     """``y[..., i] = Σ A[..., i, j] x[..., j]``. A's leading axes broadcast. The adjoint has Aᵀ."""
     x, matrices = as_expression(x), coefficients("A", A, True)
     return call("pxwise_matrixmult", _matrix_product(matrices, x), matrices, x)
 
 
-def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
+def mul_color(x: ExpressionLike, mode: ExpressionLike, *, implem: object = None) -> LinOp:
     """A 3×3 matrix, or "opp" or "yuv", times the colours on the last axis."""
     if isinstance(mode, str):
         checks.choice("mode", mode, tuple(_COLOURS))
@@ -198,12 +198,12 @@ def mul_color(x: Any, mode: Any, *, implem: Any = None) -> LinOp:
     return call("mul_color", node, x, mode if isinstance(mode, str) else matrix)
 
 
-def mul_elemwise(w: Any, x: Any, *, implem: Any = None) -> LinOp:
+def mul_elemwise(w: ExpressionLike, x: ExpressionLike, *, implem: object = None) -> LinOp:
     """``w * x``, where `w` broadcasts. The adjoint has w's conjugate."""
     return multiplied(weight_from(w), as_expression(x))
 
 
-def scale(s: Any, x: Any, *, implem: Any = None) -> LinOp:
+def scale(s: ExpressionLike, x: ExpressionLike, *, implem: object = None) -> LinOp:
     """``s * x`` for a number `s`."""
     factor = coefficients("s", s, True)
     if prod(factor.shape) != 1:
@@ -215,7 +215,13 @@ def scale(s: Any, x: Any, *, implem: Any = None) -> LinOp:
     return multiplied(factor, as_expression(x))
 
 
-def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: Any = None) -> LinOp:
+def warp(
+    x: ExpressionLike,
+    H: ExpressionLike,
+    target_shape: Sequence[int] | None = None,
+    *,
+    implem: object = None,
+) -> LinOp:
     """Bilinear samples of the first two axes at ``H @ (row, column, 1)``, over its last coordinate.
 
     Taps outside the image are 0. The adjoint spreads each value by the same weights.
@@ -232,12 +238,12 @@ def warp(x: Any, H: Any, target_shape: Sequence[int] | None = None, *, implem: A
 
 
 def resize(
-    x: Any,
+    x: ExpressionLike,
     size: Sequence[int],
     mode: str = "bilinear",
     *,
     axes: int | Sequence[int] | None = None,
-    implem: Any = None,
+    implem: object = None,
 ) -> LinOp:
     """`cupyops.resize` of one to three `axes`, or the first ones, to the lengths in `size`.
 
@@ -257,7 +263,7 @@ def resize(
     return call("resize", node, x, lengths, mode, **keywords)
 
 
-def project(x: Any, scan: Scan, *, implem: Any = None) -> LinOp:
+def project(x: ExpressionLike, scan: Scan, *, implem: object = None) -> LinOp:
     """`cupyops.project` of the last two or three axes. The adjoint is `cupyops.backproject`.
 
     >>> project(np.ones((5, 8, 8)), Scan.parallel((8, 8), [0, 1, 2], 12)).shape
@@ -267,7 +273,7 @@ def project(x: Any, scan: Scan, *, implem: Any = None) -> LinOp:
     return call("project", sampling.projected(node_of(x), holds_complex(x), scan), x, scan)
 
 
-def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
+def transpose(x: ExpressionLike, axes: Sequence[int], *, implem: object = None) -> LinOp:
     """The axes in another order, as `numpy.transpose`. The adjoint puts them back."""
     x = as_expression(x)
     order = distinct_axes("axes", axes, x.shape)
@@ -278,7 +284,7 @@ def transpose(x: Any, axes: Sequence[int], *, implem: Any = None) -> LinOp:
     return call("transpose", node, x, order)
 
 
-def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
+def reshape(x: ExpressionLike, shape: int | Sequence[int], *, implem: object = None) -> LinOp:
     """The same elements in C order. One length may be -1. The adjoint reshapes them back."""
     x, given = as_expression(x), whole_numbers("shape", shape, -1)
     lengths = tuple(x.size // max(-prod(given), 1) if n == -1 else n for n in given)
@@ -287,19 +293,19 @@ def reshape(x: Any, shape: int | Sequence[int], *, implem: Any = None) -> LinOp:
     return call("reshape", sliced(node_of(x), lengths + pair_axis(x)), x, lengths)
 
 
-def sum(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
+def sum(terms: Sequence[ExpressionLike], *, implem: object = None) -> LinOp:
     """The sum of a list of expressions. The adjoint gives each the same array."""
     return added(_listed("sum", terms))
 
 
-def vstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
+def vstack(terms: Sequence[ExpressionLike], *, implem: object = None) -> LinOp:
     """A list of expressions, flattened and joined into one vector. The adjoint splits it."""
     parts = _listed("vstack", terms)
     flat, pair = stacked(in_one_field(parts)), max(pair_axis(part) for part in parts)
     return call("vstack", sliced(flat, (flat.size // prod(pair), *pair)), parts)
 
 
-def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
+def hstack(terms: Sequence[ExpressionLike], *, implem: object = None) -> LinOp:
     """A list of expressions of one size, flattened into the columns of a matrix."""
     parts = _listed("hstack", terms)
     for part in parts:
@@ -315,10 +321,10 @@ def hstack(terms: Sequence[Any], *, implem: Any = None) -> LinOp:
 def LinOpFactory(
     in_shape: int | Sequence[int],
     out_shape: int | Sequence[int],
-    forward: Callable[[Any, Any], object],
-    adjoint: Callable[[Any, Any], object],
+    forward: Callable[[Array, Array], object],
+    adjoint: Callable[[Array, Array], object],
     norm_bound: float | None = None,
-) -> Callable[[Any], LinOp]:
+) -> Callable[[Array], LinOp]:
     """An operator of your own, to apply to expressions of `in_shape`.
 
     `forward` and `adjoint` are called as ``f(input, output)``, and fill `output`. Both arrays have
@@ -338,7 +344,7 @@ def LinOpFactory(
             raise TypeError(f"{name} must be a function of (input, output), not {function!r}.")
     bound = None if norm_bound is None else checks.number("norm_bound", norm_bound, 0, inf)
 
-    def operator(x: Any) -> LinOp:
+    def operator(x: ExpressionLike) -> LinOp:
         operand = as_expression(x)
         if operand.shape != source:
             raise ValueError(f"x has shape {operand.shape}, but the operator takes shape {source}.")
@@ -357,7 +363,7 @@ def LinOpFactory(
     return operator
 
 
-def _listed(name: str, terms: Any) -> list[LinOp]:
+def _listed(name: str, terms: ExpressionLike) -> list[LinOp]:
     if not isinstance(terms, list | tuple):
         raise TypeError(f"{name} takes a list of expressions, not {type(terms).__name__}.")
     if not terms:
@@ -365,8 +371,8 @@ def _listed(name: str, terms: Any) -> list[LinOp]:
     return list(map(as_expression, terms))
 
 
-def _as_one_array(indices: Any) -> Any:
-    """A list with an array for each axis, as `meshgrid` gives, stacked where those are."""
+def _as_one_array(indices: ExpressionLike) -> ExpressionLike:
+    """Stack a list with an array for each axis, as `meshgrid` gives, where those are."""
     if isinstance(indices, list | tuple) and indices:
         return np.stack([real_array("indices", each) for each in indices])
     return indices

@@ -34,7 +34,7 @@ class Problem:
     """
 
     def __init__(
-        self, prox_fns: ProxFn | Sequence[Any], *, solver: str = "pc", **ignored: Any
+        self, prox_fns: ProxFn | Sequence[Any], *, solver: str = "pc", **ignored: object
     ) -> None:
         if unknown := options.unignored(ignored):
             raise TypeError(
@@ -56,7 +56,7 @@ class Problem:
         eps_abs: float = 0.0,
         eps_rel: float | None = None,
         x0: ArrayLike = None,
-        callback: Callable[[Any], Any] | None = None,
+        callback: Callable[[Array], object] | None = None,
         verbose: int = 0,
         device: str | None = None,
         dtype: DTypeLike | None = None,
@@ -127,7 +127,7 @@ class Problem:
             )
         )
 
-    def pullback(self, upstream: ArrayLike, constants: Sequence[Constant]) -> list[Array]:
+    def pullback(self, upstream: ArrayLike, constants: Sequence[Constant]) -> list[Any]:
         """The gradient of each `Constant` through the last solve, given that of its result.
 
         It iterates as the solve did, with the same tolerances, and stores no iterates. It warns if
@@ -168,7 +168,7 @@ class Problem:
         options.method_named(solver)
         self._driver.default_solver = solver
 
-    def _ignore(self, *choices: Any, **named: Any) -> None:
+    def _ignore(self, *choices: object, **named: object) -> None:
         """Do nothing. In ProxImaL, this only picks an implementation."""
 
     set_absorb = set_merge = set_implementation = set_lin_solver = _ignore

@@ -3,7 +3,6 @@ homography, on a new grid, or along rays. operators.py checks their arguments.""
 
 from functools import partial
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -12,7 +11,7 @@ from cupyops.compiler.graph.borders import padded
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced, stacked
 from cupyops.compiler.graph.known import Derived, Known, dense
-from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.compiler.graph.node import Array, Literal, Node, Operand
 from cupyops.compiler.graph.pairs import on_each_part
 from cupyops.compiler.graph.whole import Applied, Host
 from cupyops.compiler.program import Program
@@ -85,7 +84,7 @@ class _Warped(Applied):
         image, u = (u, x) if self.options.is_transposed else (x, u)
         (size, seen), ends = self.options[:2], [image.size, image.size + u.size]
 
-        def gradient(flat: Any) -> Any:
+        def gradient(flat: Array) -> Array:
             xp = namespace(device_of(flat))
             pixels, upstream, matrices = xp.split(flat, ends)
             arrays = (
@@ -99,7 +98,7 @@ class _Warped(Applied):
         return Host((stacked([image, u, maps]),), maps.shape, gradient)
 
 
-def _maps(matrix: Known, device: Gpu | None, dtype: str) -> Any:
+def _maps(matrix: Known, device: Gpu | None, dtype: str) -> Array:
     return warping.with_inverse(matrix.host_array.astype("float64"))
 
 
@@ -121,10 +120,10 @@ def check_integers(indices: Known) -> None:
         raise TypeError(f"indices has type {indices.array.dtype}, but it must hold integers.")
 
 
-def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -> Any:
+def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -> Array:
     """Return the offsets of the indices in an array of that shape, with -1 for those outside."""
     check_integers(indices)
-    offsets: Any = 0
+    offsets: Array = 0
     for index, n in zip(dense(indices.array, device, "int64"), shape, strict=False):
         offsets = np.where((offsets >= 0) & (index >= 0) & (index < n), offsets * n + index, -1)
     if len(shape) > len(indices.array):
@@ -133,6 +132,9 @@ def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -
 
 
 def _resize_gain(checked: problem.Problem, device: Gpu | None) -> float:
-    """For each axis's matrix A, no eigenvalue of AᵀA exceeds its largest absolute row sum."""
+    """Return a bound on the norm of a resize.
+
+    For each axis's matrix A, no eigenvalue of AᵀA exceeds its largest absolute row sum.
+    """
     matrices = [resize_matrix(axis, fixed_point=False) for axis in checked.axes]
     return float(prod(abs(each.T @ each).sum(1).max() for each in matrices) ** 0.5)

@@ -1,12 +1,16 @@
 """Shapes and axes, and the checks of those that users give."""
 
+from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.proximal.arrays import ArrayLike
 from cupyops.runtime import arrays as interchange
+
+# What a user may pass for some axes. None leaves the choice to the operator.
+Axes = int | Sequence[int] | None
 
 
 def broadcasts(shape: Shape, target: Shape) -> bool:
@@ -21,8 +25,8 @@ def check_broadcasts(name: str, shape: Shape, target: Shape) -> None:
         )
 
 
-def whole_numbers(name: str, value: Any, lowest: int) -> Shape:
-    """An integer or a sequence of them, as a tuple."""
+def whole_numbers(name: str, value: ArrayLike, lowest: int) -> Shape:
+    """Return an integer or a sequence of them as a tuple."""
     array = np.atleast_1d(interchange.as_array(name, value))
     if array.ndim > 1 or (array.size and array.dtype.kind not in "iu"):
         raise TypeError(f"{name}={value!r} must be an integer or a sequence of integers.")
@@ -31,15 +35,15 @@ def whole_numbers(name: str, value: Any, lowest: int) -> Shape:
     return tuple(array.tolist())
 
 
-def distinct_axes(name: str, value: Any, shape: Shape) -> Shape:
-    """Axes of an array of that shape. Negative ones count from the end."""
-    axes = tuple(a + len(shape) * (a < 0) for a in whole_numbers(name, value, -len(shape)))
+def distinct_axes(name: str, value: ArrayLike, shape: Shape) -> Shape:
+    """Return some axes of an array of that shape. Negative ones count from the end."""
+    axes = tuple(a + len(shape) if a < 0 else a for a in whole_numbers(name, value, -len(shape)))
     if len(set(axes)) < len(axes) or any(axis >= len(shape) for axis in axes):
         raise ValueError(f"{name}={value!r} must name distinct axes of shape {shape}.")
     return axes
 
 
-def chosen_axes(dims: Any, axes: Any, shape: Shape) -> Shape:
+def chosen_axes(dims: int | None, axes: Axes, shape: Shape) -> Shape:
     """Return the `axes`, or else the first `dims`, or else all."""
     if axes is None:
         count = len(shape) if dims is None else dims

@@ -10,6 +10,7 @@ from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import versions_of
+from cupyops.compiler.graph.node import Array
 from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.problem import Problem, driver_of
 from cupyops.proximal.solvers import options
@@ -26,7 +27,9 @@ _MOST_RUNNERS = 4  # each of which holds the memory of a solve
 
 
 class SolverLayer:
-    """An adapter's subclass makes rows of real numbers: one for each item, or one that all share.
+    """The part of `solver_layer` that the adapters share.
+
+    An adapter's subclass makes rows of real numbers: one for each item, or one that all share.
 
     Its forward pass writes three arrays of `widths`: the unknowns, the state, and the steps' bytes.
     The last two are all that its backward pass needs besides the inputs.
@@ -73,9 +76,9 @@ class SolverLayer:
         return f"<solver_layer from {self._inputs} to {self._variables}>"
 
     def runner(
-        self, device: Gpu | None, stream: int, dtype: str, rows: int, arrays: Sequence[Any]
+        self, device: Gpu | None, stream: int, dtype: str, rows: int, arrays: Sequence[Array]
     ) -> Runner:
-        """Return the one for a batch of so many rows. Streams do not share their memory."""
+        """Return the runner for a batch of so many rows. Streams do not share their memory."""
         key = device, stream, dtype, rows, tuple(len(array) > 1 for array in arrays)
         with self._lock:
             if (versions := versions_of(self._others)) != self._versions:
@@ -114,10 +117,10 @@ class SolverLayer:
                 raise TypeError(f"Input {i} is complex, but {constant!r} holds real numbers.")
         pairs = zip(shapes, self._inputs, strict=True)
         lengths = sorted({shape[0] for shape, constant in pairs if shape != constant.shape})
-        if lengths[1:]:
+        if len(lengths) > 1:
             raise ValueError(f"The inputs have batches of {lengths}, but those must be equal.")
         return (*lengths,)
 
-    def _split(self, unknowns: Any) -> list[Any]:
+    def _split(self, unknowns: Array) -> list[Array]:
         """Return each variable's part, as its node has it, after any batch axis."""
         return [self._unknowns.view(unknowns, v) for v in self._variables]

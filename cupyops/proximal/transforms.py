@@ -15,14 +15,21 @@ from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.whole import Applied
 from cupyops.ops.wavelet import WAVELET, filters
 from cupyops.proximal.calls import call, changed
-from cupyops.proximal.expression import LinOp, as_expression, holds_complex, node_of, pairs_of
-from cupyops.proximal.shapes import chosen_axes
+from cupyops.proximal.expression import (
+    ExpressionLike,
+    LinOp,
+    as_expression,
+    holds_complex,
+    node_of,
+    pairs_of,
+)
+from cupyops.proximal.shapes import Axes, chosen_axes
 from cupyops.runtime import checks
 
 _MOST_CHANNELS = 8  # that the wavelet's kernel reads in place. More become a batch.
 
 
-def real(x: Any, *, implem: Any = None) -> LinOp:
+def real(x: ExpressionLike, *, implem: object = None) -> LinOp:
     """The real part. The adjoint gives its argument an imaginary part of 0.
 
     >>> real([1 + 2j]).value, imag([1 + 2j]).value, conj([1 + 2j]).value
@@ -32,20 +39,24 @@ def real(x: Any, *, implem: Any = None) -> LinOp:
     return call("real", pairs.part(node_of(x), 0), x, is_complex=False) if holds_complex(x) else x
 
 
-def imag(x: Any, *, implem: Any = None) -> LinOp:
+def imag(x: ExpressionLike, *, implem: object = None) -> LinOp:
     """The imaginary part, which is real. The adjoint multiplies its argument by i."""
     x = as_expression(x)
     return call("imag", pairs.part(pairs_of(x), 1), x, is_complex=False)
 
 
-def conj(x: Any, *, implem: Any = None) -> LinOp:
+def conj(x: ExpressionLike, *, implem: object = None) -> LinOp:
     """The complex conjugate. It is its own adjoint."""
     x = as_expression(x)
     return call("conj", pairs.conjugated(node_of(x)), x) if holds_complex(x) else x
 
 
 def fft(
-    x: Any, axes: int | Sequence[int] | None = None, *, centered: bool = False, implem: Any = None
+    x: ExpressionLike,
+    axes: int | Sequence[int] | None = None,
+    *,
+    centered: bool = False,
+    implem: object = None,
 ) -> LinOp:
     """`numpy.fft.fftn` of some `axes`, or all, with ``norm="ortho"``. The adjoint is `ifft`.
 
@@ -59,19 +70,23 @@ def fft(
 
 
 def ifft(
-    x: Any, axes: int | Sequence[int] | None = None, *, centered: bool = False, implem: Any = None
+    x: ExpressionLike,
+    axes: int | Sequence[int] | None = None,
+    *,
+    centered: bool = False,
+    implem: object = None,
 ) -> LinOp:
     """The inverse of `fft`, which is also its adjoint."""
     return _fourier("ifft", as_expression(x), axes, centered)
 
 
 def wavelet(
-    x: Any,
+    x: ExpressionLike,
     name: str = "db4",
     levels: int = 3,
     axes: int | Sequence[int] | None = None,
     *,
-    implem: Any = None,
+    implem: object = None,
 ) -> LinOp:
     """An orthogonal wavelet transform of one to three `axes`, or all, with periodic borders.
 
@@ -99,13 +114,13 @@ def wavelet(
     return call("wavelet", result, x, name, int(levels), chosen)
 
 
-def _sorted_axes(axes: Any, x: LinOp) -> Shape:
+def _sorted_axes(axes: Axes, x: LinOp) -> Shape:
     if not x.shape:
         raise ValueError(f"{x!r} is one number, so it has no axis to transform.")
     return tuple(sorted(chosen_axes(None, axes, x.shape)))
 
 
-def _fourier(name: str, x: LinOp, axes: Any, centered: Any) -> LinOp:
+def _fourier(name: str, x: LinOp, axes: Axes, centered: bool) -> LinOp:
     chosen, centered = _sorted_axes(axes, x), checks.flag("centered", centered)
     sign, node = 1 if name == "fft" else -1, pairs_of(x)
     lengths = {axis: x.shape[axis] for axis in chosen if x.shape[axis] > 1}

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from cupyops.compiler.emit.builder import Builder, Point, replaced
 from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import ZERO, Value, Within
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 
@@ -31,7 +30,7 @@ class Shifted(Node):
 class Crop(Shifted):
     name = "cropped"
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0][_box(self.starts, self.shape)]
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -47,7 +46,7 @@ class Embed(Shifted):
 
     name = "embedded"
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         result = np.zeros(self.shape, dtype)
         result[_box(self.starts, inputs[0].shape)] = inputs[0]
         return result
@@ -77,7 +76,7 @@ class Pad(Shifted):
         n, before = self.inputs[0].shape[self.axis], self.starts[self.axis]
         return sources(n, before, self.shape[self.axis] - n - before, self.mode)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0].take(self._sources(), self.axis)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -110,11 +109,11 @@ class Fold(Shifted):
 
     @property
     def _lengths(self) -> tuple[int, int, int]:
-        """Those of the axis itself, and of the margins before and after it."""
+        """The lengths of the axis itself, and of the margins before and after it."""
         n, before = self.shape[self.axis], self.starts[self.axis]
         return n, before, self.inputs[0].shape[self.axis] - n - before
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         n, before, _ = self._lengths
         return folded(inputs[0], self.axis, sources(*self._lengths, self.mode), n, before)
 
@@ -187,7 +186,7 @@ def sources(n: int, before: int, after: int, mode: str) -> np.ndarray:
     if mode == "wrap":
         return places % n
     last = 2 * n - (2 if mode == "reflect" else 1)
-    places %= last + (mode == "symmetric")
+    places %= last + 1 if mode == "symmetric" else last
     return np.where(places < n, places, last - places)
 
 

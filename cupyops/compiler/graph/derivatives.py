@@ -31,7 +31,7 @@ def backward(
 def backward_to_sources(
     roots: Sequence[Node], upstreams: Sequence[Node], sources: Sequence[Given]
 ) -> list[Node]:
-    """Return the same for arrays that the graph reads, also through leaves that follow them."""
+    """Return the gradients of arrays that the graph reads, also through leaves that follow them."""
     shares: dict[Node, list[Node]] = {source: [] for source in sources}
     pending = [(roots, upstreams)]
     while pending:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import prod
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Derived, Known, fixed, for_each_item
-from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.compiler.graph.node import Array, Literal, Node, Operand
 from cupyops.compiler.graph.pairs import COMPLEX, ComplexProduct
 from cupyops.compiler.graph.sums import summed
 from cupyops.compiler.graph.whole import Whole
@@ -51,7 +51,7 @@ class Fourier(Whole):
         lengths = (*[n for n in others if n > 1], last)
         return Transform(lengths, count, self.is_real, self.is_inverse, dtype)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return self._transform(dtype, 0).cpu(inputs[0]).reshape(self.shape)
 
     def describe(self, dtype: str, batch: int) -> Pass:
@@ -82,8 +82,8 @@ class FourierFilter(Node):
         taps, lengths = with_all_axes(kernel.shape, x.shape), x.shape[:dims]
         shape = (*lengths[:-1], lengths[-1] // 2 + 1, *taps[dims:], 2)
 
-        def response(device: Gpu | None, dtype: str) -> Any:
-            def of_one(array: Any) -> Any:
+        def response(device: Gpu | None, dtype: str) -> Array:
+            def of_one(array: Array) -> Array:
                 result = namespace(device).empty(shape[:-1], COMPLEX[dtype])
                 for part, slab in spectrum(namespace(device), array, x_shape, dims):
                     result[part] = slab / prod(lengths)
@@ -99,7 +99,7 @@ class FourierFilter(Node):
     def kernel(self) -> Known:
         return self.inputs[2]  # type: ignore[return-value]
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         from scipy import fft
 
         x, axes = inputs[0], range(self.dims)
@@ -108,7 +108,7 @@ class FourierFilter(Node):
         return fft.irfftn(product, self.shape[: self.dims], axes, "forward")
 
     def expanded(self, x: Node) -> Node:
-        """Return the same as transforms and a product, which is how a GPU computes it."""
+        """Return the filter as transforms and a product, which is how a GPU computes it."""
         response = self.inputs[1]
         transformed = rfft(x, self.dims)
         product = ComplexProduct((transformed, response), transformed.shape, self.is_transposed)
@@ -152,7 +152,7 @@ def _groups(dims: int) -> list[range]:
 
 
 def _along(x: Node, axes: Sequence[int], lengths: Shape, is_real: bool, is_inverse: bool) -> Node:
-    rank = len(x.shape) - (is_inverse or not is_real)
+    rank = len(x.shape) if is_real and not is_inverse else len(x.shape) - 1  # without the pairs
     last = range(rank - len(axes), rank)
     x = moved(x, axes, last)
     shape = (*x.shape[: last.start], *lengths)
@@ -228,7 +228,9 @@ def periodic_gain(kernel: Known, device: Gpu | None, image: Shape, dims: int) ->
         return float(np.max([float(abs(slab).max()) for _, slab in slabs]))
 
 
-def spectrum(xp: Any, kernel: Any, image: Shape, dims: int) -> Iterator[Any]:
+def spectrum(
+    xp: ModuleType, kernel: Array, image: Shape, dims: int
+) -> Iterator[tuple[tuple[slice, ...], Array]]:
     """Yield that convolution's response in complex128, as slabs that come with their slices."""
     taps, last = kernel.reshape(with_all_axes(kernel.shape, image)), dims - 1
     half = xp.fft.rfft(_wrapped(xp, taps, last, image[last]), axis=last)
@@ -241,7 +243,7 @@ def spectrum(xp: Any, kernel: Any, image: Shape, dims: int) -> Iterator[Any]:
         yield part, slab
 
 
-def _wrapped(xp: Any, taps: Any, axis: int, n: int) -> Any:
+def _wrapped(xp: ModuleType, taps: Array, axis: int, n: int) -> Array:
     """Return the taps along an axis as a period of length n, with their centre first."""
     lines = xp.moveaxis(taps, axis, 0)
     padded = xp.zeros((ceil_div(len(lines), n) * n, *lines.shape[1:]), taps.dtype)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from cupyops.compiler.emit.builder import Builder, Point
 from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.graph.known import Known, table
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
 
@@ -20,7 +20,7 @@ class Gather(Node):
 
     name = "gathered"
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         x, places = inputs
         return np.where(places < 0, 0, x[..., places])
 
@@ -54,7 +54,7 @@ class Scatter(Node):
 
     name = "scattered"
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         u, starts, order, _ = inputs
         places = np.repeat(np.arange(self.size), np.diff(starts))
         return np.bincount(places, u[order[starts[0] :]], self.size).astype(dtype)
@@ -84,5 +84,5 @@ def index_type(largest: int) -> str:
     return "int32" if largest < 2**30 else "int64"
 
 
-def _starts(count: int, xp: Any, places: Any) -> Any:
+def _starts(count: int, xp: ModuleType, places: Array) -> Array:
     return xp.searchsorted(xp.sort(places), xp.arange(count + 1, dtype=places.dtype))

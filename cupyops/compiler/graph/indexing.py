@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from itertools import accumulate
 from math import prod, sqrt
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cupyops.compiler.emit.builder import Builder, Point, broadcast, replaced
 from cupyops.compiler.emit.indices import Index, unflatten
 from cupyops.compiler.emit.ir import Place, Value, Within
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.compiler.graph.node import Array, Literal, Node, Operand
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 
@@ -26,7 +25,7 @@ class Slice(Node):
 
     work = 0
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0].reshape(-1)[self.start : self.start + self.size].reshape(self.shape)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -57,7 +56,7 @@ class Stack(Node):
     def starts(self) -> list[int]:
         return starts_of([source.size for source in self.inputs], self.alignment)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         result = np.zeros(self.shape, dtype)
         for start, array in zip(self.starts, inputs, strict=True):
             result[start : start + array.size] = array.reshape(-1)
@@ -91,7 +90,7 @@ class Transpose(Node):
     def _inverse(self) -> Shape:
         return tuple(map(self.axes.index, range(len(self.axes))))
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0].transpose(self.axes)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -108,7 +107,7 @@ class Flip(Node):
     name = "flipped"
     work = 0
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return np.flip(inputs[0], self.axes)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -123,7 +122,7 @@ class Flip(Node):
 class Broadcast(Node):
     work = 0
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return np.broadcast_to(inputs[0], self.shape)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -143,7 +142,7 @@ class Subsample(Node):
     name = "subsampled"
     work = 0
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0][_every(self.steps)]
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -162,7 +161,7 @@ class Upsample(Node):
     name = "upsampled"
     work = 0
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         result = np.zeros(self.shape, dtype)
         result[_every(self.steps)] = inputs[0]
         return result

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Hashable, Iterable
 from functools import cached_property
 from math import prod
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Leaf, Node
+from cupyops.compiler.graph.node import Array, Leaf, Node
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
@@ -27,7 +28,7 @@ class Known(Leaf):
         super().__init__((), shape, name, dtype)
         self.streams: set[int] = set()  # on which its memory was allocated
         self._kept: dict[Hashable, Any] = {}
-        self._outdated: dict[Hashable, Any] = {}  # copies whose memory the next ones take over
+        self._outdated: dict[Hashable, Array] = {}  # copies whose memory the next ones take over
         self._changes: list[int] = []
         self._versions: list[int] = []
 
@@ -35,7 +36,7 @@ class Known(Leaf):
     def sources(self) -> tuple["Given", ...]:
         raise NotImplementedError
 
-    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+    def _compute(self, device: Gpu | None, dtype: str) -> Array:
         raise NotImplementedError
 
     @property
@@ -57,13 +58,13 @@ class Known(Leaf):
         return any(source.is_overwritten for source in self.sources)
 
     @property
-    def array(self) -> Any:
-        """Its present value, where its sources are."""
+    def array(self) -> Array:
+        """The present value, where the sources are."""
         return self.on(self.device, self.dtype or "float64")
 
     @property
     def host_array(self) -> np.ndarray:
-        """The same on the host. This waits for a GPU."""
+        """The present value, on the host. This waits for a GPU."""
         return self.device.to_host(self.array) if self.device else self.array  # type: ignore[no-any-return]
 
     @property
@@ -76,10 +77,13 @@ class Known(Leaf):
 
         return self._keep("extremes", find)  # type: ignore[no-any-return]
 
-    def on(self, device: Gpu | None, dtype: str) -> Any:
-        """Return it dense. The first call for a GPU waits, so that any stream may then read it."""
+    def on(self, device: Gpu | None, dtype: str) -> Array:
+        """Return the array dense, on a device and in a type.
 
-        def make() -> Any:
+        The first call for a GPU waits, so that any stream may then read it.
+        """
+
+        def make() -> Array:
             for source in self.sources:
                 check_reaches(source.name, source.home, device)
             with working_on(device):
@@ -95,7 +99,7 @@ class Known(Leaf):
 
         return self._keep((device, dtype), make)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return self.on(None, self.dtype or dtype)
 
     def _keep(self, key: Hashable, make: Callable[[], Any]) -> Any:
@@ -111,24 +115,26 @@ class Known(Leaf):
 class Lazy(NamedTuple):
     """A user's array that is not in memory. `load` returns it for a leaf, in this shape."""
 
-    original: Any
+    original: Array
     shape: Shape
-    load: Callable[[], Any]
+    load: Callable[[], Array]
 
 
 class Given(Known):
-    """An array that it takes over. A replacement with one more axis is a batch of them.
+    """A leaf that owns an array.
+
+    A replacement with one more axis is a batch of them.
 
     A `Lazy` one is loaded by whatever first asks for its numbers or its device.
     """
 
-    def __init__(self, name: str, array: Any) -> None:
+    def __init__(self, name: str, array: Array) -> None:
         super().__init__(name, array.shape)
         self.version = self.changes = 0  # the replacements, and those with the overwrites
         self.is_overwritten = False
         self.replace(array)
 
-    def replace(self, array: Any) -> None:
+    def replace(self, array: Array) -> None:
         self.lazy, self._kept = array if isinstance(array, Lazy) else None, {}
         if self.lazy:
             vars(self).pop("_array", None)
@@ -139,7 +145,7 @@ class Given(Known):
         self.changes += 1
 
     @cached_property
-    def _array(self) -> Any:
+    def _array(self) -> Array:
         assert self.lazy
         return self.lazy.load()
 
@@ -147,17 +153,17 @@ class Given(Known):
     def home(self) -> Gpu | None:
         return self._home_of(self._array)
 
-    def _home_of(self, array: Any) -> Gpu | None:
+    def _home_of(self, array: Array) -> Gpu | None:
         if home := interchange.device_of(array):
             self.streams.add(home.stream())
         return home
 
-    def go_live(self, array: Any) -> None:
+    def go_live(self, array: Array) -> None:
         """Take a dense array, which from now on is overwritten and not replaced."""
         self.replace(array)
         self.is_overwritten = True
 
-    def overwrite(self, array: Any) -> None:
+    def overwrite(self, array: Array) -> None:
         """Copy in an array like its own. All that follows it keeps its address, and nothing waits,
         so only one stream may use them."""
         if self.home:
@@ -171,10 +177,10 @@ class Given(Known):
         return (self,)
 
     @property
-    def array(self) -> Any:
+    def array(self) -> Array:
         return self._array
 
-    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+    def _compute(self, device: Gpu | None, dtype: str) -> Array:
         return self._array
 
 
@@ -185,7 +191,7 @@ class Derived(Known):
         self,
         name: str,
         shape: Shape,
-        function: Callable[[Gpu | None, str], Any],
+        function: Callable[[Gpu | None, str], Array],
         operands: Iterable[Known],
         dtype: str = "",
     ) -> None:
@@ -196,14 +202,14 @@ class Derived(Known):
     def sources(self) -> tuple[Given, ...]:
         return self._sources
 
-    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+    def _compute(self, device: Gpu | None, dtype: str) -> Array:
         return self._function(device, dtype)
 
 
 def table(
     name: str,
     shape: Shape,
-    function: Callable[..., Any],
+    function: Callable[[ModuleType, Array], Array],
     operand: Known,
     dtype: str = "",
     definition: Node | None = None,
@@ -211,7 +217,7 @@ def table(
     """Return the leaf for `function(xp, array)`, of the operand in float64. A small one is worked
     out where the operand is, and any other where it is needed."""
 
-    def compute(device: Gpu | None, dtype: str) -> Any:
+    def compute(device: Gpu | None, dtype: str) -> Array:
         place = device if max(operand.size, prod(shape)) > _MOST_ON_HOST else operand.device
         array, xp = dense(operand.array, place, operand.dtype or "float64"), namespace(place)
         return for_each_item(lambda each: function(xp, each), operand, array)
@@ -221,7 +227,7 @@ def table(
     return leaf
 
 
-def for_each_item(function: Callable[[Any], Any], leaf: Known, array: Any) -> Any:
+def for_each_item(function: Callable[[Array], Array], leaf: Known, array: Array) -> Array:
     """Apply a function to a leaf's array, or to each one of a batch."""
     if leaf.is_shared:
         return function(array)
@@ -254,12 +260,15 @@ def first_gpu(devices: Iterable[Gpu | None]) -> Gpu | None:
 def check_reaches(
     name: str, source: Gpu | None, target: Gpu | None, user: str = "the array that it is used with"
 ) -> None:
-    """Host data may go to any GPU, but GPU data stays where it is."""
+    """Refuse an array on one GPU for use elsewhere.
+
+    Host data may go to any GPU, but GPU data stays where it is.
+    """
     if source not in (None, target):
         raise interchange.mixed_devices((name, user), (source, target))
 
 
-def is_dense(array: Any, device: Gpu, dtype: str) -> bool:
+def is_dense(array: Array, device: Gpu, dtype: str) -> bool:
     """Return whether a generated kernel can work on the array in place."""
     return (
         interchange.device_of(array) is device
@@ -269,7 +278,7 @@ def is_dense(array: Any, device: Gpu, dtype: str) -> bool:
     )
 
 
-def dense(array: Any, device: Gpu | None, dtype: str) -> Any:
+def dense(array: Array, device: Gpu | None, dtype: str) -> Array:
     """Return the array on a device, in a type and in C order, copying only if needed."""
     if device is None:
         return np.asarray(array, dtype, order="C")

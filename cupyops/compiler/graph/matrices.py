@@ -12,9 +12,11 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.gathers import index_type
 from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Known, fixed, table
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.compiler.graph.sums import Reduce, summed
 from cupyops.runtime.gpu import Gpu, working_on
+
+SparseMatrix = Any  # of SciPy's, which is imported only when one is needed, or of CuPy's
 
 MOST_DECOMPOSED = 2**18  # elements of a matrix whose singular values are worked out
 
@@ -30,7 +32,7 @@ class MatrixProduct(Node):
 
     name = "mixed"
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         subscripts = "...j,...ji->...i" if self.is_transposed else "...j,...ij->...i"
         return np.einsum(subscripts, *inputs)
 
@@ -70,7 +72,7 @@ class MatMul(Reduce):
     name = "multiplied"
     is_elementwise = False  # type: ignore[assignment]
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[1] @ inputs[0]
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -83,7 +85,7 @@ class MatMul(Reduce):
         return at.group_total(self.name, [self.calls], term)
 
     def pulled(self, u: Node, position: int) -> Operand:
-        """A transposed copy keeps the reads along rows."""
+        """Return the gradient of x or of A. A transposed copy keeps the reads along rows."""
         x, matrix = self.inputs
         assert isinstance(matrix, Known)
         if position:
@@ -113,21 +115,21 @@ class SparseMatMul(Node):
     name = "multiplied"
 
     @staticmethod
-    def of(x: Node, matrix: Any, follows: Known) -> "SparseMatMul":
-        """`matrix` is SciPy's, and counts as lying where `follows` does."""
+    def of(x: Node, matrix: SparseMatrix, follows: Known) -> "SparseMatMul":
+        """Return the product with SciPy's `matrix`, which counts as lying where `follows` does."""
         kind = index_type(max(matrix.nnz, *matrix.shape))
         entries = fixed("entries", matrix.data, follows=[follows])
         tables = fixed("columns", matrix.indices, kind), fixed("starts", matrix.indptr, kind)
         return SparseMatMul((x, entries, *tables), (matrix.shape[0], x.shape[1]))
 
-    def matrix(self, *arrays: Any) -> Any:
-        """Return it for SciPy, from these three arrays or else its own."""
+    def matrix(self, *arrays: Array) -> SparseMatrix:
+        """Return A for SciPy, from these three arrays or else the node's own."""
         from scipy.sparse import csr_array
 
         arrays = arrays or tuple(each.host_array for each in self.inputs[1:])  # type: ignore[attr-defined]
         return csr_array(arrays, (self.shape[0], self.inputs[0].shape[0]))
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return self.matrix(*inputs[1:]) @ inputs[0]
 
     def element(self, at: Builder, index: Point) -> Value:

@@ -14,6 +14,7 @@ from cupyops.compiler.graph.operations import OPERATIONS
 from cupyops.runtime.gpu import Gpu
 
 # A NumPy or CuPy array. CuPy is optional and has no annotations, so this checks nothing.
+# Public results stay `Any`: given an alias, mypy picks the first of a NumPy function's overloads.
 Array = Any
 
 # A node or a Python number. A formula on operands can also be given NumPy or CuPy arrays.
@@ -42,7 +43,7 @@ class Node:
 
     @property
     def fields(self) -> tuple[Any, ...]:
-        """The values of those after `shape`."""
+        """The values of the node's fields after `shape`."""
         return tuple(vars(self).values())[2:]
 
     def with_inputs(self, inputs: tuple["Node", ...]) -> "Node":
@@ -50,12 +51,12 @@ class Node:
         vars(twin).update(vars(self), inputs=inputs)
         return twin
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         """Return the definition's result. That may be a view of an input, but none is written."""
         raise NotImplementedError
 
     def element(self, at: Builder, index: Point) -> Value:
-        """Return the same for one element, as a gather."""
+        """Return one element's value, as a gather."""
         raise NotImplementedError
 
     def pulled(self, u: "Node", position: int) -> Operand:
@@ -145,7 +146,7 @@ class Number(Leaf):
     on_host = True
     is_shared = True
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return np.array(self.value, dtype)
 
     @property
@@ -169,7 +170,7 @@ class Literal(Node):
 
     number: int = 0
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return np.full(self.shape, self.number, dtype)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -193,7 +194,7 @@ class Map(Node):
     def with_inputs(self, inputs: tuple[Node, ...]) -> Node:
         return Map(inputs, self.shape, self.name)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return OPERATIONS[self.name].numpy(*inputs)
 
     def element(self, at: Builder, index: Point) -> Value:

@@ -8,10 +8,12 @@ import numpy as np
 
 
 class Operation(NamedTuple):
-    """`cuda` is an expression in a, b and c, or None for one of C's own signs.
+    """An elementwise operation in its three forms.
 
-    `derivative` takes the result's upstream gradient u, the result y and the operands, as nodes.
-    It gives each operand's gradient. `instructions` is the cost in float32, for the planners.
+    `cuda` is an expression in a, b and c, or None for one of C's own signs.
+
+    `derivative` takes the result's upstream gradient u, the result y and the operands, as nodes. It
+    gives each operand's gradient. `instructions` is the cost in float32, for the planners.
     """
 
     numpy: Callable[..., Any]

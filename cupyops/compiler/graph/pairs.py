@@ -5,7 +5,6 @@ The real inner product of pairs is Re⟨a, b⟩, so a transpose conjugates with 
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -14,8 +13,8 @@ from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.indexing import Broadcast, moved, sliced
-from cupyops.compiler.graph.known import Known, dense, fixed
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.known import Given, Known, dense, fixed
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import Gpu
 
@@ -31,7 +30,7 @@ class ComplexProduct(Node):
     name = "product"
     is_elementwise = True
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         x, w = (np.ascontiguousarray(each, dtype).view(COMPLEX[dtype]) for each in inputs)
         return np.ascontiguousarray(x * (w.conj() if self.conjugates else w)).view(dtype)
 
@@ -67,7 +66,7 @@ def conjugated(z: Node) -> Node:
     return fixed("signs", np.array([1.0, -1.0])) * z
 
 
-def turned(z: Node, factors: Any) -> Node:
+def turned(z: Node, factors: Array) -> Node:
     """Return the product with complex numbers of the host's that never change."""
     return ComplexProduct((z, fixed("phases", paired(factors, None, "float64"))), z.shape)
 
@@ -88,14 +87,14 @@ class ForPairs(Known):
         self._leaf, self.definition = leaf, sliced(leaf, self.shape)
 
     @property
-    def sources(self) -> Any:
+    def sources(self) -> tuple[Given, ...]:
         return self._leaf.sources
 
     @property
-    def array(self) -> Any:
+    def array(self) -> Array:
         return self._leaf.array[..., None]
 
-    def _compute(self, device: Gpu | None, dtype: str) -> Any:
+    def _compute(self, device: Gpu | None, dtype: str) -> Array:
         result = self._leaf.on(device, dtype)[..., None]
         self.streams |= self._leaf.streams
         return result
@@ -105,21 +104,21 @@ def for_pairs(leaf: Known) -> Known:
     return ForPairs(leaf) if leaf.shape else leaf
 
 
-def paired(array: Any, device: Gpu | None, dtype: str) -> Any:
+def paired(array: Array, device: Gpu | None, dtype: str) -> Array:
     """Return an array as dense pairs of that type on a device, copying only if needed."""
     return dense(array, device, COMPLEX[dtype])[..., None].view(dtype)
 
 
-def unpaired(pairs: Any) -> Any:
+def unpaired(pairs: Array) -> Array:
     """Return pairs as a complex array where they are, copying only if needed."""
     dtype = pairs.dtype.name
     return dense(pairs, interchange.device_of(pairs), dtype).view(COMPLEX[dtype])[..., 0]
 
 
-def on_pairs(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+def on_pairs(function: Callable[[Array], Array]) -> Callable[[Array], Array]:
     """Return a function of a complex array as one of pairs. A real result stays as it is."""
 
-    def wrapped(pairs: Any) -> Any:
+    def wrapped(pairs: Array) -> Array:
         if (result := function(unpaired(pairs))).dtype.kind != "c":
             return result
         return paired(result, interchange.device_of(pairs), pairs.dtype.name)

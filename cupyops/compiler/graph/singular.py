@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cupyops.compiler.emit.indices import Index, flatten
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import ratio
 from cupyops.compiler.graph.indexing import sliced, stacked
-from cupyops.compiler.graph.node import Node, Operand, as_node
+from cupyops.compiler.graph.node import Array, Node, Operand, as_node
 from cupyops.compiler.graph.pairs import on_pairs, unpaired
 from cupyops.compiler.graph.sums import short_axes
 from cupyops.compiler.graph.whole import Host
@@ -44,8 +43,8 @@ class Singular(Node):
     def _sides(self) -> list[int]:
         return [int(self.inputs[0].shape[axis]) for axis in self.axes]
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
-        return (_pulled_by_library if inputs[2:] else _by_library)(self.axes, *inputs)
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
+        return (_pulled_by_library if len(inputs) > 2 else _by_library)(self.axes, *inputs)
 
     def element(self, at: Builder, index: Point) -> ir.Value:
         step, (rows, columns) = self.inputs[1:2], self._sides
@@ -64,7 +63,10 @@ class Singular(Node):
         return ir.Entry(result, offset) if step else result
 
     def pulled(self, u: Node, position: int) -> Operand:
-        """Scaling a matrix and its step scales the result, which gives the step's gradient."""
+        """Return the gradient of the matrices, or of the step.
+
+        Scaling a matrix and its step scales the result, which gives the step's gradient.
+        """
         z, step = self.inputs
         pulled = Singular((z, step, u), z.shape, self.axes)
         return ratio(u * self - pulled * z, step) if position else pulled
@@ -93,11 +95,11 @@ class _Shrunk(_Decomposed):
     axes: Shape
 
     def pulled(self, u: Node, position: int) -> Operand:
-        def pull(both: Any) -> Any:
+        def pull(both: Array) -> Array:
             return _pulled_by_library(self.axes[:2], both[0], 1, both[1])
 
         both = sliced(stacked([self.inputs[0], u]), (2, *self.shape))
-        return _Decomposed((both,), self.shape, on_pairs(pull) if self.axes[2:] else pull)
+        return _Decomposed((both,), self.shape, on_pairs(pull) if _is_complex(self.axes) else pull)
 
 
 def singular_sums(z: Node, axes: Shape) -> Node:
@@ -109,7 +111,9 @@ def singular_sums(z: Node, axes: Shape) -> Node:
     if small := _if_small(z, axes):
         return Singular((z,), shape, small)
     sums = partial(_by_library, axes[:2])
-    return _Decomposed((z,), shape, (lambda a: sums(unpaired(a))[..., None]) if axes[2:] else sums)
+    return _Decomposed(
+        (z,), shape, (lambda a: sums(unpaired(a))[..., None]) if _is_complex(axes) else sums
+    )
 
 
 def singular_shrunk(step: Operand, z: Node, axes: Shape) -> Node:
@@ -117,7 +121,13 @@ def singular_shrunk(step: Operand, z: Node, axes: Shape) -> Node:
     if small := _if_small(z, axes):
         return Singular((z, as_node(step)), z.shape, small)
     shrink = partial(_by_library, axes[:2], step=1)
-    return step * _Shrunk((z / step,), z.shape, on_pairs(shrink) if axes[2:] else shrink, axes)  # type: ignore[no-any-return]
+    shrunk = _Shrunk((z / step,), z.shape, on_pairs(shrink) if _is_complex(axes) else shrink, axes)
+    return step * shrunk  # type: ignore[no-any-return]
+
+
+def _is_complex(axes: Shape) -> bool:
+    """Return whether the axes of some matrices have a third, which is that of pairs."""
+    return len(axes) > 2
 
 
 def _if_small(z: Node, axes: Shape) -> Shape:
@@ -125,12 +135,12 @@ def _if_small(z: Node, axes: Shape) -> Shape:
     short, long = sorted(axes[:2], key=z.shape.__getitem__)
     return (
         (short, long)
-        if not axes[2:] and z.shape[short] <= _MOST_ROWS and z.shape[long] <= _MOST_COLUMNS
+        if not _is_complex(axes) and z.shape[short] <= _MOST_ROWS and z.shape[long] <= _MOST_COLUMNS
         else ()
     )
 
 
-def _by_library(axes: Shape, z: Any, step: Any = None) -> Any:
+def _by_library(axes: Shape, z: Array, step: Array = None) -> Array:
     """Compute `Singular` on a NumPy or CuPy array. A matrix that is not finite gives NaN."""
     is_finite = np.isfinite(z).all(axes, keepdims=True)
     matrices = np.moveaxis(np.where(is_finite, z, 0), axes, (-2, -1))
@@ -144,7 +154,7 @@ def _by_library(axes: Shape, z: Any, step: Any = None) -> Any:
     return np.where(is_finite, np.moveaxis(result, (-2, -1), axes), np.nan)
 
 
-def _pulled_by_library(axes: Shape, z: Any, step: Any, u: Any) -> Any:
+def _pulled_by_library(axes: Shape, z: Array, step: Array, u: Array) -> Array:
     """Compute `Singular` of three inputs. kernels_cu/compiler/singular.cuh explains the formula."""
     axes = tuple(sorted(axes, key=z.shape.__getitem__))
     is_finite = np.isfinite(z).all(axes, keepdims=True)

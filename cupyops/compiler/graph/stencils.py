@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial, reduce
 from math import pi, prod, sin
-from typing import Any
+from types import ModuleType
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import borders
 from cupyops.compiler.graph.fourier import kernel_gradient, periodic_gain, with_all_axes
 from cupyops.compiler.graph.known import Known, table
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.runtime.gpu import Gpu
 
 _SHARING = 4  # neighbours on an axis whose reads a thread shares
@@ -52,7 +52,7 @@ class Convolve(Node):
     def _folded_shape(self) -> Shape:
         return (*[3 for k in self.taps if k > 1], *self.kernel_shape)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         image, kernel = inputs[0], inputs[1].reshape(self.kernel_shape)
         mode, pairs = "wrap" if self.periodic else "edge", zip(self.shape, self.taps, strict=False)
         sources = [borders.sources(n, (k - 1) // 2, k // 2, mode) for n, k in pairs]
@@ -135,8 +135,10 @@ class Convolve(Node):
 
 @dataclass(eq=False, repr=False)
 class Bordered(Node):
-    """Its first input, which is a padded convolution with the second, `depth` nodes above its
-    image. It is there for its gain from that image, which is far under the product of theirs."""
+    """Marks a padded convolution with the second input, which lies `depth` nodes above its image.
+
+    It is there for its gain from that image, which is far under the product of theirs.
+    """
 
     depth: int
     dims: int
@@ -155,7 +157,7 @@ class Bordered(Node):
     def image(self) -> Node:
         return reduce(lambda node, _: node.inputs[0], range(self.depth), self.inputs[0])
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0]
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -179,7 +181,7 @@ class Gradient(Node):
     name = "difference"
     work = 1
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         x, result = inputs[0], np.zeros(self.shape, dtype)
         for component, axis in enumerate(self.axes):
             part, last = result[..., component], _along(axis, -1, None)
@@ -229,7 +231,7 @@ class GradientTranspose(Node):
 
     name = "inflow"
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         result = np.zeros(self.shape, dtype)
         for component, axis in enumerate(self.axes):
             part = inputs[0][..., component]
@@ -261,10 +263,13 @@ class GradientTranspose(Node):
         return source.shape[-1] * (1 + 1 / _SHARING)
 
 
-def _folded_kernels(shape: Shape, lengths: Shape, xp: Any, kernel: Any) -> Any:
-    """The transpose of clamping is a correlation with zeros outside, in which an edge's tap also
+def _folded_kernels(shape: Shape, lengths: Shape, xp: ModuleType, kernel: Array) -> Array:
+    """Return the kernels for the transpose of a convolution that clamps its indices.
+
+    The transpose of clamping is a correlation with zeros outside, in which an edge's tap also
     counts all that lie beyond it. Each axis with several taps gives the result a leading axis: the
-    kernel for the first element, for those between, and for the last."""
+    kernel for the first element, for those between, and for the last.
+    """
     result = kernel.reshape(shape)
     for axis in reversed(range(len(lengths))):
         along = axis - len(shape)

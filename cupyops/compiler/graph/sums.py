@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from math import prod, sqrt
-from typing import Any
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from cupyops.compiler.emit.region_printer import SUMMING_THREADS
 from cupyops.compiler.emit.sizes import LONGEST_FIXED, Shape
 from cupyops.compiler.graph.formulas import spread
 from cupyops.compiler.graph.indexing import sliced
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 
@@ -35,7 +34,7 @@ class Reduce(Node):
     def is_elementwise(self) -> bool:  # type: ignore[override]
         return set(self.axes) <= set(short_axes(self.inputs[0].shape))
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return inputs[0].sum(self.axes, keepdims=True)
 
     def element(self, at: Builder, index: Point) -> Value:
@@ -59,12 +58,15 @@ class Reduce(Node):
 
 @dataclass(eq=False, repr=False)
 class Parts(Node):
-    """A row for each input, with the same sum as that. One kernel computes them together."""
+    """Partial sums: a row for each input, which adds up to that input's sum.
+
+    One kernel computes them together.
+    """
 
     name = "parts"
     is_elementwise = True
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         result = np.zeros(self.shape, dtype)
         result[:, 0] = [array.sum(dtype="float64") for array in inputs]
         return result
@@ -95,7 +97,7 @@ def sums(nodes: Sequence[Node]) -> Node:
 
 
 def each_sum(nodes: Sequence[Node]) -> list[Node]:
-    """Return the same as separate numbers."""
+    """Return the sum of each node, as separate numbers."""
     vector = sums(nodes) if nodes else None
     return [sliced(vector, (), i) for i in range(len(nodes)) if vector]
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
-from cupyops.compiler.graph.node import Leaf, Node, Operand
+from cupyops.compiler.graph.node import Array, Leaf, Node, Operand
 from cupyops.compiler.graph.pairs import unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import steps
@@ -19,7 +19,7 @@ from cupyops.runtime.spec import dense
 
 @dataclass(eq=False, repr=False)
 class Whole(Node):
-    """It maps its whole first input to a new array. Any further inputs are leaves."""
+    """A node that maps its whole first input to a new array. Any further inputs are leaves."""
 
     title = ""  # what `Problem.explain` calls it
     may_overwrite = False  # whether its result may take the place of its input
@@ -31,7 +31,7 @@ class Whole(Node):
 
 @dataclass(eq=False, repr=False)
 class Applied(Whole):
-    """An `Operator`. For a linear one, `bound` works out its gain on a device."""
+    """The result of an `Operator`. For a linear one, `bound` works out its gain on a device."""
 
     operator: Operator
     options: Any
@@ -52,7 +52,7 @@ class Applied(Whole):
         specs = [image, *[dense(each.shape, each.dtype or dtype) for each in tables]]
         return self.operator.forward(specs, self.options, ())
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         if dtype not in self._on_cpu:
             self._on_cpu[dtype] = self.describe(dtype, 0)
         return np.asarray(self._on_cpu[dtype].cpu(*inputs)[0], dtype)
@@ -77,15 +77,15 @@ class _Passes(dict[str, Pass]):
 class Host(Whole):
     """A Python function of a NumPy or CuPy array, which it must neither change nor keep."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Array]
 
     name = "returned"
     title = "a function of your own"
 
-    def call(self, array: Any) -> Any:
+    def call(self, array: Array) -> Array:
         return self.function(array)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         return np.asarray(self.call(np.asarray(inputs[0])), dtype)
 
     def describe(self, dtype: str, batch: int) -> Pass:
@@ -93,7 +93,7 @@ class Host(Whole):
         step = steps.Host(self._on_rows, (source, result), (0, 1))
         return Pass((result,), tuple, tuple, lambda limits: [step])
 
-    def _on_rows(self, rows: Any) -> Any:
+    def _on_rows(self, rows: Array) -> Array:
         results = [self.call(rows[i, ...]) for i in range(len(rows))]
         return np.stack(results) if len(results) > 1 else results[0]
 
@@ -102,18 +102,18 @@ class Host(Whole):
 class Callback(Host):
     """A user's linear operator. Its functions are called as `f(input, output)`."""
 
-    adjoint: Callable[..., Any]
+    adjoint: Callable[..., Array]
     norm_bound: float | None
     is_complex: bool
 
     title = "an operator of your own"
 
-    def call(self, array: Any) -> Any:
+    def call(self, array: Array) -> Array:
         output = namespace(interchange.device_of(array)).zeros(self.shape, array.dtype)
         source, target = (unpaired(a) if self.is_complex else a for a in (array.copy(), output))
         returned = self.function(source, target)
-        apart = returned is not None and returned is not target
-        if apart and not output.any() and np.any(returned):
+        is_apart = returned is not None and returned is not target
+        if is_apart and not output.any() and np.any(returned):
             raise TypeError(
                 "A LinOpFactory callback returned its result and left its second argument empty. "
                 "Write the result there, as in output[...] = result."
@@ -148,7 +148,7 @@ class Loop(Whole):
         on_cpu = Definition([body], [state, *others])
         return Loop((first, count, *others), state.shape, body, state, on_cpu)
 
-    def cpu(self, dtype: str, *inputs: Any) -> Any:
+    def cpu(self, dtype: str, *inputs: Array) -> Array:
         state, count, *others = inputs
         for _ in range(int(count)):
             (state,) = self.on_cpu(dtype, [state, *others])
@@ -166,7 +166,7 @@ class Definition:
         }
         self._steps = [(n, {s for s in n.inputs if last_uses.get(s) is n}) for n in order]
 
-    def __call__(self, dtype: str, arrays: Sequence[Any]) -> list[Any]:
+    def __call__(self, dtype: str, arrays: Sequence[Array]) -> list[Array]:
         """Return the roots' values, which may be views, from an array for each leaf."""
         values = dict(zip(self._leaves, arrays, strict=True))
         with np.errstate(all="ignore"):  # A choice computes both of its branches.

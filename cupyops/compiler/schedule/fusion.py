@@ -31,14 +31,14 @@ _RESHAPE_DEPTH = 6  # since each one multiplies the length of the indices below 
 
 
 class Cost(NamedTuple):
-    """That of one element."""
+    """The work and the code for one element."""
 
     work: float = _LOAD
     code: int = 1
 
 
 class Fusion:
-    """`stored` has the nodes to compute into memory, in order."""
+    """The choice of the nodes to compute into memory, which `stored` has in order."""
 
     def __init__(self, roots: Sequence[Node], is_batched: bool) -> None:
         self._is_batched = is_batched
@@ -104,7 +104,7 @@ class Fusion:
         self._depths[node] = depth
 
     def _store_inputs(self, node: Node) -> None:
-        """Store those that the node cannot inline, or that would make its code too long."""
+        """Store the inputs that a node cannot inline, or that would make its code too long."""
         if isinstance(node, Whole):
             base, _ = self.viewed(node.inputs[0])
             self._stored |= set() if isinstance(base, Leaf) else {base}
@@ -136,7 +136,7 @@ class Fusion:
 
 
 def _is_readable(node: Node, is_batched: bool) -> bool:
-    """Return whether it is, or can be stored as, an array like those that a whole step reads."""
+    """Return whether a node is, or can be stored as, an array that a whole step can read."""
     return not (node.dtype or (is_batched and node.is_shared))
 
 

@@ -2,19 +2,22 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import dask.array as da
 import numpy as np
 
 from cupyops.compiler.graph.known import Known
+from cupyops.compiler.graph.node import Array
 from cupyops.compiler.program import Program
 from cupyops.dask._solver import tasks
 from cupyops.dask._solver.chunks import Chunks, Folder, Graphs, Windows, WithHalos, persist
 from cupyops.dask._solver.depth import Depth
 from cupyops.dask._solver.stepper import Round
 from cupyops.proximal.solvers.engine import Checked, Engine
+from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.numbers import Numbers
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.restarts import Restarts
 
 
@@ -26,15 +29,18 @@ class Checkpoints(NamedTuple):
 
 
 class ChunkedEngine(Engine):
-    """Its states are `Chunks`. It only counts iterations until a check needs them, so that all the
-    rounds up to there are one graph."""
+    """An engine whose states are `Chunks`.
+
+    It only counts iterations until a check needs them, so that all the rounds up to there are one
+    graph.
+    """
 
     def __init__(
         self,
         whole: Engine,
         numbers: Numbers,
         graphs: Graphs,
-        blocks: Sequence[Any],
+        blocks: Sequence[Key],
         order: Round,
         depth: Depth,
         checkpoints: Checkpoints,
@@ -45,13 +51,13 @@ class ChunkedEngine(Engine):
         self.release()
 
     def release(self) -> None:
-        self.state: Any = None
-        self.anchor: Any = None
+        self.state: Array = None
+        self.anchor: Array = None
         self.total: Chunks | None = None  # of the states that a restart would take the mean of
         self._results: list[Chunks] = []  # of the latest check and its trial
         self.pending = 0
 
-    def start(self, first: Mapping[Any, Any], numbers: Known, others: Sequence[Program]) -> None:
+    def start(self, first: Mapping[Key, Array], numbers: Known, others: Sequence[Program]) -> None:
         self.reset(numbers)
         self.state = self.anchor = self.scattered(first)
         if first and self._checkpoints.parent:  # It may be the end of another solve's graph.
@@ -66,7 +72,7 @@ class ChunkedEngine(Engine):
         first = {key: da.full(shape, number) for key, shape in self.layout.shapes.items()}
         self.state = self.anchor = self.scattered(first)
 
-    def scattered(self, arrays: Mapping[Any, Any]) -> Chunks:
+    def scattered(self, arrays: Mapping[Key, Array]) -> Chunks:
         """Return the pieces of some blocks' Dask arrays. A block that has none counts as 0."""
         numbers = [self._blocks.index(key) for key in arrays if key in self.layout.shapes]
         extents = self.graphs.plan.recipe.blocks
@@ -77,7 +83,7 @@ class ChunkedEngine(Engine):
         self.pending += count
         yield count
 
-    def check(self, trial: Any = None) -> Checked:
+    def check(self, trial: Array = None) -> Checked:
         graphs, state = self.graphs, trial or self.state
         while self._results and not trial:  # Their memory goes now, and not after this check.
             self._results.pop().array = None
@@ -106,7 +112,7 @@ class ChunkedEngine(Engine):
         return self.graphs.data, self._order._replace(iterations=count, numbers=steps)
 
     def _save(self, chunks: Chunks) -> None:
-        """Cut it loose from the rounds that led to it, so that Dask forgets those."""
+        """Cut some chunks loose from the rounds that led to them, so that Dask forgets those."""
         if self._checkpoints.parent:
             folder = Folder(self._checkpoints.parent)
             self.graphs.each(tasks.save, folder.path, chunks).computed()
@@ -120,21 +126,21 @@ class ChunkedEngine(Engine):
 class ChunkedRestarts(Restarts):
     """The engine holds the total, so that it is in the checkpoints."""
 
-    def __init__(self, engine: ChunkedEngine, *arguments: Any) -> None:
+    def __init__(self, engine: ChunkedEngine, machine: Machine, numbers: Numbers) -> None:
         self._engine = engine
-        super().__init__(*arguments)
+        super().__init__(machine, numbers)
 
     @property
-    def _total(self) -> Any:
+    def _total(self) -> Array:
         return self._engine.total
 
     @_total.setter
-    def _total(self, total: Any) -> None:
+    def _total(self, total: Array) -> None:
         self._engine.total = total
 
-    def _add(self, state: Any) -> None:
+    def _add(self, state: Array) -> None:
         self._total = self._engine.graphs.each(tasks.added, state, self._total)
         persist(self._total)
 
-    def _mean(self) -> Any:
+    def _mean(self) -> Array:
         return self._engine.graphs.each(tasks.divided, self._total, self._count)

@@ -118,7 +118,7 @@ class Grid:
         return [*product(*[range(cut.count) for cut in self.cuts])]
 
     def with_halos(self, turns: int) -> "Grid":
-        """Return it with halos that last for so many iterations."""
+        """Return the grid with halos that last for so many iterations."""
         return Grid(tuple(replace(c, halo=turns * c.reach + c.margin) for c in self.cuts))
 
     def neighbours(self, extents: Sequence[Extent]) -> list[list[list[int]]]:
@@ -136,7 +136,7 @@ class Grid:
                 yield cut, i, line
 
     def shape(self, position: Position, extent: Extent) -> Shape:
-        """Return that of an array in a chunk's window."""
+        """Return an array's shape in a chunk's window."""
         shape = [*extent.shape]
         for cut, i, line in self.along(position, extent):
             shape[line.axis] = sum(map(len, cut.window(i, line)))

@@ -16,8 +16,11 @@ Item = LinOp | Coefficient
 
 
 class Link(NamedTuple):
-    """Element i on the result's `axis` reads those from `step * i + low` to `step * i + high` on
-    the operand's `source`. An axis that has no link cannot be cut."""
+    """Ties an axis of an operator's result to one of an operand.
+
+    Element i on the result's `axis` reads those from `step * i + low` to `step * i + high` on the
+    operand's `source`. An axis that has no link cannot be cut.
+    """
 
     operand: Item
     source: int
@@ -41,7 +44,7 @@ def arguments_of(item: Item) -> list[Item]:
 
 
 def name_of(item: Item) -> str:
-    """Return that of the call that made it, or "" for a variable or an array."""
+    """Return the name of the call that made an item, or "" for a variable or an array."""
     return origin_of(item).call[0] if isinstance(item, LinOp) and origin_of(item).call else ""
 
 
@@ -115,8 +118,10 @@ def _indexed(result: LinOp, x: LinOp, key: tuple[Any, ...]) -> Iterator[Link]:
         if isinstance(part, slice) and (run := range(x.shape[source])[part]).step > 0:
             lost = x.shape[source] - 1 - run[-1]
             yield Link(x, source, axis, run.start, run.start, run.step, margin=lost)
-        source += part is not None
-        axis += not isinstance(part, int)
+        if part is not None:
+            source += 1
+        if not isinstance(part, int):
+            axis += 1
 
 
 def _sum_along(result: LinOp, x: LinOp, axes: Shape, keeps: bool) -> Iterator[Link]:

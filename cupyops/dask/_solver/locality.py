@@ -4,14 +4,16 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from fractions import Fraction
 from math import lcm
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from cupyops.compiler.emit.ir import in_order
+from cupyops.compiler.graph.node import Array
 from cupyops.dask._arrays import chunk_ranges
 from cupyops.dask._solver.grid import Cut, Extent, Grid, Line
 from cupyops.dask._solver.links import (
     RULES,
     Item,
+    Link,
     arguments_of,
     broadcast,
     item_of,
@@ -39,9 +41,10 @@ class Locality:
         self._links = {item: links_of(item) for item in self.items}
         self._joined: dict[Axis, list[tuple[Axis, Fraction, Item]]] = defaultdict(list)
         for result, links in self._all_links():
-            for operand, source, axis, _, _, step, *_ in links:
-                self._joined[operand, source].append(((result, axis), Fraction(step), result))
-                self._joined[result, axis].append(((operand, source), Fraction(1, step), result))
+            for link in links:
+                read, made = (link.operand, link.source), (result, link.axis)
+                self._joined[read].append((made, Fraction(link.step), result))
+                self._joined[made].append((read, Fraction(1, link.step), result))
         self._check_kinds()
 
         cuts: list[Cut] = []
@@ -59,7 +62,7 @@ class Locality:
     def extent(self, item: Item) -> Extent:
         return Extent(item.shape, tuple(lines.get(item) for lines in self._lines))
 
-    def _all_links(self) -> Iterator[tuple[Item, Sequence[Any]]]:
+    def _all_links(self) -> Iterator[tuple[Item, Sequence[Link]]]:
         """Yield each result with its links. A function's parameters count as its expression's."""
         yield from self._links.items()
         for fn in self._functions:
@@ -128,8 +131,11 @@ class Locality:
         return lines
 
     def _cut(self, edges: tuple[int, ...], lines: dict[Item, Line]) -> Cut:
-        """An iteration goes through an operator and its adjoint. So it reaches as far as from the
-        first to the last of the points that any element depends on."""
+        """Return the cut of one axis, with the reach of an iteration along it.
+
+        An iteration goes through an operator and its adjoint. So it reaches as far as from the
+        first to the last of the points that any element depends on.
+        """
         lows, highs, margins = (dict.fromkeys(lines, 0) for _ in range(3))
         wraps = False
         for item in filter(lines.__contains__, self.items):
@@ -146,7 +152,7 @@ class Locality:
         return Cut(edges, reach, max(margins.values()) + unit - 1, unit, wraps)
 
 
-def lazy_of(item: Item) -> Any:
+def lazy_of(item: Item) -> Array:
     """Return its Dask array, if it is one."""
     return item.value if isinstance(item, Constant) and node_of(item).lazy else None
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.dask._solver import tasks
 from cupyops.dask._solver.chunks import Chunks, Graphs, WithHalos, as_array, persist
@@ -22,19 +22,22 @@ from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.mlem import Mlem
 from cupyops.proximal.solvers.model import Model, Term
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.scales import Data
 
 
 class OnChunks(Method):
-    """`meta` is an array of the kind and the type that its results have."""
+    """A method that leaves all its arrays with the workers.
+
+    `meta` is an array of the kind and the type that its results have.
+    """
 
     spare: int  # see `Depth`
     engine: ChunkedEngine
 
     def __init__(
-        self, model: Model, graphs: Graphs, depth: Depth, checkpoints: Checkpoints, meta: Any
+        self, model: Model, graphs: Graphs, depth: Depth, checkpoints: Checkpoints, meta: Array
     ) -> None:
         self._graphs, self._depth, self._checkpoints, self._meta = graphs, depth, checkpoints, meta
         self._blocks = [*model.variables, *model.terms]
@@ -43,27 +46,30 @@ class OnChunks(Method):
             term.parameters.keep("least", partial(survey.least, term))
         super().__init__(model, Machine(None, graphs.plan.dtype))
 
-    def start(self, first: Mapping[Any, Any]) -> None:
+    def start(self, first: Mapping[Key, Array]) -> None:
         super().start(first)
         self._restarts = ChunkedRestarts(self.engine, self.machine, self.numbers)
 
-    def arrays(self, chunks: Chunks, blocks: Sequence[Any]) -> dict[Any, Any]:
+    def arrays(self, chunks: Chunks, blocks: Sequence[Key]) -> dict[Key, Array]:
         """Return some blocks of a state or a result as Dask arrays."""
         plan = self._graphs.plan
         return {b: as_array(plan, chunks, self._blocks.index(b), self._meta) for b in blocks}
 
-    def parts(self) -> dict[Any, Any]:
+    def parts(self) -> dict[Key, Array]:
         engine = self.engine  # whose first state lacks the blocks that are 0
         has_run = self.iterations > engine.pending
         return self.arrays(engine.state, [*engine.layout.shapes] if has_run else [])
 
-    def assess(self) -> tuple[Any, float]:
-        """Iterations that an interrupt has cut short do not count."""
+    def assess(self) -> tuple[Array, float]:
+        """Return the result and its objective at the last check.
+
+        Iterations that an interrupt has cut short do not count.
+        """
         self.iterations, self.engine.pending = self.iterations - self.engine.pending, 0
         persist(x := _on_windows(self._graphs, Window.projected, x=self.engine.state))
         return x, self.levels.at(x)
 
-    def violations(self, x: Any) -> dict[Term, float]:
+    def violations(self, x: Array) -> dict[Term, float]:
         if not any(term.form.f.excess for term in self.model.terms):
             return {}
         found = _on_windows(self._graphs, Window.violations, x=x).merged()
@@ -95,7 +101,10 @@ class OnChunks(Method):
         return self._survey.evenness(term, v)
 
     def _engine_for(self, layout: Pack, tiles: Tiles | None = None) -> ChunkedEngine:
-        """The whole problem's engine is never run. It has the keys of the sums."""
+        """Return an engine that runs in chunks.
+
+        The whole problem's engine is never run. It has the keys of the sums.
+        """
         variables = self.model.variables
         bounds = [
             {variables.index(v): bound for v, bound in self.bounds.get(term, {}).items()}
@@ -130,14 +139,14 @@ class _Levels(Levels):
         super().__init__(model, solving)
         self._engine, self._graphs = engine, engine.graphs
 
-    def at(self, x: Any) -> float:
+    def at(self, x: Array) -> float:
         total = _on_windows(self._graphs, Window.objective, x=x).merged()["sum",]
         return total + self._model.constant
 
-    def _packed(self, first: Mapping[Any, Any]) -> Any:
+    def _packed(self, first: Mapping[Key, Array]) -> Array:
         return self._engine.scattered(first)
 
-    def _descent(self, term: Term, x: Any, rhos: Sequence[float]) -> list[float]:
+    def _descent(self, term: Term, x: Array, rhos: Sequence[float]) -> list[float]:
         t = self._model.terms.index(term)
         found = _on_windows(self._graphs, Window.descent, t, rhos, x=x).merged()
         return [*found.values()]

@@ -174,7 +174,7 @@ class _Twin(Driver):
     def _other_solver(self, method: Method) -> str | None:
         return "pc" if isinstance(method, Mlem) else None
 
-    def _values(self, method: Method, x: Any, place: Place, must_copy: bool = False) -> Values:
+    def _values(self, method: Method, x: Array, place: Place, must_copy: bool = False) -> Values:
         assert isinstance(method, OnChunks)
         arrays = method.arrays(x, self.model.variables)
         return {v: a[..., 0] + 1j * a[..., 1] if holds_complex(v) else a for v, a in arrays.items()}

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cupyops.compiler.emit.sizes import Shape
+from cupyops.compiler.graph.node import Array
 from cupyops.dask._arrays import lazy
 from cupyops.dask._solver.grid import Extent
 from cupyops.dask._solver.links import arguments_of, item_of
@@ -31,19 +34,22 @@ _LARGE = 2**22  # elements, which is more than a kernel has
 
 
 class Recipe(NamedTuple):
-    """The `calls` refer to earlier steps by number. The first steps are the `variables`, the data
-    that is cut, the arrays that are `whole`, and the `shapes`."""
+    """A problem as plain data.
+
+    The `calls` refer to earlier steps by number. The first steps are the `variables`, the data that
+    is cut, the arrays that are `whole`, and the `shapes`.
+    """
 
     variables: list[tuple[Extent, bool, bool]]  # with whether each is complex, and hidden
     data: list[Extent]
-    whole: list[tuple[Any, bool]]  # on the host, with whether each was a `Constant`
+    whole: list[tuple[np.ndarray, bool]]  # on the host, with whether each was a `Constant`
     shapes: list[Extent]
     calls: list[Call]
     functions: list[tuple[type[ProxFn], Any, dict[str, Any]]]
     blocks: list[Extent]  # of each variable and then each term, as their nodes are
 
     def built(
-        self, shape_of: Callable[[Extent], Shape], data: Sequence[Any]
+        self, shape_of: Callable[[Extent], Shape], data: Sequence[Array]
     ) -> tuple[list[ProxFn], list[Constant]]:
         """Return the problem's terms, and a `Constant` for each of those arrays."""
         variables = [
@@ -64,7 +70,7 @@ class Recipe(NamedTuple):
         return functions, constants
 
 
-def written(model: Model, locality: Locality) -> tuple[Recipe, list[Any], list[Any]]:
+def written(model: Model, locality: Locality) -> tuple[Recipe, list[Array], list[Array]]:
     """Return a problem's recipe, a Dask array for each of its data, and its whole arrays."""
     extent, functions = locality.extent, [term.fn for term in model.terms]
     parts = [item for item in locality.items if isinstance(item, LinOp) and origin_of(item).call]
@@ -107,7 +113,7 @@ def _coefficient(item: Constant | Coefficient) -> Coefficient:
     return as_coefficient(item) if isinstance(item, Constant) else item
 
 
-def _on_host(item: Constant | Coefficient) -> Any:
+def _on_host(item: Constant | Coefficient) -> Array:
     coefficient, array = _coefficient(item), lazy_of(item)
     if array is not None and array.npartitions > 1 and array.size > _LARGE:
         checks.warn(
@@ -117,7 +123,7 @@ def _on_host(item: Constant | Coefficient) -> Any:
     return outward(coefficient.leaf.host_array, coefficient.is_complex)
 
 
-def _in_chunks(item: Constant | Coefficient) -> Any:
+def _in_chunks(item: Constant | Coefficient) -> Array:
     array, coefficient = lazy_of(item), _coefficient(item)
     return lazy(coefficient.name, coefficient.array if array is None else array)
 
@@ -131,5 +137,6 @@ def _from_the_ends(key: tuple[Any, ...], extent: Extent) -> tuple[Any, ...]:
             run = range(lengths[axis])[part]
             part = slice(run.start, run[-1] + 1 - lengths[axis] or None, run.step)
         parts.append(part)
-        axis += part is not None
+        if part is not None:
+            axis += 1
     return (*parts,)

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from math import inf
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.gains import gain_of
 from cupyops.compiler.graph.formulas import spread, square
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.compiler.program import Program
 from cupyops.dask._solver import survey
 from cupyops.dask._solver.grid import Extent, Grid, Position
@@ -23,7 +24,7 @@ from cupyops.runtime import arrays as interchange
 from cupyops.runtime.gpu import Gpu
 
 # Parts of arrays. A key has the number of a block, and then the part's first index along each cut.
-Pieces = dict[tuple[int, ...], Any]
+Pieces = dict[tuple[int, ...], Array]
 
 # A chunk's share of some numbers. The first part of a key says how the shares are merged.
 Shares = dict[tuple[Hashable, ...], float]
@@ -41,10 +42,13 @@ class Plan(NamedTuple):
 
 
 class Window:
-    """Its methods that take the unknowns' pieces only measure, and work in float64."""
+    """The problem on one chunk and its halo.
+
+    Its methods that take the unknowns' pieces only measure, and work in float64.
+    """
 
     def __init__(
-        self, plan: Plan, position: Position, data: Sequence[Any], device: Gpu | None
+        self, plan: Plan, position: Position, data: Sequence[Array], device: Gpu | None
     ) -> None:
         self.plan, self.position, self.machine = plan, position, Machine(device, plan.dtype)
         functions, self.constants = plan.recipe.built(partial(plan.grid.shape, position), data)
@@ -52,7 +56,7 @@ class Window:
         self.blocks: list[Block] = [*model.variables, *model.terms]
         self.unknowns = Pack("x", model.shapes, dtype=plan.dtype)
 
-    def paste(self, pieces: Pieces, layout: Pack, flat: Any) -> None:
+    def paste(self, pieces: Pieces, layout: Pack, flat: Array) -> None:
         """Write pieces to their places in a flat array."""
         views = {block: layout.view(flat, block) for block in layout.shapes}
         for (number, *corner), piece in pieces.items():
@@ -66,7 +70,7 @@ class Window:
             is_here = interchange.device_of(piece) is self.machine.device
             view[(*box,)] = piece if is_here else self.machine.put(piece)
 
-    def cropped(self, layout: Pack, flat: Any) -> Pieces:
+    def cropped(self, layout: Pack, flat: Array) -> Pieces:
         """Return copies of the chunk's own parts of a flat array."""
         views = {self.blocks.index(block): layout.view(flat, block) for block in layout.shapes}
         return owned(self.plan, self.position, views, self._kept)
@@ -96,7 +100,7 @@ class Window:
         return found
 
     def norm(self, split: Sequence[int]) -> Shares:
-        """Estimate that of those terms' operators."""
+        """Estimate the norm of the stacked operators of the terms with these numbers."""
         terms = [self.model.terms[t] for t in split]
         return {("max",): norms.estimate(terms, self.model.variables, self.machine)}
 
@@ -141,26 +145,28 @@ class Window:
     def _exact(self) -> Machine:
         return Machine(self.machine.device, "float64")
 
-    def _kept(self, array: Any) -> Any:
+    def _kept(self, array: Array) -> Array:
         if (device := self.machine.device) and not self.plan.stays_on_gpu:
             return device.to_host(array)
         return array.copy(order="K")
 
-    def _flat(self, x: Pieces) -> Any:
+    def _flat(self, x: Pieces) -> Array:
         flat = self.machine.packed(self.unknowns, {})
         self.paste(x, self.unknowns, flat)
         return flat
 
     def _owned(
-        self, block: Block, node: Node, flat: Any = None, machine: Machine | None = None
-    ) -> Any:
+        self, block: Block, node: Node, flat: Array = None, machine: Machine | None = None
+    ) -> Array:
         """Return the chunk's own elements of a graph on the unknowns, or on the data alone."""
         machine, arrays = machine or self._exact, [] if flat is None else [flat]
         program = Program("measure", [node], [self.unknowns.leaf for _ in arrays])
         array = machine.run(program, *arrays)[0]
         return array.reshape(node.shape)[self.box(block)] if self.is_counted(block) else array[:0]
 
-    def _total(self, term: Term, operand: Operand, flat: Any = None, shape: Any = None) -> float:
+    def _total(
+        self, term: Term, operand: Operand, flat: Array = None, shape: Shape | None = None
+    ) -> float:
         if not operand:
             return 0.0
         node = spread(operand, term.shape if shape is None else shape)
@@ -168,7 +174,7 @@ class Window:
 
 
 def owned(
-    plan: Plan, position: Position, windows: Mapping[int, Any], copy: Callable[[Any], Any]
+    plan: Plan, position: Position, windows: Mapping[int, Array], copy: Callable[[Array], Array]
 ) -> Pieces:
     """Return a chunk's own pieces, given some blocks' arrays in its window."""
     pieces = {}
@@ -180,5 +186,5 @@ def owned(
     return pieces
 
 
-def _largest(array: Any) -> float:
+def _largest(array: Array) -> float:
     return float(array.max()) if array.size else -inf

@@ -50,7 +50,7 @@ class Quadratic(NamedTuple):
         return spread(times(self.curvature, x) + self.slope, x.shape)
 
     def after(self, inner: Affine) -> "Quadratic":
-        """Return that of inner(x), less a constant."""
+        """Return the quadratic of inner(x), less a constant."""
         slope = times(self.curvature, inner.offset) + self.slope
         curvature = times(inner.weight, times(inner.weight, self.curvature))
         return Quadratic(curvature, times(inner.weight, slope))
@@ -68,7 +68,7 @@ class Quadratic(NamedTuple):
 
 
 class Formulas(NamedTuple):
-    """Those of a function f. Each takes the function's own parameters last."""
+    """The formulas of a function f. Each takes the function's own parameters last."""
 
     moved: Callable[..., Operand]  # from a step and z to the proximal point
     shares: Callable[..., Operand] | None = None  # from z to an array whose sum is f less its least
@@ -130,7 +130,7 @@ class Form:
         return self.inner_prox(*self.outer.minimum(step, v))
 
     def gradient(self, x: Node) -> Node:
-        """Return that of a function that is quadratic, or has a `slope`."""
+        """Return the gradient of a function that is quadratic, or has a `slope`."""
         if self.quadratic:
             return self.quadratic.gradient(x)
         assert self.f.slope

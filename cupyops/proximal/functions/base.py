@@ -18,10 +18,11 @@ import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import dense, first_gpu
-from cupyops.compiler.graph.node import Argument, Leaf
+from cupyops.compiler.graph.node import Argument, Array, Leaf
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
 from cupyops.proximal.arrays import (
+    ArrayLike,
     arithmetic_type,
     inward,
     number_array,
@@ -93,15 +94,15 @@ class ProxFn:
 
     def __init__(
         self,
-        lin_op: Any,
+        lin_op: ExpressionLike,
         *,
         alpha: float = 1.0,
         beta: float = 1.0,
-        b: Any = 0.0,
-        c: Any = 0.0,
+        b: ExpressionLike = 0.0,
+        c: ExpressionLike = 0.0,
         gamma: float = 0.0,
         d: float = 0.0,
-        implem: Any = None,
+        implem: object = None,
     ) -> None:
         self._lin_op = as_expression(lin_op)
         numbers = {"alpha": alpha, "beta": beta, "gamma": gamma, "d": d}
@@ -116,14 +117,14 @@ class ProxFn:
                 f"{name}(real(...)) for its real part, or use a real Variable."
             )
 
-    def _prox(self, rho: Any, v: Any) -> Any:
+    def _prox(self, rho: Array, v: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define _prox(rho, v).")
 
-    def _eval(self, v: Any) -> Any:
+    def _eval(self, v: Array) -> Array:
         raise NotImplementedError(f"{type(self).__name__} must define _eval(v).")
 
-    def _violation(self, v: Any) -> Any:
-        """How far the worst element lies outside f's domain."""
+    def _violation(self, v: Array) -> Array:
+        """Return how far the worst element lies outside f's domain."""
         return 0.0
 
     @property
@@ -177,7 +178,7 @@ class ProxFn:
     def variables(self) -> list[Variable]:
         return self._lin_op.variables()
 
-    def prox(self, rho: Any, v: Any, **ignored: Any) -> Any:
+    def prox(self, rho: ArrayLike, v: ArrayLike, **ignored: object) -> Any:
         """``argmin F(x) + rho/2 |x − v|²``, as a new array where `v` is.
 
         `v` stands for the whole expression, and has its shape or is flat. `rho` is a positive
@@ -186,12 +187,12 @@ class ProxFn:
         array = checked_point(v, self._lin_op)
         return self._step(rho, array, interchange.device_of(array), ignored)
 
-    def prox_cuda(self, rho: Any, v: Any, **ignored: Any) -> Any:
+    def prox_cuda(self, rho: ArrayLike, v: ArrayLike, **ignored: object) -> Any:
         """`prox` on a GPU, also for a host array. It returns a CuPy array."""
         array = checked_point(v, self._lin_op)
         return self._step(rho, array, interchange.device_of(array) or gpu.current_gpu(), ignored)
 
-    def eval(self, v: Any) -> float:
+    def eval(self, v: ArrayLike) -> float:
         """F where its expression has the value `v`, computed in float64 where `v` is."""
         array = checked_point(v, self._lin_op)
         device = interchange.device_of(array)
@@ -212,7 +213,7 @@ class ProxFn:
                 return inf
             return self.alpha * float(self._eval(z)) + rest
 
-    def __mul__(self: _Self, factor: Any) -> _Self:
+    def __mul__(self: _Self, factor: ExpressionLike) -> _Self:
         weight = parameters.number("A function's factor", factor)
         if (s := parameters.extremes(weight)[0]) < 0 and (self._lowest_alpha == 0 or self.gamma):
             raise ValueError(
@@ -225,7 +226,7 @@ class ProxFn:
 
     __rmul__ = __mul__
 
-    def __truediv__(self: _Self, divisor: Any) -> _Self:
+    def __truediv__(self: _Self, divisor: ExpressionLike) -> _Self:
         return self.__mul__(parameters.inverse(divisor))
 
     def __neg__(self: _Self) -> _Self:
@@ -265,12 +266,12 @@ class ProxFn:
 
     @classmethod
     def _public_class(cls) -> type["ProxFn"]:
-        """This class, or the one of this package that a user has derived it from."""
+        """Return this class, or the one of this package that a user has derived it from."""
         return next(each for each in cls.__mro__ if each.__module__ == PUBLIC_MODULE)
 
     # A user's subclass may have attributes of its own, so this class takes few names.
 
-    def _arrays(self, **given: Any) -> dict[str, Parameter]:
+    def _arrays(self, **given: ExpressionLike) -> dict[str, Parameter]:
         return {k: parameters.array(k, v, self._lin_op.shape) for k, v in given.items()}
 
     def _set(self, **changed: Parameter) -> None:
@@ -316,7 +317,7 @@ class ProxFn:
 
         self._terms.keep("check", check)
 
-    def _step(self, rho: Any, v: Any, device: Gpu | None, ignored: dict[str, Any]) -> Any:
+    def _step(self, rho: Array, v: Array, device: Gpu | None, ignored: dict[str, object]) -> Array:
         if ignored:
             warn_of_ignored(ignored)
         rho, dtype = checked_rho(rho, v, device, self._lin_op, self._groups), arithmetic_type(v)
@@ -338,7 +339,9 @@ class ProxFn:
                 result = dense(form.prox(1 / rho, arrays[0].reshape(shape)), device, dtype)
         return outward(result.reshape(arrays[0].shape), is_complex)
 
-    def _checked_prox(self, device: Gpu | None, dtype: str, step: Any, z: Any, *own: Any) -> Any:
+    def _checked_prox(
+        self, device: Gpu | None, dtype: str, step: Array, z: Array, *own: Array
+    ) -> Array:
         name, is_complex = f"The result of {type(self).__name__}._prox", holds_complex(self._lin_op)
         rho = inf if isinstance(step, float) and not step else 1 / step
         rho = rho[..., 0] if is_complex and np.ndim(rho) else rho  # type: ignore[index]
@@ -379,7 +382,7 @@ class ProxSum(tuple[ProxFn, ...]):
     def __radd__(self, other: Any) -> Any:
         return self + other if isinstance(other, Real) else ProxSum([*_terms_of(other), *self])
 
-    def __mul__(self, factor: Any) -> Any:
+    def __mul__(self, factor: ExpressionLike) -> Any:
         return ProxSum(term * factor for term in self)
 
     __rmul__ = __mul__

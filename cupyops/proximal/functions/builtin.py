@@ -6,7 +6,6 @@ Each is a few formulas on operands; see algebra.py. All take `ProxFn`'s six keyw
 from collections.abc import Sequence
 from functools import partial
 from math import inf
-from typing import Any
 
 import numpy as np
 
@@ -23,11 +22,11 @@ from cupyops.compiler.graph.formulas import (
     square,
     where,
 )
-from cupyops.compiler.graph.node import Operand
+from cupyops.compiler.graph.node import Array, Operand
 from cupyops.compiler.graph.sums import sum_of, summed
 from cupyops.compiler.program import evaluated
 from cupyops.proximal.arrays import as_pairs, outward
-from cupyops.proximal.expression import holds_complex
+from cupyops.proximal.expression import ExpressionLike, holds_complex
 from cupyops.proximal.functions.algebra import Form, Formulas, Quadratic
 from cupyops.proximal.functions.arguments import check_constant_in_groups
 from cupyops.proximal.functions.base import PUBLIC_MODULE, ProxFn, parameters_of
@@ -44,27 +43,27 @@ class Builtin(ProxFn):
     def _is_generated(self) -> bool:
         return type(self)._prox is Builtin._prox
 
-    def _prox(self, rho: Any, v: Any) -> Any:
+    def _prox(self, rho: Array, v: Array) -> Array:
         (form, z), is_complex = self._form_at(v), holds_complex(self._lin_op)
         rho = rho[..., None] if is_complex and np.ndim(rho) else rho
         with np.errstate(all="ignore"):
             return outward(form.f.moved(1 / rho, z, *form.own), is_complex)
 
-    def _eval(self, v: Any) -> Any:
+    def _eval(self, v: Array) -> Array:
         form, z = self._form_at(v)
         with np.errstate(all="ignore"):
             return np.sum(form.shares(z)) + least_of(self)
 
-    def _violation(self, v: Any) -> Any:
+    def _violation(self, v: Array) -> Array:
         form, z = self._form_at(v)
         return np.max(form.f.excess(z, *form.own)) if form.f.excess else 0.0
 
-    def _take(self, **arrays: Any) -> None:
+    def _take(self, **arrays: ExpressionLike) -> None:
         self._set(**self._arrays(**arrays))
         if not self._terms.is_lazy:
             self._check_arrays()
 
-    def _form_at(self, v: Any) -> tuple[Form, Any]:
+    def _form_at(self, v: Array) -> tuple[Form, Array]:
         """Return its form for that array, and the array as the formulas take it."""
         z = as_pairs(v) if holds_complex(self._lin_op) else v
         return self._definition(interchange.device_of(v), z.dtype.name), z
@@ -151,7 +150,9 @@ class norm1(Builtin):
 class group_norm1(Builtin):
     """The sum of the Euclidean norms over the axes `group_dims`."""
 
-    def __init__(self, lin_op: Any, group_dims: int | Sequence[int], **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, group_dims: int | Sequence[int], **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._groups = distinct_axes("group_dims", group_dims, self.lin_op.shape)
 
@@ -188,7 +189,9 @@ class huber(Builtin):
     `delta` is a positive number, or an array of them.
     """
 
-    def __init__(self, lin_op: Any, delta: Any, **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, delta: ExpressionLike, **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._take(delta=delta)
 
@@ -221,7 +224,7 @@ class poisson_norm(Builtin):
     _formula = Formulas(_poisson_moved, _poisson_shares, lambda z, counts: -z)
     _needs_order = True
 
-    def __init__(self, lin_op: Any, bp: Any, **terms: Any) -> None:
+    def __init__(self, lin_op: ExpressionLike, bp: ExpressionLike, **terms: ExpressionLike) -> None:
         super().__init__(lin_op, **terms)
         self._take(bp=bp)
 
@@ -264,7 +267,9 @@ class nonneg(Constraint):
 class masked_nonneg(Constraint):
     """The constraint ``z ≥ 0`` where `mask` is not 0, and ``z = 0`` elsewhere."""
 
-    def __init__(self, lin_op: Any, mask: Any, **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, mask: ExpressionLike, **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._take(mask=mask)
 
@@ -276,7 +281,13 @@ class masked_nonneg(Constraint):
 class box(Constraint):
     """The constraint ``lower ≤ z ≤ upper``. Each is a number or an array, and may be infinite."""
 
-    def __init__(self, lin_op: Any, lower: Any, upper: Any, **terms: Any) -> None:
+    def __init__(
+        self,
+        lin_op: ExpressionLike,
+        lower: ExpressionLike,
+        upper: ExpressionLike,
+        **terms: ExpressionLike,
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._take(lower=lower, upper=upper)
 
@@ -295,7 +306,9 @@ class box(Constraint):
 class weighted_sum_squares(sum_squares):
     """`sum_squares` of ``weight * z``. A weight of 0 drops its element."""
 
-    def __init__(self, lin_op: Any, weight: Any, **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, weight: ExpressionLike, **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._take(weight=weight)
 
@@ -303,7 +316,9 @@ class weighted_sum_squares(sum_squares):
 class weighted_norm1(norm1):
     """`norm1` of ``weight * z``. A weight of 0 drops its element."""
 
-    def __init__(self, lin_op: Any, weight: Any, **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, weight: ExpressionLike, **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._take(weight=weight)
 
@@ -311,7 +326,9 @@ class weighted_norm1(norm1):
 class weighted_nonneg(nonneg):
     """`nonneg` of ``weight * z``. A weight of 0 drops its element."""
 
-    def __init__(self, lin_op: Any, weight: Any, **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, weight: ExpressionLike, **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._take(weight=weight)
 
@@ -320,7 +337,11 @@ class weighted_group_norm1(group_norm1):
     """`group_norm1` of ``weight * z``, with one weight in each group."""
 
     def __init__(
-        self, lin_op: Any, group_dims: int | Sequence[int], weight: Any, **terms: Any
+        self,
+        lin_op: ExpressionLike,
+        group_dims: int | Sequence[int],
+        weight: ExpressionLike,
+        **terms: ExpressionLike,
     ) -> None:
         super().__init__(lin_op, group_dims, **terms)
         self._take(weight=weight)
@@ -335,6 +356,12 @@ class weighted_group_norm1(group_norm1):
 class weighted_poisson_norm(poisson_norm):
     """`poisson_norm` of ``weight * z``. A weight of 0 drops its element."""
 
-    def __init__(self, lin_op: Any, bp: Any, weight: Any, **terms: Any) -> None:
+    def __init__(
+        self,
+        lin_op: ExpressionLike,
+        bp: ExpressionLike,
+        weight: ExpressionLike,
+        **terms: ExpressionLike,
+    ) -> None:
         super().__init__(lin_op, bp, **terms)
         self._take(weight=weight)

@@ -17,6 +17,7 @@ from cupyops.compiler.graph.whole import Applied
 from cupyops.compiler.program import evaluated
 from cupyops.ops import nlm
 from cupyops.ops.simplex import SIMPLEX, Options
+from cupyops.proximal.expression import ExpressionLike
 from cupyops.proximal.functions.algebra import Formulas
 from cupyops.proximal.functions.builtin import Builtin, Constraint
 from cupyops.proximal.shapes import distinct_axes
@@ -34,7 +35,9 @@ class ball(Constraint):
 
     _needs_order = False
 
-    def __init__(self, lin_op: Any, radius: Any, **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, radius: ExpressionLike, **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         self._groups = tuple(range(len(self.lin_op.shape)))
         self._take(radius=radius)
@@ -53,7 +56,10 @@ class ball(Constraint):
 
 class _OntoSimplex(Applied):
     def pulled(self, u: Node, position: int) -> Operand:
-        """The positive elements move with their arguments, less the mean of those moves."""
+        """Return the gradient of the projection's argument.
+
+        The positive elements move with their arguments, less the mean of those moves.
+        """
         axis, is_positive = (len(self.shape) + self.options.axis,), self > 0
         mean = summed(where(is_positive, u, 0), axis) / summed(is_positive * 1.0, axis)
         return where(is_positive, u - mean, 0)
@@ -67,7 +73,7 @@ class simplex(Constraint):
     array([0.75, 0.25, 0.  ])
     """
 
-    def __init__(self, lin_op: Any, axis: int, **terms: Any) -> None:
+    def __init__(self, lin_op: ExpressionLike, axis: int, **terms: ExpressionLike) -> None:
         super().__init__(lin_op, **terms)
         self._groups = distinct_axes("axis", axis, self.lin_op.shape)
         if len(self._groups) != 1:
@@ -89,7 +95,9 @@ class nuclear_norm(Builtin):
     7.0
     """
 
-    def __init__(self, lin_op: Any, axes: Sequence[int] = (-2, -1), **terms: Any) -> None:
+    def __init__(
+        self, lin_op: ExpressionLike, axes: Sequence[int] = (-2, -1), **terms: ExpressionLike
+    ) -> None:
         super().__init__(lin_op, **terms)
         if len(self.lin_op.shape) < 2:
             raise ValueError(f"nuclear_norm needs matrices, not shape {self.lin_op.shape}.")
@@ -121,14 +129,14 @@ class patch_NLM(Builtin):
 
     def __init__(
         self,
-        lin_op: Any,
+        lin_op: ExpressionLike,
         sigma_fixed: float = 0.6,
         sigma_scale: float = 6.0,
         templateWindowSizeNLM: int = 3,
         searchWindowSizeNLM: int = 11,
         gamma_trans: float = 1.0,
         prior: int = 1,
-        **terms: Any,
+        **terms: ExpressionLike,
     ) -> None:
         super().__init__(lin_op, **terms)
         if len(shape := self.lin_op.shape) not in (2, 3):
@@ -155,7 +163,10 @@ class patch_NLM(Builtin):
 def _denoised(
     options: nlm.Options, step: Operand, z: Node, fixed: Operand, scale: Operand, power: Operand
 ) -> Node:
-    """The means are taken of the image over h, so their kernel needs no numbers."""
+    """Return the step of `patch_NLM`.
+
+    The means are taken of the image over h, so their kernel needs no numbers.
+    """
     extremes = Applied((z,), (2,), nlm.EXTREMES, None)
     low, high = (sliced(extremes, (), i) for i in (0, 1))
     span, h = either(high - low, 1), where(fixed, fixed * scale / 30, root(step))

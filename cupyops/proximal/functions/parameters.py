@@ -1,6 +1,6 @@
 """A function's parameters, and what is kept of their present values."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any, TypeVar
@@ -10,8 +10,15 @@ import numpy as np
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.known import Given, Known, first_gpu, fixed, sources_of, versions_of
+from cupyops.compiler.graph.node import Array, Operand
 from cupyops.compiler.program import evaluated
-from cupyops.proximal.expression import Coefficient, LinOp, as_expression, coefficients
+from cupyops.proximal.expression import (
+    Coefficient,
+    ExpressionLike,
+    LinOp,
+    as_expression,
+    coefficients,
+)
 from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import checks
 from cupyops.runtime.gpu import Gpu, working_on
@@ -35,7 +42,7 @@ class Parameters:
         self.coefficients = [each for each in given.values() if isinstance(each, Coefficient)]
         self._sources = sources_of(each.leaf for each in self.coefficients)
         self._versions: list[int] | None = None
-        self._kept: dict[Any, Any] = {}
+        self._kept: dict[Hashable, Any] = {}
 
     @property
     def device(self) -> Gpu | None:
@@ -52,7 +59,7 @@ class Parameters:
     def lowest(self, name: str) -> float:
         return extremes(self.given[name])[0]
 
-    def array(self, name: str) -> Any:
+    def array(self, name: str) -> Array:
         parameter = self.given[name]
         return np.array(parameter) if isinstance(parameter, float) else parameter.array
 
@@ -60,7 +67,7 @@ class Parameters:
     def is_complex(self) -> bool:
         return any(each.is_complex for each in self.coefficients)
 
-    def keep(self, key: Any, make: Callable[[], _Kept]) -> _Kept:
+    def keep(self, key: Hashable, make: Callable[[], _Kept]) -> _Kept:
         """Return what `make` gave for this key, unless a `Constant` has been replaced since."""
         if (versions := versions_of(self._sources)) != self._versions:
             self._kept, self._versions = {}, versions
@@ -70,11 +77,11 @@ class Parameters:
 
     def operands(
         self, device: Gpu | None, dtype: str | None, for_pairs: bool = False
-    ) -> dict[str, Any]:
+    ) -> dict[str, Operand]:
         """Return all but `d` as numbers and arrays, or with no type as numbers and leaves. One that
         is absent is an integer."""
 
-        def operand(name: str, parameter: Parameter) -> Any:
+        def operand(name: str, parameter: Parameter) -> Operand:
             if name == "alpha" and not self.lowest(name):
                 return 0
             if name in _WHEN_ABSENT and _is_always(parameter, _WHEN_ABSENT[name]):
@@ -116,7 +123,7 @@ class Parameters:
             )
 
 
-def number(name: str, value: Any) -> Parameter:
+def number(name: str, value: ExpressionLike) -> Parameter:
     if not isinstance(value, LinOp):
         return checks.number(name, value, -checks.LARGEST, checks.LARGEST)
     if value.shape:
@@ -124,7 +131,7 @@ def number(name: str, value: Any) -> Parameter:
     return coefficients(name, value)
 
 
-def array(name: str, value: Any, shape: Shape) -> Parameter:
+def array(name: str, value: ExpressionLike, shape: Shape) -> Parameter:
     """Return a parameter with a number for each element of that shape."""
     found = coefficients(name, value, name in SHIFTS)
     check_broadcasts(name, found.shape, shape)
@@ -132,7 +139,7 @@ def array(name: str, value: Any, shape: Shape) -> Parameter:
     return float(found.leaf.array) if is_number else found
 
 
-def stored(parameter: Parameter) -> Any:
+def stored(parameter: Parameter) -> ExpressionLike:
     """Return what a user would pass for it."""
     return parameter if isinstance(parameter, float) else parameter.stored
 
@@ -145,7 +152,7 @@ def extremes(parameter: Parameter) -> tuple[float, float]:
     return (parameter, parameter) if isinstance(parameter, float) else parameter.leaf.extremes
 
 
-def inverse(divisor: Any) -> Any:
+def inverse(divisor: ExpressionLike) -> ExpressionLike:
     return as_expression(1.0) / divisor if isinstance(divisor, LinOp) else 1 / divisor
 
 
@@ -161,7 +168,10 @@ def scaled(name: str, factor: Parameter, parameter: Parameter) -> Parameter:
 
 
 def _for_pairs(name: str, parameter: Parameter) -> Known:
-    """A shift is a complex number for each pair. Any other parameter is the same for both parts."""
+    """Return a parameter as a leaf that broadcasts to pairs.
+
+    A shift is a complex number for each pair. Any other parameter is the same for both parts.
+    """
     if isinstance(parameter, float):
         return fixed(name, np.array([parameter, 0]))
     if parameter.is_complex:

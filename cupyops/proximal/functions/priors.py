@@ -1,9 +1,10 @@
 """Priors on images: total variation, its second-order form, and a denoiser."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
-from cupyops.proximal.expression import Hidden, holds_complex
+from cupyops.compiler.graph.node import Array
+from cupyops.proximal.arrays import ArrayLike
+from cupyops.proximal.expression import ExpressionLike, Hidden, holds_complex
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.base import ProxFn, ProxSum
 from cupyops.proximal.functions.builtin import group_norm1, norm1
@@ -13,14 +14,14 @@ from cupyops.runtime import checks
 
 
 def tv(
-    x: Any,
+    x: ExpressionLike,
     dims: int | None = None,
     isotropic: bool = True,
     *,
     axes: int | Sequence[int] | None = None,
-    spacing: Any = 1,
+    spacing: ExpressionLike = 1,
     periodic: bool = False,
-    implem: Any = None,
+    implem: object = None,
 ) -> ProxFn:
     """Total variation: the sum, over pixels, of the norm of the gradient.
 
@@ -35,13 +36,13 @@ def tv(
 
 
 def tgv(
-    x: Any,
-    alpha1: Any,
-    alpha0: Any,
+    x: ExpressionLike,
+    alpha1: ExpressionLike,
+    alpha0: ExpressionLike,
     dims: int | None = None,
     *,
     axes: int | Sequence[int] | None = None,
-    implem: Any = None,
+    implem: object = None,
 ) -> ProxSum:
     """Total generalised variation: ``alpha1 |∇x − w| + alpha0 |(∇w + ∇wᵀ)/2|``.
 
@@ -79,14 +80,19 @@ class denoiser(ProxFn):
     array([1., 3.])
     """
 
-    def __init__(self, lin_op: Any, fn: Callable[[Any, float], Any], **terms: Any) -> None:
+    def __init__(
+        self,
+        lin_op: ExpressionLike,
+        fn: Callable[[Array, float], ArrayLike],
+        **terms: ExpressionLike,
+    ) -> None:
         super().__init__(lin_op, **terms)
         if not callable(fn):
             raise TypeError(f"fn must be a function of (v, sigma), not {fn!r}.")
         self._fn = fn
 
-    def _prox(self, rho: Any, v: Any) -> Any:
+    def _prox(self, rho: Array, v: Array) -> Array:
         return self._fn(v, rho**-0.5)
 
-    def _eval(self, v: Any) -> Any:
+    def _eval(self, v: Array) -> Array:
         return 0.0

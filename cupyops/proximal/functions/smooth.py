@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.graph.known import dense
+from cupyops.compiler.graph.node import Array
 from cupyops.proximal.arrays import number_array
-from cupyops.proximal.expression import holds_complex
+from cupyops.proximal.expression import ExpressionLike, holds_complex
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.runtime import arrays as interchange
 
@@ -35,12 +36,12 @@ class diff_fn(ProxFn):
 
     def __init__(
         self,
-        lin_op: Any,
-        func: Callable[[Any], Any],
-        fprime: Callable[[Any], Any],
+        lin_op: ExpressionLike,
+        func: Callable[[Array], float],
+        fprime: Callable[[Array], Array],
         bounds: Any = None,
         factr: float = 1e7,
-        **terms: Any,
+        **terms: ExpressionLike,
     ) -> None:
         super().__init__(lin_op, **terms)
         for name, function in (("func", func), ("fprime", fprime)):
@@ -53,13 +54,13 @@ class diff_fn(ProxFn):
             )
         self._bounds = None if bounds is None else _checked_bounds(bounds, self.lin_op.size)
 
-    def _eval(self, v: Any) -> Any:
+    def _eval(self, v: Array) -> Array:
         return self._func(v)
 
-    def _violation(self, v: Any) -> Any:
+    def _violation(self, v: Array) -> Array:
         return 0.0 if self._bounds is None else abs(v - self._clipper(v)(v)).max()
 
-    def _clipper(self, v: Any) -> Callable[[Any], Any]:
+    def _clipper(self, v: Array) -> Callable[[Array], Array]:
         """Return the projection onto the bounds, for arrays like `v`."""
         if self._bounds is None:
             return lambda z: z
@@ -67,7 +68,7 @@ class diff_fn(ProxFn):
         lower, upper = dense(ends, interchange.device_of(v), v.dtype.name)
         return lambda z: np.clip(z, lower, upper)
 
-    def _prox(self, rho: Any, v: Any) -> Any:
+    def _prox(self, rho: Array, v: Array) -> Array:
         """Gradient descent with Barzilai and Borwein's steps, halved while they overshoot.
 
         It compares slopes, since near the minimum the values differ by less than their rounding.
@@ -100,14 +101,14 @@ class diff_fn(ProxFn):
             v[...], slope = trial, following
         return v
 
-    def _gradient(self, z: Any) -> Any:
+    def _gradient(self, z: Array) -> Array:
         gradient = number_array("The result of fprime", self._fprime(z), z.dtype.kind == "c")
         if gradient.size != z.size:
             raise ValueError(f"fprime returned shape {gradient.shape} for shape {z.shape}.")
         return dense(gradient, interchange.device_of(z), z.dtype.name).reshape(z.shape)
 
 
-def _dot(a: Any, b: Any) -> float:
+def _dot(a: Array, b: Array) -> float:
     return float((a.conj() * b).real.sum(dtype="float64"))
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import either, ratio, square, total, where
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.program import Program
 from cupyops.proximal.expression import node_of
@@ -14,6 +13,7 @@ from cupyops.proximal.solvers.diagonal import diagonal
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
 
 
@@ -44,7 +44,7 @@ class LeastSquares(Method):
     def _carried(self) -> list[Term]:
         return [term for term in self._curvatures if not term.direct]
 
-    def _state_shapes(self) -> dict[Any, Shape]:
+    def _state_shapes(self) -> dict[Key, Shape]:
         shapes = {
             key: node_of(v).shape for v in self.model.variables for key in (v, ("direction", v))
         }
@@ -53,7 +53,7 @@ class LeastSquares(Method):
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         return self._stable_steps({term: self._scales.curvature(term) for term in self.bounds})
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         x = {v: state[v] for v in self.model.variables}
         old_p = {v: state["direction", v] for v in x}
         arguments = {t: state.get(("argument", t)) or t.at(x) for t in self.bounds}
@@ -69,7 +69,7 @@ class LeastSquares(Method):
         # With no curvature there is no minimum. It moves on, so that no check takes it for one.
         alpha = where(bend, ratio(energy + beta * leftover, bend), 1)
         new_x = {v: x[v] - alpha * p[v] for v in x}
-        following: dict[Any, Node] = {**new_x, "energy": energy}
+        following: dict[Key, Node] = {**new_x, "energy": energy}
         following |= {("direction", v): node for v, node in p.items()}
         following |= {("argument", t): arguments[t] - alpha * images[t] for t in self._carried}
         slopes = {term: term.form.gradient(term.at(new_x)) for term in self.bounds}
@@ -79,7 +79,7 @@ class LeastSquares(Method):
         parts = [diagonal(term, q, self.machine) for term, q in self._curvatures.items()]
         return {v: 1 / either(sum(p[v] for p in parts if v in p), 1) for v in self.model.variables}
 
-    def start(self, first: Mapping[Any, Any]) -> None:
+    def start(self, first: Mapping[Key, Array]) -> None:
         super().start(first)
         self._lead_in()
 

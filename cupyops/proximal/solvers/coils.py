@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Mapping
 from functools import cached_property
-from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Node
+from cupyops.compiler.graph.node import Array, Node
 from cupyops.compiler.graph.sums import sum_of
 from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.residuals import Iterate
 
@@ -30,14 +30,14 @@ class PockChambolleForCoils(PockChambolle):
     def _large(self) -> list[Term]:
         return [*filter(_is_large, self.split)]
 
-    def _state_shapes(self) -> dict[Any, Shape]:
+    def _state_shapes(self) -> dict[Key, Shape]:
         kept = {k: shape for k, shape in super()._state_shapes().items() if k not in self._large}
         return kept | {(term, v): node_of(v).shape for term in self._large for v in term.variables}
 
-    def start(self, first: Mapping[Any, Any]) -> None:
+    def start(self, first: Mapping[Key, Array]) -> None:
         super().start({**first} | {(t, v): first[v] for t in self._large for v in first})
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         slopes = {t: t.form.gradient(t.at(_point(t, state))) for t in self._large}
         plain = super().iteration({**state, **slopes})
         beyond = self._beyond({v: state[v] for v in plain.x}, plain.x)
@@ -55,7 +55,7 @@ class PockChambolleForCoils(PockChambolle):
             slopes={**plain.slopes} | {term: term.form.gradient(u) for term, u in z.items()},
         )
 
-    def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
+    def _moves(self, moves: Mapping[Key, Node]) -> Mapping[Key, Node]:
         found = {key: node for key, node in moves.items() if not isinstance(key, tuple)}
         for term in self._large:
             assert term.quadratic
@@ -63,9 +63,9 @@ class PockChambolleForCoils(PockChambolle):
         return found
 
     def _checked(
-        self, iterate: Iterate, before: Mapping[Any, Node]
+        self, iterate: Iterate, before: Mapping[Key, Node]
     ) -> tuple[Unknowns, dict[Hashable, Node]]:
-        """Those of the sums come first that let go of an array of the data's size."""
+        """Put the sums first that let go of an array of the data's size."""
         result, summands = super()._checked(iterate, before)
         first: dict[Hashable, Node] = {
             ("move", t): sum_of(summands["move", t]) for t in self._large
@@ -74,7 +74,7 @@ class PockChambolleForCoils(PockChambolle):
         return result, first | {key: node for key, node in summands.items() if key not in first}
 
 
-def _point(term: Term, arrays: Mapping[Any, Node]) -> Unknowns:
+def _point(term: Term, arrays: Mapping[Key, Node]) -> Unknowns:
     return {v: arrays[term, v] for v in term.variables}
 
 

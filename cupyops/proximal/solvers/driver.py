@@ -4,7 +4,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -45,7 +45,7 @@ class Arguments(NamedTuple):
     is_warm: bool
     device: str | None
     dtype: DTypeLike | None
-    callback: Callable[[Any], object] | None
+    callback: Callable[[Array], object] | None
     shows_bar: bool
     tests_adjoints: bool
 
@@ -301,11 +301,9 @@ class Driver:
 
 
 def _test_adjoints(model: Model, place: Place) -> None:
-    for term in model.terms:
-        error = term.variables and dot_test(
-            term.fn.lin_op, device="cuda" if place.device else "cpu"
-        )
-        if error and not error <= _MOST_DOT_ERROR:
+    for term in (each for each in model.terms if each.variables):
+        error = dot_test(term.fn.lin_op, device="cuda" if place.device else "cpu")
+        if not error <= _MOST_DOT_ERROR:
             raise ValueError(
                 f"In {term.fn!r}, the adjoint fails the dot test by {error:.2g}. It must be the "
                 "transpose of the forward function."

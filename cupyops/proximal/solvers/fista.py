@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import where
@@ -13,6 +12,7 @@ from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
 from cupyops.proximal.solvers.norms import frame_bound
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
 
 _LAG = 4  # The momentum after k iterations is k / (k + this).
@@ -22,7 +22,9 @@ _FADE = 0.95  # of the boldness, at each restart
 
 
 class Fista(Method):
-    """With the last move d: x ← prox(x + beta d − tau ∇f(x + gamma d)). beta grows towards 1, and
+    """The accelerated proximal gradient method.
+
+    With the last move d: x ← prox(x + beta d − tau ∇f(x + gamma d)). beta grows towards 1, and
     starts again when the move points uphill. See Beck and Teboulle (2009), and O'Donoghue and
     Candès (2015).
 
@@ -63,12 +65,15 @@ class Fista(Method):
     def _frames(self) -> dict[Term, float]:
         return {term: frame_bound(term, self.machine) for term in self.split}
 
-    def _state_shapes(self) -> dict[Any, Shape]:
+    def _state_shapes(self) -> dict[Key, Shape]:
         shapes = {key: node_of(v).shape for v in self.model.variables for key in (v, ("move", v))}
         return shapes | {"count": (), "caution": ()}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
-        """By Schur's test, the steps are short enough for terms that join variables too."""
+        """Return the first steps.
+
+        By Schur's test, the steps are short enough for terms that join variables too.
+        """
         found = self._stable_steps({term: self._scales.curvature(term) for term in self.bounds})
         for v in self.model.variables:
             terms = [(t, self.bounds[t]) for t in self._smooth if v in self.bounds[t]]
@@ -77,7 +82,7 @@ class Fista(Method):
         rhos = {t: 1 / (c * found["step", t.variables[0]]) for t, c in self._frames.items()}
         return found | self._with_rhos(rhos)
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         x = {v: state[v] for v in self.model.variables}
         beta = state["count"] / (state["count"] + _LAG)
         # A step of the user's is told one rho, and a denoiser's result depends on it.
@@ -102,7 +107,7 @@ class Fista(Method):
                 new[v] = term.direct.before(term.form.prox)(taus[v], centre)
                 own_slopes[v] = (centre - new[v]) / taus[v]
 
-        following: dict[Any, Node] = {("move", v): new[v] - x[v] for v in x}
+        following: dict[Key, Node] = {("move", v): new[v] - x[v] for v in x}
         products = each_sum([(ahead[v] - new[v]) * following["move", v] for v in x])
         is_uphill = sum(each / tau for each, tau in zip(products, taus.values(), strict=True)) > 0
         following["count"] = where(is_uphill, 0, state["count"] + 1)

@@ -87,13 +87,13 @@ class Gap:
         return sqrt(self._totals.get((name, block), 0))
 
     def operands(self, term: Term) -> float:
-        """The size of what a term's argument is computed from, before any cancellation."""
+        """Return the size of what a term's argument is computed from, before any cancellation."""
         gains = self._method.bounds.get(term, {})
         moving = sum(gain * self.norm("x", v) for v, gain in gains.items())
         return moving + float(self._method.scales.offsets.get(term, 0))
 
     def _descent(self, v: Variable, floor: Floor) -> float:
-        """The most that the objective can still fall along r, on one variable."""
+        """Return the most that the objective can still fall along r, on one variable."""
         distance, hidden = self._distance(v, floor), self._slope_rounding(v) + self._underflow(v)
 
         def along(norm: float) -> float:
@@ -117,7 +117,7 @@ class Gap:
         return max(*distances, self._travel(v), _SPREAD * spread)
 
     def _weakest_pull(self, v: Variable) -> float:
-        """The size of the slopes that r is the sum of, as the weakest elements feel them."""
+        """Return the size of the slopes that r is the sum of, as the weakest elements feel them."""
         method = self._method
         shares = {t: method.evenness(t, v) for t, gains in method.bounds.items() if v in gains}
         own = min((shares[term] for term in method.absorbed if term in shares), default=1)
@@ -125,7 +125,10 @@ class Gap:
         return sum(pulls) + own * self.norm("slope", v)
 
     def _slope_rounding(self, v: Variable) -> float:
-        """A slope is a proximal move over its step, so it is lost if the move rounds away."""
+        """Return the imbalance that rounding may hide.
+
+        A slope is a proximal move over its step, so it is lost if the move rounds away.
+        """
         method, lost = self._method, 0.0
         for term, gains in method.bounds.items():
             is_exact = term.is_constraint and not (term.offset or term.form.argument.offset)
@@ -138,7 +141,7 @@ class Gap:
         return _STEP_ROUNDING * self._epsilon * lost
 
     def _underflow(self, v: Variable) -> float:
-        """The imbalance that its sum of squares may have lost, in a problem of tiny units."""
+        """Return the imbalance that a sum of squares may have lost, in a problem of tiny units."""
         method, unseen = self._method, sqrt(self._method.machine.tiny * node_of(v).size)
         slopes = [b[v] * method.scales.slopes[term] for term, b in method.bounds.items() if v in b]
         return unseen if _SMALL_SLOPE * min(slopes, default=inf) < unseen else 0.0

@@ -1,15 +1,17 @@
 """The problems of a batch, which share their launches but end one by one."""
 
-from typing import Any
-
 import numpy as np
 
+from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.runtime import checks
 
 
 class Items:
-    """One that has ended goes on with the rest, so its arrays are kept aside as they were."""
+    """Tracks which problems of a batch have ended.
+
+    One that has ended goes on with the rest, so its arrays are kept aside as they were.
+    """
 
     def __init__(self, machine: Machine) -> None:
         self._machine, self._is_judged = machine, False
@@ -17,7 +19,7 @@ class Items:
         self._kept: list[int] = []
         self.just_ended: list[int] = []
 
-    def judge(self, excess: Any) -> bool:
+    def judge(self, excess: Array) -> bool:
         """Read by how much each exceeds its tolerance, and return whether all have ended."""
         device, was_running = self._machine.device, self._is_running
         self._excess[was_running] = np.ravel(device.to_host(excess) if device else excess)[
@@ -27,16 +29,16 @@ class Items:
         self._is_judged = True
         return not self._is_running.any()
 
-    def keep(self, aside: Any, array: Any) -> None:
-        """Copy the rows of those that have just ended."""
+    def keep(self, aside: Array, array: Array) -> None:
+        """Copy the rows of the problems that have just ended."""
         aside[self.just_ended] = array[self.just_ended]
         self._kept = sorted({*self._kept, *self.just_ended})
 
-    def restore(self, array: Any, aside: Any) -> None:
+    def restore(self, array: Array, aside: Array) -> None:
         array[self._kept] = aside[self._kept]
 
     def warn(self, subject: str, advice: str) -> None:
-        """Warn of those that have not converged."""
+        """Warn of the problems that have not converged."""
         troubles = {
             "holds NaN or infinity{}.": ~np.isfinite(self._excess),
             f"reached max_iters short of its tolerance{{}}. {advice}": self._is_running,
@@ -47,5 +49,5 @@ class Items:
                 checks.warn(f"{subject} {text.format(which)}")
 
     @property
-    def _is_running(self) -> Any:
+    def _is_running(self) -> Array:
         return (self._excess > 0) & np.isfinite(self._excess)

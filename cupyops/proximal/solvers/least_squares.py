@@ -3,7 +3,6 @@
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from math import ceil, sqrt
-from typing import Any
 
 from cupyops.compiler.graph.formulas import either, larger, ratio, spread, where
 from cupyops.compiler.graph.node import Argument, Node, Operand, as_node
@@ -14,7 +13,7 @@ from cupyops.proximal.solvers import bases
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.numbers import Numbers
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 
 # H gets this many roundings of its norm on its diagonal, so that where it is singular, or nearly,
 # the rounding of g is not blown up.
@@ -70,8 +69,11 @@ class Direct:
 
 
 class ConjugateGradients:
-    """A fixed number of steps, which a check raises or lowers. They start from a correction of 0,
-    which is from the present x, and are preconditioned by each variable's "step"."""
+    """Solves by a fixed number of steps, which a check raises or lowers.
+
+    They start from a correction of 0, which is from the present x, and are preconditioned by each
+    variable's "step".
+    """
 
     def __init__(
         self, machine: Machine, hessian: Hessian, damping: Unknowns, numbers: Numbers
@@ -83,7 +85,7 @@ class ConjugateGradients:
         (self._body,) = machine.separated([following], [search.leaf, numbers.leaf])
 
     def solve(self, g: Unknowns) -> tuple[Unknowns, dict[Hashable, Node]]:
-        first: dict[Any, Node] = {"left": spread(0, ()), "first": spread(0, ())}
+        first: dict[Key, Node] = {"left": spread(0, ()), "first": spread(0, ())}
         for v, r in g.items():
             first |= {
                 ("d", v): spread(0, node_of(v).shape),
@@ -102,8 +104,8 @@ class ConjugateGradients:
         return f"by conjugate gradients, with {count} steps an iteration"
 
     def _step(
-        self, hessian: Hessian, damping: Unknowns, old: Mapping[Any, Node]
-    ) -> dict[Any, Node]:
+        self, hessian: Hessian, damping: Unknowns, old: Mapping[Key, Node]
+    ) -> dict[Key, Node]:
         """Return the next correction d, residual r and direction p, and r's preconditioned square.
 
         The next square follows from sums over the old r, so that a step has only one round of sums.
@@ -118,7 +120,7 @@ class ConjugateGradients:
         bend, energy, mixed, change = (sum(totals[k::4]) for k in range(4))
         length = ratio(energy, bend)
         left = larger(energy - length * (2 * mixed - length * change), 0)
-        new: dict[Any, Node] = {"left": left, "first": either(old["first"], energy)}
+        new: dict[Key, Node] = {"left": left, "first": either(old["first"], energy)}
         for v, step in self._steps.items():
             new["d", v] = d[v] + length * p[v]
             new["r", v] = r[v] - length * image[v]
@@ -129,8 +131,11 @@ class ConjugateGradients:
 def solver_for(
     machine: Machine, unknowns: Pack, fixed: Hessian, probe: Hessian, numbers: Numbers
 ) -> Direct | ConjugateGradients:
-    """H is `fixed` plus each split term's part, times its "rho" among the numbers. `probe` has all
-    those terms. Each variable's "step" is about the inverse of H's norm there."""
+    """Return a direct solver if H is diagonal in some basis, and otherwise an iterative one.
+
+    H is `fixed` plus each split term's part, times its "rho" among the numbers. `probe` has all
+    those terms. Each variable's "step" is about the inverse of H's norm there.
+    """
     rhos = {t: numbers.nodes["rho", t] for t in probe.weights if ("rho", t) in numbers.nodes}
     damping = {v: _DAMPING * machine.epsilon / numbers.nodes["step", v] for v in unknowns.shapes}
     transformed = [axes for term in probe.weights for axes in term.fourier_axes]

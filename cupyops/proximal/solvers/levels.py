@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from functools import cached_property
 from math import isfinite
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from cupyops.compiler.graph.node import Array
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
 from cupyops.proximal.functions import builtin
 from cupyops.proximal.solvers import objective
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.scales import Scales
 
 # Shares of a function's usual curvature, at which a proximal step all but minimises it.
@@ -31,7 +32,10 @@ class Floor(NamedTuple):
 
 
 class Levels:
-    """Most solves need none of the graphs here, so each is compiled when it is first asked for."""
+    """Finds the objective at a point, and the floor under it.
+
+    Most solves need none of the graphs here, so each is compiled when it is first asked for.
+    """
 
     def __init__(self, model: Model, solving: Machine) -> None:
         self._model, self._solving = model, solving
@@ -39,30 +43,30 @@ class Levels:
         self._unknowns = Pack("x", model.shapes, dtype=solving.dtype)
         self._floor: Floor | None = None
 
-    def at(self, x: Any) -> float:
+    def at(self, x: Array) -> float:
         """Return the objective of flat unknowns in the solve's type."""
         totals = self._machine.read(self._machine.run(self._values, x)[0]) if self._values else []
         return sum(totals) + self._model.constant
 
-    def at_start(self, first: Mapping[Any, Any]) -> float | None:
-        """The objective at a solve's first values, if it has one there."""
+    def at_start(self, first: Mapping[Key, Array]) -> float | None:
+        """Return the objective at a solve's first values, if it has one there."""
         x = self._packed(first)
         with suppress(ValueError):  # from a diff_fn outside its domain
             return value if isfinite(value := self.at(x)) else None
         return None
 
-    def floor(self, x: Any, scales: Scales) -> Floor:
-        """`x` is any point at which the functions are finite."""
+    def floor(self, x: Array, scales: Scales) -> Floor:
+        """Return the terms' own minima, given any point `x` at which the functions are finite."""
         if self._floor is None:
             minima = {term: self._minimum(term, x, scales) for term in self._model.terms}
             counted = {t: t.fn.d if least is None else least for t, least in minima.items()}
             self._floor = Floor(counted, is_bound=None not in minima.values())
         return self._floor
 
-    def _packed(self, first: Mapping[Any, Any]) -> Any:
+    def _packed(self, first: Mapping[Key, Array]) -> Array:
         return self._solving.packed(self._unknowns, first)
 
-    def _minimum(self, term: Term, x: Any, scales: Scales) -> float | None:
+    def _minimum(self, term: Term, x: Array, scales: Scales) -> float | None:
         fn = term.fn
         if term.is_builtin and not term.form.has_outer_terms:
             is_linear = fn.alpha and isinstance(fn, builtin.sum_entries)
@@ -74,7 +78,7 @@ class Levels:
         has_settled = near - far <= abs(here - near) + 1e-9 * abs(near)
         return far if isfinite(far) and has_settled else None
 
-    def _descent(self, term: Term, x: Any, rhos: Sequence[float]) -> list[float]:
+    def _descent(self, term: Term, x: Array, rhos: Sequence[float]) -> list[float]:
         """Return the sum of each array in `objective.descent`."""
         machine, unknowns = self._machine, self._unknowns
         totals = sums(objective.descent(term, unknowns.nodes, rhos))

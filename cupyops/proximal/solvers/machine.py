@@ -8,18 +8,21 @@ import numpy as np
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.indexing import Slice, stacked
 from cupyops.compiler.graph.known import Given, Known, dense
-from cupyops.compiler.graph.node import Argument, Leaf, Map, Node, Operand, as_node
+from cupyops.compiler.graph.node import Argument, Array, Leaf, Map, Node, Operand, as_node
 from cupyops.compiler.graph.rewriting import merged
 from cupyops.compiler.program import Program, evaluated
 from cupyops.compiler.schedule.launches import Tiles
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.runtime import spec
 from cupyops.runtime.gpu import Gpu
 
 
 class Machine:
-    """Use it with its device current. With a `batch`, each of its arrays has that first axis, and a
-    `Constant` may hold an array for each problem."""
+    """A device, a type and a batch, for which graphs are compiled and run.
+
+    Use it with its device current. With a `batch`, each of its arrays has that first axis, and a
+    `Constant` may hold an array for each problem.
+    """
 
     def __init__(self, device: Gpu | None, dtype: str, batch: int = 0) -> None:
         self.device, self.dtype, self.batch = device, dtype, batch
@@ -31,7 +34,7 @@ class Machine:
     ) -> Program:
         return Program(name, self.separated(roots, leaves), leaves, tiles)
 
-    def run(self, program: Program, *arrays: Any, **options: Any) -> list[Any]:
+    def run(self, program: Program, *arrays: Array, **options: Any) -> list[Array]:
         return program(self.device, self.dtype, arrays, batch=self.batch, **options)
 
     def separated(self, roots: Sequence[Node], leaves: Sequence[Node]) -> list[Node]:
@@ -56,17 +59,17 @@ class Machine:
         root = stacked(merged([*map(as_node, operands)]))
         return evaluated(root, "numbers", "float64", self.dtype if self.device else "")
 
-    def put(self, array: Any) -> Any:
+    def put(self, array: Array) -> Array:
         """Return the array dense and on this device, copying only if needed."""
         return dense(array, self.device, self.dtype)
 
-    def empty(self, size: int, dtype: str = "") -> Any:
+    def empty(self, size: int, dtype: str = "") -> Array:
         shape, dtype = (self.batch, size) if self.batch else (size,), dtype or self.dtype
         return (
             self.device.empty(spec.dense(shape, dtype)) if self.device else np.empty(shape, dtype)
         )
 
-    def packed(self, layout: Pack, parts: Mapping[Any, Any], into: Any = None) -> Any:
+    def packed(self, layout: Pack, parts: Mapping[Key, Array], into: Array = None) -> Array:
         """Return a flat array with those of the parts that it has a place for, and 0 elsewhere."""
         flat = self.empty(layout.size) if into is None else into
         flat.fill(0)
@@ -74,16 +77,16 @@ class Machine:
             layout.view(flat, key)[...] = self.put(parts[key])
         return flat
 
-    def noise(self, size: int, random: np.random.Generator) -> Any:
+    def noise(self, size: int, random: np.random.Generator) -> Array:
         return self.put(random.standard_normal(size, "float32"))
 
-    def write(self, array: Any, source: Any) -> None:
+    def write(self, array: Array, source: Array) -> None:
         if self.device and source.shape == array.shape:
             self.device.write(array, source)
         else:
             array[...] = source
 
-    def read(self, array: Any) -> list[float]:
+    def read(self, array: Array) -> list[float]:
         """Return the numbers of an array, or of its first problem. This waits for the device."""
         return first_row(self.device.to_host(array) if self.device else array)
 

@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property, reduce
 from math import isfinite, sqrt
-from typing import Any, ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple
 
 from cupyops.compiler.graph.formulas import larger, root, spread
 from cupyops.compiler.graph.known import versions_of
-from cupyops.compiler.graph.node import Argument, Leaf
+from cupyops.compiler.graph.node import Argument, Array, Leaf
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
@@ -18,7 +18,7 @@ from cupyops.proximal.solvers.engine import Checked, Engine
 from cupyops.proximal.solvers.levels import Levels
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.residuals import Residual
 from cupyops.proximal.solvers.restarts import Restarts
 from cupyops.proximal.solvers.scales import Scales
@@ -28,7 +28,7 @@ _PATIENCE = 8  # usual checks, after which a solve is slow enough to try restart
 
 
 class Check(NamedTuple):
-    x: Any  # the result so far, flat
+    x: Array  # the result so far, flat
     objective: float
     primal: list[Residual]
     dual: list[Residual]
@@ -60,7 +60,7 @@ class Method(Scheme):
         return None
 
     def describe(self) -> Iterator[tuple[str, Sequence[Term]]]:
-        """Each part of the iteration, with its present steps, and the terms that it takes."""
+        """Yield each part of the iteration, with its present steps, and the terms that it takes."""
         raise NotImplementedError
 
     def describe_place(self) -> str:
@@ -70,7 +70,7 @@ class Method(Scheme):
         return self.engine.describe()
 
     def faults_of(self, steps: Mapping[str, float]) -> Iterator[str]:
-        """The ways in which steps by hand void the proof that the method converges."""
+        """Yield the ways in which steps by hand void the proof that the method converges."""
         return iter(())
 
     @property
@@ -96,8 +96,8 @@ class Method(Scheme):
             self.first_numbers = self.numbers.first(self._first_numbers(steps) | kept)
             self._steps_by_hand = steps
 
-    def start(self, first: Mapping[Any, Any]) -> None:
-        """`first` has arrays for parts of the state. The rest are 0."""
+    def start(self, first: Mapping[Key, Array]) -> None:
+        """Begin a solve from the arrays that `first` has for parts of the state. The rest are 0."""
         self.engine.start(first, self.first_numbers, [self._adaptation] if self.adapts else [])
         self.iterations = self._anchored = 0
         self._restarts = Restarts(self.machine, self.numbers)
@@ -112,7 +112,7 @@ class Method(Scheme):
             self._read = versions, self._scales.with_values(values)
         return self._read[1]
 
-    def parts(self) -> dict[Any, Any]:
+    def parts(self) -> dict[Key, Array]:
         """Return views of the state."""
         layout = self.engine.layout
         return {key: layout.view(self.engine.state, key) for key in layout.shapes}
@@ -161,19 +161,19 @@ class Method(Scheme):
         if self.adapts:
             self.numbers.update(self._adaptation, checked.sums, numbers=[wants_longer_steps])
 
-    def excess(self, checked: Checked, eps_abs: float, eps_rel: float) -> Any:
+    def excess(self, checked: Checked, eps_abs: float, eps_rel: float) -> Array:
         """Return the most by which a residual exceeds those tolerances, for each problem."""
         machine = self.machine
         return self._excess(
             machine.device, "float64", [checked.sums], (eps_abs, eps_rel), (), machine.batch
         )[0]
 
-    def assess(self) -> tuple[Any, float]:
+    def assess(self) -> tuple[Array, float]:
         """Return the result and its objective between two checks."""
         x, totals = self.machine.run(self._assessment, self.engine.state)
         return x, sum(self.machine.read(totals)) + self.model.constant
 
-    def violations(self, x: Any) -> dict[Term, float]:
+    def violations(self, x: Array) -> dict[Term, float]:
         return self._infeasibility(x, self.engine.spare)
 
     @cached_property
@@ -188,11 +188,12 @@ class Method(Scheme):
         """Do what an iteration does before its last step."""
 
     def _engine_for(self, layout: Pack, tiles: Tiles | None = None) -> Engine:
-        """Raises `CannotTile`."""
+        """Return an engine for a state in this layout. Raises `CannotTile`."""
         machine, leaves = self.machine, (layout.leaf, self.numbers.leaf)
         iterate = self.iteration(layout.nodes)
         following = fused = layout.joined(iterate.state)
-        if machine.device and iterate.halfway[1:] and not tiles:  # as one array, for one kernel
+        if machine.device and len(iterate.halfway) > 1 and not tiles:
+            # As parts of one array, they take one kernel.
             halfway = Pack("halfway", {node: node.shape for node in iterate.halfway}, has_gaps=True)
             (fused,) = substituted(
                 [fused], halfway.parts(halfway.joined({node: node for node in iterate.halfway}))
@@ -203,7 +204,7 @@ class Method(Scheme):
         anchor = Leaf((), (layout.size,), "anchor")
         result, summands = self._checked(iterate, layout.parts(anchor))
         roots = self.unknowns.joined(result), sums([*summands.values()]), following
-        once = tiles and tiles._replace(run=0)
+        once = tiles._replace(run=0) if tiles else None
         check = machine.program("check", roots, *leaves, anchor, tiles=once)
         if machine.device:
             check.on(machine.device, machine.dtype, machine.batch)
@@ -223,7 +224,10 @@ class Method(Scheme):
 
     @cached_property
     def _adaptation(self) -> Program:
-        """A block that rounding holds still has not arrived, so it counts as moving a little."""
+        """The program that corrects the steps by a check's sums.
+
+        A block that rounding holds still has not arrived, so it counts as moving a little.
+        """
         totals, distances = self._sums.nodes, self._distances_nodes
         primal = residuals.primal(totals, self._scales, self.split)
         factor = balance.lean(

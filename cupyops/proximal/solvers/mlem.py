@@ -2,14 +2,13 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import larger, spread, where
 from cupyops.compiler.graph.fourier import FourierFilter
 from cupyops.compiler.graph.linear import weight_of
 from cupyops.compiler.graph.matrices import MatMul, MatrixProduct, SparseMatMul
-from cupyops.compiler.graph.node import Map, Node, Operand, is_exactly
+from cupyops.compiler.graph.node import Array, Map, Node, Operand, is_exactly
 from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.stencils import Convolve, Gradient
 from cupyops.compiler.program import evaluated
@@ -18,6 +17,7 @@ from cupyops.proximal.functions import builtin, parameters
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
 
 _ROUNDINGS = 16  # of its largest element, which a Fourier transform's error stays within
@@ -58,14 +58,14 @@ class Mlem(Method):
     def _satisfied(self) -> list[Term]:
         return [self._sign]
 
-    def _state_shapes(self) -> dict[Any, Shape]:
+    def _state_shapes(self) -> dict[Key, Shape]:
         return {self._x: node_of(self._x).shape}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         found = self._stable_steps({term: self._scales.curvature(term) for term in self.absorbed})
         return found | self._with_rhos({self._sign: 1 / found["step", self._x]})
 
-    def start(self, first: Mapping[Any, Any]) -> None:
+    def start(self, first: Mapping[Key, Array]) -> None:
         if self._x in first and (lowest := float(first[self._x].min())) < 0:
             raise ValueError(
                 f'The start holds {lowest:g}, but "mlem" only multiplies it. Pass a positive x0.'
@@ -74,7 +74,7 @@ class Mlem(Method):
         if self._x not in first:
             self.engine.fill(1)
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         v, fit, form = self._x, self._fit, self._fit.form
         back = fit.adjoint(form.argument.weight * self._ratios(state[v]))[v]
         new = state[v] * larger(back, 0) * self._inverse_sensitivity

@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
@@ -12,7 +11,7 @@ from cupyops.compiler.graph import linear
 from cupyops.compiler.graph.formulas import total
 from cupyops.compiler.graph.fourier import Fourier
 from cupyops.compiler.graph.known import Known, sources_of, versions_of
-from cupyops.compiler.graph.node import Leaf, Literal, Map, Node, Operand
+from cupyops.compiler.graph.node import Array, Leaf, Literal, Map, Node, Operand
 from cupyops.compiler.graph.operations import OPERATIONS
 from cupyops.compiler.graph.pairs import on_pairs
 from cupyops.compiler.graph.rewriting import substituted
@@ -110,7 +109,7 @@ class Term:
 
     @property
     def most_curvature(self) -> float:
-        """That of a smooth term, by its argument K x + k."""
+        """The largest curvature of a smooth term, by its argument K x + k."""
         fn, quadratic = self.fn, self.form.f.quadratic
         weight = max(map(abs, parameters.extremes(self.parameters.given.get("weight", 1.0))))
         inner = quadratic.curvature if quadratic else 1
@@ -132,7 +131,7 @@ class Term:
 
     @cached_property
     def nodes(self) -> list[Node]:
-        """Those of K."""
+        """The nodes that depend on a variable."""
         return linear.dependents(self._affine, [node_of(v) for v in self.variables])
 
     @property
@@ -155,11 +154,11 @@ class Term:
 
     @property
     def fourier_axes(self) -> list[Shape]:
-        """Those of each `fft` and `ifft` in K."""
+        """The axes of each `fft` and `ifft` in K."""
         calls = [origin_of(part).call for part in parts_of(self.fn.lin_op)]
         return [call[2] for call in calls if call[:1] in (("fft",), ("ifft",))]
 
-    def on_host(self, function: Callable[[Any], Any], u: Node, shape: Shape) -> Node:
+    def on_host(self, function: Callable[[Array], Array], u: Node, shape: Shape) -> Node:
         """Return the node for a Python function of `fn`'s argument, as users see that."""
         return Host((u,), shape, on_pairs(function) if holds_complex(self.fn.lin_op) else function)
 
@@ -173,8 +172,11 @@ class Term:
 
 
 class Model:
-    """It follows a `Constant` that is data. A replaced coefficient may change which terms count,
-    and their bounds, so that makes it stale."""
+    """The terms and the variables of a problem.
+
+    It follows a `Constant` that is data. A replaced coefficient may change which terms count, and
+    their bounds, so that makes it stale.
+    """
 
     def __init__(self, functions: Sequence[ProxFn]) -> None:
         self.functions, self.terms = [*functions], [*map(Term, functions)]
@@ -196,7 +198,7 @@ class Model:
     def is_stale(self) -> bool:
         return versions_of(self._coefficients) != self._versions
 
-    def constants(self, name: str, given: Any) -> list[Constant]:
+    def constants(self, name: str, given: object) -> list[Constant]:
         """Return a user's list of the `Constant`s that are to have gradients."""
         if not isinstance(given, list | tuple) or not all(isinstance(c, Constant) for c in given):
             raise TypeError(f"{name} must be a list of the problem's Constants, not {given!r}.")

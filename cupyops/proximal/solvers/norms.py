@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from math import isfinite, sqrt
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from cupyops.compiler.gains import factors_of
 from cupyops.compiler.graph.formulas import either, ratio, root, square
 from cupyops.compiler.graph.known import Derived, Known, fixed
 from cupyops.compiler.graph.matrices import MOST_DECOMPOSED, MatMul, MatrixProduct, SparseMatMul
-from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
+from cupyops.compiler.graph.node import Argument, Array, Leaf, Node, Operand
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sum_of
 from cupyops.compiler.graph.whole import Callback, Loop
@@ -62,7 +61,7 @@ def _live_bound(term: Term, v: Variable, machine: Machine) -> Known:
     program = Program("bound", [either(_LIVE_MARGIN * root(length), 1)])
     batch = 0 if all(leaf.is_shared for leaf in term.leaves) else machine.batch
 
-    def find(device: Gpu | None, dtype: str) -> Any:
+    def find(device: Gpu | None, dtype: str) -> Array:
         (bound,) = program(device, dtype, (), [_LIVE_ITERATIONS], batch=batch)
         return bound.reshape(batch or ())
 
@@ -85,7 +84,7 @@ def evenness(last: Node, v: Variable, gains: Callable[[Node], tuple[float, float
 
 
 def gains_of(machine: Machine, node: Node) -> tuple[float, float]:
-    """The least and the largest gain of a node's parts, leaving out those that have none."""
+    """Return the least and the largest gain of a node's parts, leaving out those that have none."""
     if (product := factors_of(node)) and isinstance(weight := product[1], Known):
         parts = [abs(weight.array.astype("float64"))]
     elif isinstance(node, MatrixProduct | MatMul) and isinstance(node.inputs[1], Known):
@@ -101,14 +100,17 @@ def gains_of(machine: Machine, node: Node) -> tuple[float, float]:
     return min(smallest), largest
 
 
-def _singular_values(matrices: Known) -> list[Any]:
-    """Where those would take long, the norms of the rows and columns stand in for them."""
+def _singular_values(matrices: Known) -> list[Array]:
+    """Return the singular values of some matrices.
+
+    Where those would take long, the norms of the rows and columns stand in for them.
+    """
     if matrices.size > MOST_DECOMPOSED:
         return [np.linalg.norm(matrices.array.astype("float64"), axis=axis) for axis in (-1, -2)]
     return [np.linalg.svd(matrices.host_array.astype("float64"), compute_uv=False)]
 
 
-def row_norms(node: Node, machine: Machine) -> Any:
+def row_norms(node: Node, machine: Machine) -> Array:
     """Estimate them from the operator's images of noise."""
     assert isinstance(node, Callback)
     random, source = np.random.default_rng(0), node.inputs[0]
@@ -118,7 +120,7 @@ def row_norms(node: Node, machine: Machine) -> Any:
 
 def frame_bound(term: Term, machine: Machine) -> float:
     """Return c if K Kᵀ = c I on one variable, as for an orthogonal transform, and otherwise 0."""
-    if term.variables[1:] or term.size > node_of(term.variables[0]).size:
+    if len(term.variables) > 1 or term.size > node_of(term.variables[0]).size:
         return 0.0
     u = Leaf((), term.shape, "probe")
     gram = machine.program("gram", [term.linear(term.adjoint(u))], u)
@@ -140,7 +142,7 @@ def orthogonal_gain(term: Term, machine: Machine) -> float:
 
 
 def estimate(terms: Sequence[Term], variables: Sequence[Variable], machine: Machine) -> float:
-    """The norm of the stacked operators, from below."""
+    """Estimate the norm of the stacked operators, from below."""
     layout = Pack("x", {v: node_of(v).shape for v in variables})
     images = [(term, term.linear(layout.nodes)) for term in terms]
     gram = machine.program("gram", [layout.joined(adjoint(images, variables))], layout.leaf)

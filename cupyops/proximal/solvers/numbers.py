@@ -2,10 +2,9 @@
 
 from collections.abc import Hashable, Mapping, Sequence
 from math import prod
-from typing import Any
 
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.graph.node import Node, Operand, as_node
+from cupyops.compiler.graph.node import Array, Node, Operand, as_node
 from cupyops.compiler.graph.rewriting import merged
 from cupyops.compiler.program import Program
 from cupyops.proximal.solvers.machine import Machine, first_row
@@ -55,7 +54,7 @@ class Numbers:
         self._values = dict(zip(self.nodes, values, strict=True))
         return sums
 
-    def _parts(self, both: Any) -> list[Any]:
+    def _parts(self, both: Array) -> list[Array]:
         flat = both, both[self._split :].view(self._machine.dtype)
         return [
             part[: prod(shape)].reshape(shape)
@@ -74,11 +73,11 @@ class Numbers:
         nodes = {key: as_node(changes.get(key, node)) for key, node in self.nodes.items()}
         return Program("adapt", merged([self._layout.joined(nodes)]), [self.leaf, *leaves])
 
-    def update(self, program: Program, *arrays: Any, numbers: Sequence[float] = ()) -> None:
+    def update(self, program: Program, *arrays: Array, numbers: Sequence[float] = ()) -> None:
         device, batch = self._machine.device, self._machine.batch
         program(device, "float64", [self.array, *arrays], numbers, [self._next], batch)
         self._take(self._next)
 
-    def _take(self, array: Any) -> None:
+    def _take(self, array: Array) -> None:
         self._machine.write(self.array, array)
         self._values = None

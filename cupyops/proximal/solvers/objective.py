@@ -3,11 +3,10 @@
 from collections.abc import Collection, Container, Sequence
 from functools import partial
 from math import inf, isnan, nan
-from typing import Any
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Node, Operand
+from cupyops.compiler.graph.node import Array, Node, Operand
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.algebra import Prox
 from cupyops.proximal.functions.base import ProxFn
@@ -74,8 +73,8 @@ class Infeasibility:
             for term, excess in excesses(model, layout.nodes).items()
         }
 
-    def __call__(self, x: Any, spare: Any) -> dict[Term, float]:
-        """Return it for each term that has a domain. It may overwrite `spare`."""
+    def __call__(self, x: Array, spare: Array) -> dict[Term, float]:
+        """Return the infeasibility of each term that has a domain. It may overwrite `spare`."""
         found = {}
         for term, program in self._programs.items():
             into = [spare[: term.size]] if term.size <= spare.size else []
@@ -94,12 +93,15 @@ def _projection(term: Term) -> Prox:
     return term.form.inner_prox
 
 
-def _nearest(fn: ProxFn, u: Any) -> Any:
-    """A function of the user's shows that it is a constraint by being infinite."""
+def _nearest(fn: ProxFn, u: Array) -> Array:
+    """Return the nearest point in the domain of a function of the user's.
+
+    A function of the user's shows that it is a constraint by being infinite.
+    """
     return fn.prox(_PROJECTING_RHO, u) if fn.eval(u) == inf else u
 
 
-def _value(fn: ProxFn, u: Any) -> np.ndarray:
+def _value(fn: ProxFn, u: Array) -> np.ndarray:
     if (value := fn.eval(u)) == inf:
         value = fn.eval(fn.prox(_PROJECTING_RHO, u))
     return np.array([value - fn.d])

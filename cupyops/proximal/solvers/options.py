@@ -31,7 +31,9 @@ SOLVERS: dict[str, type[Method]] = {
     "richardson_lucy": Mlem,
 }
 
-# These only pick ProxImaL's implementation. The last two do more unless they are None.
+_ONLY_NONE = "metric", "convlog"  # ProxImaL's options that do more unless they are None
+
+# These only pick ProxImaL's implementation.
 IGNORED = (
     "implem",
     "try_diagonalize",
@@ -47,8 +49,7 @@ IGNORED = (
     "lin_solver_options",
     "test_norm",
     "show_graph",
-    "metric",
-    "convlog",
+    *_ONLY_NONE,
 )
 
 
@@ -63,7 +64,7 @@ class Stopping(NamedTuple):
         return bool(self.eps_abs or self.eps_rel)
 
     def for_pc(self) -> "Stopping":
-        """Return it for "pc" after another method, which may need far fewer iterations."""
+        """Return the stopping for "pc" after another method, which may need fewer iterations."""
         most = max(self.max_iters, USUAL_MAX_ITERS) if self.can_converge else self.max_iters
         return self._replace(max_iters=most, conv_check=PockChambolle.conv_check)
 
@@ -75,10 +76,10 @@ class Stopping(NamedTuple):
 
 def stopping(
     kind: type[Method],
-    max_iters: Any = USUAL_MAX_ITERS,
-    conv_check: Any = None,
-    eps_abs: Any = 0.0,
-    eps_rel: Any = None,
+    max_iters: float = USUAL_MAX_ITERS,
+    conv_check: float | None = None,
+    eps_abs: float = 0.0,
+    eps_rel: float | None = None,
 ) -> Stopping:
     return Stopping(
         count("max_iters", max_iters, 0),
@@ -89,17 +90,20 @@ def stopping(
 
 
 def stopping_among(kind: type[Method], given: Mapping[str, Any]) -> Stopping:
-    """Return the same from a solve's keywords, of which the others are left alone."""
+    """Return the stopping that a solve's keywords ask for, and leave the others alone."""
     return stopping(kind, **{name: given[name] for name in given.keys() & Stopping._fields})
 
 
-def method_named(solver: Any) -> type[Method]:
+def method_named(solver: str) -> type[Method]:
     checks.choice("solver", solver, tuple(SOLVERS))
     return SOLVERS[solver]
 
 
 def method_for(solver: str, model: Model, steps: Mapping[str, float]) -> type[Method]:
-    """With steps by hand, the multipliers start at 0 as in the textbook."""
+    """Return the method that runs a solver on this model.
+
+    With steps by hand, the multipliers start at 0 as in the textbook.
+    """
     kind = SOLVERS[solver]
     has_coils = kind is PockChambolle and not steps and PockChambolleForCoils.suits(model)
     return PockChambolleForCoils if has_coils else kind
@@ -119,7 +123,7 @@ def check_fits(solver: str, model: Model, machine: Machine) -> None:
 
 
 def unignored(options: Mapping[str, Any]) -> dict[str, Any]:
-    for name in IGNORED[-2:]:
+    for name in _ONLY_NONE:
         if options.get(name) is not None:
             raise ValueError(
                 f"{name} must be None. Use solve's callback, or problem.result.history."
@@ -128,7 +132,7 @@ def unignored(options: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def steps_by_hand(solver: str, options: Mapping[str, Any]) -> dict[str, float]:
-    """The step options that are not None."""
+    """Check the step options, and return those that are not None."""
     allowed, steps = SOLVERS[solver].options, {}
     for name, value in unignored(options).items():
         if name not in allowed:
@@ -146,7 +150,7 @@ def steps_by_hand(solver: str, options: Mapping[str, Any]) -> dict[str, float]:
 
 
 def count(name: str, value: Any, lowest: int) -> int:
-    """A whole number, which may be written as 1e4."""
+    """Check a whole number, which may be written as 1e4."""
     if not (isinstance(value, Integral) or (isinstance(value, float) and value.is_integer())):
         raise TypeError(f"{name}={value!r} must be a whole number.")
     if value < lowest:

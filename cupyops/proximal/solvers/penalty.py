@@ -2,11 +2,10 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import smaller
-from cupyops.compiler.graph.node import Argument, Node, Operand, is_exactly
+from cupyops.compiler.graph.node import Argument, Array, Node, Operand, is_exactly
 from cupyops.compiler.program import Program
 from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers import least_squares, norms
@@ -15,6 +14,7 @@ from cupyops.proximal.solvers.engine import Checked
 from cupyops.proximal.solvers.least_squares import Hessian
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
 
@@ -45,7 +45,10 @@ class _WithLeastSquares(Method):
 
     @cached_property
     def _solver(self) -> least_squares.Direct | least_squares.ConjugateGradients:
-        """In the test for a diagonal, each term has a norm of about 1, so that it misses none."""
+        """The solver of the least-squares step.
+
+        In the test for a diagonal, each term has a norm of about 1, so that it misses none.
+        """
         curved = {t: q for t in self.absorbed if t.quadratic and (q := t.quadratic.curvature)}
         weights = {t: q / self.scales.curvature(t) for t, q in curved.items()}
         weights |= dict.fromkeys(self.split, 1)
@@ -81,7 +84,7 @@ class Admm(_WithLeastSquares):
     options = ("rho",)
     conv_check = 10
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         x, y = self._unpacked(state)
         z, new_y = self._ascend(x, y)
         beyond = self._beyond(y, new_y)
@@ -114,7 +117,7 @@ class Admm(_WithLeastSquares):
                 drops["drop", t] = 0.5 * (change * move)
         return slopes, drops
 
-    def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
+    def _moves(self, moves: Mapping[Key, Node]) -> Mapping[Key, Node]:
         x = {v: moves[v] for v in self.model.variables}
         return {**moves} | {("K x", t): t.linear(x) for t in self.split}
 
@@ -143,7 +146,7 @@ class HalfQuadraticSplitting(_WithLeastSquares):
     eps_rel = 1e-3
     _term_numbers = ("rho", "cap")
 
-    def _state_shapes(self) -> dict[Any, Shape]:
+    def _state_shapes(self) -> dict[Key, Shape]:
         return {key: node_of(v).shape for v in self.model.variables for key in (v, ("before", v))}
 
     def prepare(self, steps: Mapping[str, float]) -> None:
@@ -151,19 +154,19 @@ class HalfQuadraticSplitting(_WithLeastSquares):
         self._factor = steps.get("rho_scale", _RHO_SCALE)
         super().prepare(steps)
 
-    def start(self, first: Mapping[Any, Any]) -> None:
+    def start(self, first: Mapping[Key, Array]) -> None:
         present = {v: first[v] for v in self.model.variables if v in first}
         super().start(present | {("before", v): array for v, array in present.items()})
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         old = {v: state[v] for v in self.model.variables}
         x = self._beyond({v: state["before", v] for v in old}, old)
         z, y = self._ascend(x, {})
         new_x, report = self._fit(x, y)
-        before: dict[Any, Node] = {("before", v): node for v, node in old.items()}
+        before: dict[Key, Node] = {("before", v): node for v, node in old.items()}
         return Iterate({**new_x, **before}, new_x, z, y | self._slopes(new_x), {}, (), report)
 
-    def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
+    def _moves(self, moves: Mapping[Key, Node]) -> Mapping[Key, Node]:
         return {v: moves[v] for v in self.model.variables}
 
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:

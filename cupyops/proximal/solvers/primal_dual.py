@@ -3,11 +3,11 @@
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import prod
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Node, Operand, as_node
+from cupyops.compiler.graph.node import Array, Node, Operand, as_node
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.compiler.schedule.pixels import CannotTile, grid_of
 from cupyops.proximal.expression import Variable
@@ -16,7 +16,7 @@ from cupyops.proximal.solvers.balance import Distances
 from cupyops.proximal.solvers.engine import Engine
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
 
@@ -68,7 +68,7 @@ class PockChambolle(Method):
                 absorbed.append(term)
         return absorbed
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         x, y = self._unpacked(state)
         new_x, slopes = self._descend(x, y)
         beyond = self._beyond(x, new_x)
@@ -76,7 +76,7 @@ class PockChambolle(Method):
         following = self._relaxed(state, beyond, new_y)
         return Iterate(following, new_x, z, new_y, slopes, [*beyond.values()])
 
-    def take_over(self, parts: Mapping[Any, Any]) -> bool:
+    def take_over(self, parts: Mapping[Key, Array]) -> bool:
         """Start from another method's state, and return whether that gives every multiplier. One
         that it lacks is known if its term is smooth."""
         self.start(parts)
@@ -89,7 +89,7 @@ class PockChambolle(Method):
         return len(slopes) == len(lacking)
 
     def _descend(self, x: Unknowns, y: Mapping[Term, Node]) -> tuple[Unknowns, Unknowns]:
-        """The new variables, and a subgradient there of the terms that their steps take."""
+        """Return the new variables, and a subgradient there of the terms that their steps take."""
         new, slopes = {}, {}
         for v, pull in adjoint(y.items(), x).items():
             tau, quadratic = self.numbers.nodes["step", v], self._quadratic(v)
@@ -138,11 +138,14 @@ class PockChambolle(Method):
             )
 
     def _by_hand(self, steps: Mapping[str, float]) -> tuple[float, float]:
-        """tau and sigma, or 0 for one that is not given."""
+        """Return tau and sigma, or 0 for one that is not given."""
         return steps.get("tau", 0), steps.get("sigma", 0)
 
     def _steps_from(self, distances: Distances) -> dict[Hashable, Operand]:
-        """By Schur's test, these steps meet the method's condition for any distances."""
+        """Return steps in proportion to the distances.
+
+        By Schur's test, these steps meet the method's condition for any distances.
+        """
         reaches = {t: sum(b * distances[v] for v, b in self.bounds[t].items()) for t in self.split}
         steps = self._with_rhos({t: distances[t] / reach for t, reach in reaches.items()})
         for v in self.model.variables:
@@ -153,7 +156,7 @@ class PockChambolle(Method):
                 steps["step", v] = _FREE_STEP * self._scales.unknowns[v] / (pull or 1)
         return steps
 
-    def _pull(self, v: Variable, terms: Sequence[Term], slopes: Mapping[Any, Operand]) -> Operand:
+    def _pull(self, v: Variable, terms: Sequence[Term], slopes: Mapping[Key, Operand]) -> Operand:
         return sum(self.bounds[t][v] * slopes[t] for t in terms if v in self.bounds[t])
 
     @cached_property
@@ -198,7 +201,7 @@ class LinearizedAdmm(PockChambolle):
     options = ("lmb", "mu")
     _condition = "mu |K|² ≤ lmb"
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         x, y = self._unpacked(state)
         z, new_y = self._ascend(x, y)
         beyond = self._beyond(y, new_y)

@@ -3,15 +3,17 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from math import inf, isfinite, isnan
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
+from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.balance import Hints
 from cupyops.proximal.solvers.gap import Gap
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.objective import largest
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Residual
 from cupyops.proximal.solvers.tolerance import Tolerance
 
@@ -39,9 +41,9 @@ class Result:
 
 class Progress:
     def __init__(
-        self, method: Method, first: Mapping[Any, Any], stopping: options.Stopping
+        self, method: Method, first: Mapping[Key, Array], stopping: options.Stopping
     ) -> None:
-        """`first` has the values that the method started from."""
+        """Watch a method, which has started from the values in `first`."""
         self._stopping, self.can_converge = stopping, stopping.can_converge
         self.tolerance = Tolerance(method, first, stopping.eps_rel)
         self.hints = Hints()  # from the latest check
@@ -101,7 +103,7 @@ class Progress:
         return None
 
     def trouble(self, result: Result, other_solver: Callable[[Method], str | None]) -> str | None:
-        """The end of a warning that opens with the solver's name, if the solve calls for one."""
+        """Return the end of a warning that opens with the solver's name, if one is called for."""
         method, after = self._method, f"after {result.iterations} iterations"
         if result.status == "diverged":
             return (
@@ -155,5 +157,5 @@ class Progress:
 
 
 def _worst(residuals: list[Residual]) -> float:
-    """The largest of them, each relative to its scale."""
+    """Return the largest residual, relative to its own scale."""
     return largest([each.excess(0, 1) for each in residuals])

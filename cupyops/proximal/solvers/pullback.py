@@ -7,14 +7,13 @@ the steps held. See Christianson, "Reverse accumulation and attractive fixed poi
 
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
 
 from cupyops.compiler.graph import derivatives
 from cupyops.compiler.graph.formulas import root, square
 from cupyops.compiler.graph.known import Given
-from cupyops.compiler.graph.node import Argument, Leaf, Node
+from cupyops.compiler.graph.node import Argument, Array, Leaf, Node
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.program import Program
@@ -25,7 +24,7 @@ from cupyops.proximal.solvers.engine import repeat
 from cupyops.proximal.solvers.items import Items
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.options import Stopping
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.runtime import spec
 
@@ -43,7 +42,10 @@ def check_differentiable(model: Model) -> None:
 
 
 class Pullback:
-    """It works at the state and the steps that the method holds, in the method's spare arrays."""
+    """The backward pass of a solve.
+
+    It works at the state and the steps that the method holds, in the method's spare arrays.
+    """
 
     def __init__(self, method: PockChambolle) -> None:
         self._method, self._machine, self._layout = method, method.machine, method.engine.layout
@@ -66,11 +68,11 @@ class Pullback:
         )
         self._iterate, self._excess = self._iteration(kept), self._residual()
         self._to_sources: dict[tuple[Given, ...], Program] = {}
-        self._arrays: list[Any] = []  # the point and any scratch, which CUDA graphs name
+        self._arrays: list[Array] = []  # the point and any scratch, which CUDA graphs name
 
     def __call__(
-        self, upstream: Any, sources: Sequence[Given], stopping: Stopping
-    ) -> tuple[list[Any], Items]:
+        self, upstream: Array, sources: Sequence[Given], stopping: Stopping
+    ) -> tuple[list[Array], Items]:
         """Return each source's flat gradient, from the flat one of the unknowns."""
         machine, engine, steps = self._machine, self._method.engine, self._method.numbers.array
         self._arrays = self._arrays or self._allocated()
@@ -97,7 +99,7 @@ class Pullback:
     def release(self) -> None:
         self._arrays = []
 
-    def _allocated(self) -> list[Any]:
+    def _allocated(self) -> list[Array]:
         machine = self._machine
         arrays = [machine.empty(self._point.size)]
         if device := machine.device:
@@ -108,12 +110,12 @@ class Pullback:
     def _program(
         self, name: str, roots: Sequence[Node], *leaves: Node, tiles: Tiles | None = None
     ) -> Program:
-        """Each one takes an array like the state, and the steps, before these leaves."""
+        """Return a program that takes an array like the state, the steps, and these leaves."""
         first = self._layout.leaf, self._method.numbers.leaf
         return self._machine.program(name, roots, *first, *leaves, tiles=tiles)
 
     @staticmethod
-    def _at(roots: Sequence[Node], leaves: dict[Any, Leaf], parts: dict[Any, Node]) -> list[Node]:
+    def _at(roots: Sequence[Node], leaves: dict[Key, Leaf], parts: dict[Key, Node]) -> list[Node]:
         return substituted(roots, {leaf: parts[key] for key, leaf in leaves.items()})
 
     def _iteration(self, kept: Sequence[Node]) -> Program:
@@ -130,7 +132,7 @@ class Pullback:
         return self._program("pull", roots, point.leaf)
 
     def _residual(self) -> Program:
-        """It gives by how much w's last change exceeds the tolerance, in the steps' norm."""
+        """Return a program for the excess of w's last change, in the steps' norm."""
         layout, unknowns = self._layout, self._method.unknowns
         before = Leaf((), (layout.size,), "before")
         changes = {key: layout.nodes[key] - node for key, node in layout.parts(before).items()}
@@ -144,8 +146,8 @@ class Pullback:
         excess = change - allowed - _ROUNDINGS * self._machine.epsilon * size
         return self._program("excess", [excess], before, self._point.leaf)
 
-    def _weight(self, key: Any) -> Node:
-        """A part of the state is a multiplier, a variable, or a term's point for a variable."""
+    def _weight(self, key: Key) -> Node:
+        """Return the weight of a multiplier, a variable, or a term's point, in the steps' norm."""
         numbers = self._method.numbers.nodes
         if isinstance(key, Term):
             return numbers["rho", key]

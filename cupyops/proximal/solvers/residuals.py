@@ -7,12 +7,13 @@ another's units.
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from math import inf, sqrt
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cupyops.compiler.graph.formulas import root
 from cupyops.compiler.graph.node import Node, Operand
 from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.scales import MISFIT, Bounds, Scales
 
 # Where z or y is 0 at the optimum, this share of its estimated size stands in for it.
@@ -22,7 +23,7 @@ _FLOOR = 1e-4
 class Iterate(NamedTuple):
     """One iteration, as nodes on the state before it."""
 
-    state: Mapping[Any, Node]
+    state: Mapping[Key, Node]
     x: Unknowns
     z: Mapping[Term, Node]  # the proximal point of each term that is split off
     slopes: Mapping[Term, Node]  # a subgradient at that z, or at K x + k if the term has none
@@ -32,7 +33,7 @@ class Iterate(NamedTuple):
 
 
 class Residual(NamedTuple):
-    """That of one block. The first three are Euclidean norms, as floats or as nodes."""
+    """The residual of one block. The first three are Euclidean norms, as floats or as nodes."""
 
     norm: float
     scale: float  # of the things that it is the difference of
@@ -40,17 +41,19 @@ class Residual(NamedTuple):
     elements: int
 
     def excess(self, eps_abs: float, eps_rel: float) -> float:
-        """Its norm over what the tolerances allow."""
+        """Return the norm over what the tolerances allow."""
         return ratio(self.norm, eps_abs * sqrt(self.elements) + eps_rel * self.scale)
 
 
 def ratio(size: float, allowed: float) -> float:
-    """The quotient, in which 0 is within any allowance and nothing else is within one of 0."""
-    return size / allowed if allowed else size and inf
+    """Return a quotient in which 0 is within any allowance, and nothing else is within one of 0."""
+    if allowed:
+        return size / allowed
+    return inf if size else 0.0
 
 
 def arrays_of(iterate: Iterate) -> dict[Hashable, Node]:
-    """Those whose norms `primal` and `dual` need."""
+    """Return the arrays whose norms `primal` and `dual` need."""
     _, x, z, slopes, own_slopes, *_ = iterate
     pulls = adjoint(slopes.items(), x)
     return {

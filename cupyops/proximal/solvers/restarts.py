@@ -6,13 +6,14 @@ linear programming using restarts and sharpness" (2023).
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
+from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers.engine import Checked
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.numbers import Numbers
+from cupyops.proximal.solvers.pack import Key
 
 _FEWEST_STATES = 3
 # Shares of the iterations so far: before a mean is tried, and before it is given up.
@@ -20,15 +21,15 @@ _SHORTEST, _LONGEST = 0.1, 0.35
 
 
 class Restarts:
-    """It takes the states at checks only. What circles faster than that dies out by itself."""
+    """Keeps the mean of the states at checks. What circles faster than that dies out by itself."""
 
     def __init__(self, machine: Machine, numbers: Numbers) -> None:
         self._machine, self._numbers = machine, numbers
-        self._total: Any = None
+        self._total: Array = None
         self._count = self._first = 0
 
     def better_of(
-        self, checked: Checked, check_from: Callable[[Any], Checked], iterations: int
+        self, checked: Checked, check_from: Callable[[Array], Checked], iterations: int
     ) -> Checked:
         """Return `checked`, or the same iteration from the mean if that ends nearer rest."""
         try:
@@ -38,7 +39,7 @@ class Restarts:
             return checked
 
     def _tried(
-        self, checked: Checked, check_from: Callable[[Any], Checked], iterations: int
+        self, checked: Checked, check_from: Callable[[Array], Checked], iterations: int
     ) -> Checked:
         self._add(checked.state)
         if not self._count:
@@ -53,19 +54,19 @@ class Restarts:
             self._total, self._count = None, 0
         return trial if is_better else checked
 
-    def _add(self, state: Any) -> None:
+    def _add(self, state: Array) -> None:
         if self._count:
             self._total += state
         else:
             self._total = state.astype("float64")
 
-    def _mean(self) -> Any:
+    def _mean(self) -> Array:
         return np.divide(self._total, self._count, out=self._machine.empty(self._total.size))
 
     def _unrest(self, checked: Checked) -> float:
-        """The square of the next move, in the norm that the steps define."""
+        """Return the square of the next move, in the norm that the steps define."""
         weights = {"misfit": "rho", "imbalance": "step"}
-        totals: Mapping[Any, float] = checked.totals
+        totals: Mapping[Key, float] = checked.totals
         return sum(
             self._numbers[weights[name], block] * square
             for (name, block), square in totals.items()

@@ -4,11 +4,11 @@ import threading
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from cupyops.compiler.graph.known import Given, check_reaches
+from cupyops.compiler.graph.node import Array
 from cupyops.compiler.graph.whole import Applied
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions import parameters
@@ -26,19 +26,25 @@ _ADVICE = "Raise max_iters, or eps_rel."
 
 
 class Runner:
-    """It takes the terms over, and each call overwrites their `sources`. So nothing is planned
-    again, and all that follows from those is worked out on their device, on the one stream."""
+    """Runs a layer's passes for one device, stream, type and batch.
+
+    It takes the terms over, and each call overwrites their `sources`. So nothing is planned again,
+    and all that follows from those is worked out on their device, on the one stream.
+    """
 
     def __init__(
         self,
         functions: Sequence[ProxFn],
         sources: Mapping[Given, bool],
-        first: Mapping[Variable, Any],
+        first: Mapping[Variable, Array],
         stopping: options.Stopping,
         machine: Machine,
         stream: int,
     ) -> None:
-        """`sources` says which have an array for each item. `first` has the variables' start."""
+        """Plan the solve.
+
+        `sources` says which have an array for each item. `first` has the variables' start.
+        """
         self._machine, self._device, self._stream = machine, machine.device, stream
         self._sources, self._stopping, self._lock = [*sources], stopping, threading.Lock()
         with self._on_stream():
@@ -48,7 +54,7 @@ class Runner:
             self._first = {v: machine.put(array) for v, array in first.items()}
             self._saved = Pack("saved", method.engine.layout.shapes)
 
-    def forward(self, arrays: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def forward(self, arrays: Sequence[Array], outputs: Sequence[Array]) -> None:
         """Fill rows with the unknowns, the state, and the steps' bytes."""
         method, stopping, items = self._method, self._stopping, Items(self._machine)
         with self._lock, self._on_stream(), np.errstate(all="ignore"):
@@ -56,7 +62,7 @@ class Runner:
             if stopping.can_converge:
                 self._check_signs()
             method.start(self._first)
-            aside: list[Any] = []
+            aside: list[Array] = []
             for count in stopping.runs():
                 method.advance(count - 1)
                 checked = method.check()
@@ -77,7 +83,7 @@ class Runner:
         items.warn("The layer's solve", _ADVICE)
 
     def backward(
-        self, arrays: Sequence[Any], wanted: Sequence[int], gradients: Sequence[Any]
+        self, arrays: Sequence[Array], wanted: Sequence[int], gradients: Sequence[Array]
     ) -> None:
         """Fill a row of gradients for each item, also of an input that they share. The arrays are
         the inputs, the forward pass's state and steps, and the unknowns' gradient."""
@@ -107,7 +113,10 @@ class Runner:
         return self._device.on_stream(self._stream) if self._device else nullcontext()
 
     def _live_model(self, functions: Sequence[ProxFn], sources: Mapping[Given, bool]) -> Model:
-        """The `Constant`s' own values serve for the checks, and for the choice of kernels."""
+        """Check the problem, and return a model whose sources are overwritten in place.
+
+        The `Constant`s' own values serve for the checks, and for the choice of kernels.
+        """
         machine = self._machine
         for source in self._sources:
             source.replace(source.host_array)
@@ -121,12 +130,12 @@ class Runner:
         for source, is_mapped in sources.items():
             shape = (machine.batch, *source.shape) if is_mapped else source.shape
             source.go_live(machine.put(np.broadcast_to(source.array, shape).copy()))
-        warps = [n for t in model.terms for n in t.nodes if isinstance(n, Applied) and n.inputs[1:]]
-        if not all(node.inputs[1].is_shared for node in warps):
+        operators = [n for t in model.terms for n in t.nodes if isinstance(n, Applied)]
+        if not all(table.is_shared for node in operators for table in node.inputs[1:]):
             raise ValueError("The H of a warp has a batch axis, but all items must share it.")
         return model
 
-    def _load(self, arrays: Sequence[Any]) -> None:
+    def _load(self, arrays: Sequence[Array]) -> None:
         for source, array in zip(self._sources, arrays, strict=True):
             source.overwrite(array.reshape(source.array.shape))
 
@@ -139,7 +148,7 @@ class Runner:
                         "not be negative. Pass its softplus or its exponential."
                     )
 
-    def _saved_parts(self, state: Any, steps: Any) -> list[tuple[Any, Any]]:
+    def _saved_parts(self, state: Array, steps: Array) -> list[tuple[Array, Array]]:
         """Return the method's arrays, each with its place in the saved ones. Those are in an order
         that is the same for any batch."""
         if not self._machine.batch:

@@ -85,7 +85,7 @@ def typical(term: Term) -> Data:
 
 
 def estimate(model: Model, bounds: Bounds, data: Mapping[Term, Data]) -> Scales:
-    """`data` has the root mean squares."""
+    """Return a problem's scales, given the root mean squares of its `data`."""
     terms, lengths = list(bounds), {term: sqrt(term.size) for term in bounds}
     offsets = {term: data[term].offset * lengths[term] for term in terms}
     targets = {t: _larger(offsets[t], _centre(t, data[t]) * lengths[t]) for t in terms}
@@ -121,14 +121,16 @@ def _centre(term: Term, data: Data) -> Operand:
     """Return the size of an element at which the function is least."""
     form, places = term.form, (data.first, data.second) if isinstance(term.fn, _PLACED) else ()
     size = _larger(data.shift, *places)
-    inner = size and size / (either(data.weight, 1) * abs(form.beta))
-    return _larger(inner, form.gamma and ratio(data.c, 2 * form.gamma))
+    inner = size / (either(data.weight, 1) * abs(form.beta)) if size else 0
+    return _larger(inner, ratio(data.c, 2 * form.gamma) if form.gamma else 0)
 
 
 def _unknowns(
     variables: Sequence[Variable], targets: Mapping[Term, Operand], bounds: Bounds
 ) -> dict[Variable, Operand]:
-    """A variable that meets no data takes its size from those that it shares a term with.
+    """Return the expected size of each variable.
+
+    A variable that meets no data takes its size from those that it shares a term with.
 
     A constraint's bounds may be far wider than the answer, so they count last.
     """
@@ -144,7 +146,7 @@ def _unknowns(
 
 
 def _slope(term: Term, data: Data, steepness: Operand, distance: Operand) -> Operand:
-    """Return that of one element, so far from the minimum. It is 0 where nothing is known."""
+    """Return the slope at one element, so far from the minimum. It is 0 where nothing is known."""
     fn, form = term.fn, term.form
     inner: Operand = 0
     if isinstance(fn, builtin.sum_squares):
@@ -166,7 +168,10 @@ def _slope(term: Term, data: Data, steepness: Operand, distance: Operand) -> Ope
 def _with_reactions(
     slopes: Mapping[Term, Operand], arguments: Mapping[Term, Operand], bounds: Bounds
 ) -> dict[Term, Operand]:
-    """A constraint, or a function of the user's, pushes as hard as the terms that it resists."""
+    """Return the slopes, with those that are not known filled in.
+
+    A constraint, or a function of the user's, pushes as hard as the terms that it resists.
+    """
     found = {term: slope for term, slope in slopes.items() if slope}
     for _ in range(_MOST_LINKS):
         further = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Mapping
 from functools import partial, reduce
-from typing import Any, ClassVar
+from typing import ClassVar
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import square, times
@@ -15,7 +15,7 @@ from cupyops.proximal.solvers.balance import Distances
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
 from cupyops.proximal.solvers.numbers import Numbers
-from cupyops.proximal.solvers.pack import Pack
+from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import Data
 
@@ -65,7 +65,7 @@ class Scheme:
     # What each method defines.
 
     def _absorbed_terms(self) -> list[Term]:
-        """Those that the variables' own step takes."""
+        """Return the terms that the variables' own step takes."""
         raise NotImplementedError
 
     @property
@@ -73,10 +73,10 @@ class Scheme:
         """The constraints that each iterate meets."""
         return self.absorbed
 
-    def _state_shapes(self) -> dict[Any, Shape]:
+    def _state_shapes(self) -> dict[Key, Shape]:
         return self.model.shapes | {t: t.shape for t in self.split}
 
-    def iteration(self, state: Mapping[Any, Node]) -> Iterate:
+    def iteration(self, state: Mapping[Key, Node]) -> Iterate:
         raise NotImplementedError
 
     def _distances(self) -> Distances:
@@ -89,12 +89,12 @@ class Scheme:
     def _first_numbers(self, steps: Mapping[str, float]) -> dict[Hashable, Operand]:
         raise NotImplementedError
 
-    def _moves(self, moves: Mapping[Any, Node]) -> Mapping[Any, Node]:
-        """The variables' moves and those that the distances need, from the change of the state."""
+    def _moves(self, moves: Mapping[Key, Node]) -> Mapping[Key, Node]:
+        """Return the moves of the variables and of each distance, from the state's change."""
         return moves
 
     def _quadratic(self, v: Variable) -> Quadratic:
-        """The sum of the quadratic terms that are directly on a variable."""
+        """Return the sum of the quadratic terms that are directly on a variable."""
         parts = [
             (term.quadratic or term.form.outer).after(term.direct)
             for term in self.absorbed
@@ -121,7 +121,7 @@ class Scheme:
 
     # The pieces of an iteration's graph.
 
-    def _unpacked(self, state: Mapping[Any, Node]) -> tuple[Unknowns, Mapping[Term, Node]]:
+    def _unpacked(self, state: Mapping[Key, Node]) -> tuple[Unknowns, Mapping[Term, Node]]:
         """Return the variables and the multipliers."""
         return {v: state[v] for v in self.model.variables}, {t: state[t] for t in self.split}
 
@@ -145,13 +145,13 @@ class Scheme:
         numbers = self.numbers
         return term.on_host(lambda array: term.fn.prox(numbers["rho", term], array), v, v.shape)
 
-    def _beyond(self, old: Mapping[Any, Node], new: Mapping[Any, Node]) -> dict[Any, Node]:
+    def _beyond(self, old: Mapping[Key, Node], new: Mapping[Key, Node]) -> dict[Key, Node]:
         theta = self.numbers.nodes["theta"]
         return {key: node + theta * (node - old[key]) for key, node in new.items()}
 
     def _relaxed(
-        self, old: Mapping[Any, Node], beyond: Mapping[Any, Node], new: Mapping[Any, Node]
-    ) -> dict[Any, Node]:
+        self, old: Mapping[Key, Node], beyond: Mapping[Key, Node], new: Mapping[Key, Node]
+    ) -> dict[Key, Node]:
         """Return the next state. Going past the new point saves about a fifth of the iterations.
 
         A part that has been extrapolated is found from that, so its new point need not be stored.
@@ -164,7 +164,7 @@ class Scheme:
         }
 
     def _checked(
-        self, iterate: Iterate, before: Mapping[Any, Node]
+        self, iterate: Iterate, before: Mapping[Key, Node]
     ) -> tuple[Unknowns, dict[Hashable, Node]]:
         """Return an iteration's result, and the arrays whose sums a check needs."""
         moves = self._moves({key: iterate.state[key] - node for key, node in before.items()})

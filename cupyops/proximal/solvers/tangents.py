@@ -12,7 +12,10 @@ from cupyops.proximal.solvers.residuals import Iterate
 def summands(
     model: Model, iterate: Iterate, result: Unknowns, imbalances: Unknowns, curvatures: Unknowns
 ) -> dict[Hashable, Node]:
-    """`result` is the iterate's x once projected, and `imbalances` is r for each variable."""
+    """Return the arrays whose sums give the lower bound.
+
+    `result` is the iterate's x once projected, and `imbalances` is r for each variable.
+    """
     found: dict[Hashable, Operand] = {("sum", v): node for v, node in iterate.x.items()}
     for term in model.terms:
         if z := iterate.z.get(term):

@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from functools import cached_property
 from math import sqrt
-from typing import Any
 
+from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers.gap import Estimate, Gap
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Term
 from cupyops.proximal.solvers.objective import largest
+from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import ratio
 
 # At a method's own eps_rel, the objective is within these shares of the optimum's height and of the
@@ -25,11 +26,11 @@ _PROJECTION_ROUNDINGS = 1000  # of the mean element, which the largest one's rou
 
 
 class Tolerance:
-    def __init__(self, method: Method, first: Mapping[Any, Any], eps_rel: float) -> None:
-        """`first` has the values that the method started from."""
+    def __init__(self, method: Method, first: Mapping[Key, Array], eps_rel: float) -> None:
+        """Measure the checks of a method, which has started from the values in `first`."""
         self._method, self._first = method, first
         self._looseness = eps_rel / method.eps_rel
-        self._violations: tuple[Any, dict[Term, float]] = None, {}
+        self._violations: tuple[Array, dict[Term, float]] = None, {}
 
     def error(self, check: Check, gap: Gap) -> Estimate:
         """Estimate the objective's error from the check's sums alone."""
@@ -47,8 +48,8 @@ class Tolerance:
         violations = self.violations(check.x).items()
         return largest([error, *[ratio(size, self._slack(t, gap)) for t, size in violations]])
 
-    def violations(self, x: Any) -> dict[Term, float]:
-        """The most by which an element lies outside each function's domain."""
+    def violations(self, x: Array) -> dict[Term, float]:
+        """Return the most by which an element lies outside each function's domain."""
         if x is not self._violations[0]:
             self._violations = x, self._method.violations(x)
         return self._violations[1]
@@ -67,7 +68,7 @@ class Tolerance:
         return self._method.levels.at_start(self._first)
 
     def _slack(self, term: Term, gap: Gap) -> float:
-        """By how much one element may lie outside a function's domain."""
+        """Return by how much one element may lie outside a function's domain."""
         method, operands = self._method, gap.operands(term)
         if term.is_constraint and term in method.model.projected:
             # The result is projected onto it, so more than rounding shows an empty intersection.
