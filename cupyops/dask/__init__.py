@@ -14,7 +14,7 @@ from typing import Any
 import cupyops
 from cupyops.dask import _blocks, _tiles
 from cupyops.dask._solver.problem import solve
-from cupyops.runtime.operator import OPERATORS, adapted
+from cupyops.runtime.functions import OPERATORS, adapted
 
 __all__ = [
     "backproject",

@@ -11,7 +11,8 @@ from dask.array.utils import meta_from_array
 
 from cupyops.dask._arrays import chunk_ranges, empty, lazy, specs_of
 from cupyops.runtime import checks, dispatch
-from cupyops.runtime.operator import OPERATORS, Operator
+from cupyops.runtime.functions import OPERATORS
+from cupyops.runtime.operator import Operator
 from cupyops.runtime.spec import numpy_dtype, working_type
 
 

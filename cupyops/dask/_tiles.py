@@ -15,8 +15,9 @@ import cupyops
 from cupyops.dask._arrays import chunk_ranges, empty, gathered, lazy, specs_of
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, dispatch, parameters
+from cupyops.runtime.functions import OPERATORS
 from cupyops.runtime.layout import Layout, resolve_layout
-from cupyops.runtime.operator import OPERATORS, Mean, Operator, Region
+from cupyops.runtime.operator import Mean, Operator, Region
 from cupyops.runtime.spec import Spec, numpy_dtype
 
 

@@ -19,8 +19,9 @@ from cupyops.jax._stacks import mesh_of
 from cupyops.jax._transposable import apply_linear
 from cupyops.runtime import checks, lists
 from cupyops.runtime.arrays import as_integers, unmasked
+from cupyops.runtime.functions import OPERATORS, adapted
 from cupyops.runtime.lists import Staging
-from cupyops.runtime.operator import OPERATORS, Batch, Describe, Mean, Operator, Wrt, adapted
+from cupyops.runtime.operator import Batch, Describe, Mean, Operator, Wrt
 from cupyops.runtime.plans import cached_plans
 from cupyops.runtime.spec import dense
 

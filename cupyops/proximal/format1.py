@@ -49,7 +49,10 @@ def _record_class(name: str) -> type:
     return type(name, (_Record,), {})
 
 
-for _name in (f"cupyops.proximal.{each}" for each in _GONE.split()):
+for _name in (
+    "cupyops.ops.resize.problem",
+    *[f"cupyops.proximal.{each}" for each in _GONE.split()],
+):
     sys.modules[_name] = ModuleType(_name)
     vars(sys.modules[_name])["__getattr__"] = _record_class
 

@@ -20,7 +20,10 @@ from cupyops.ops.projection import PROJECT
 from cupyops.ops.projection.call import Options as ProjectionOptions
 from cupyops.ops.projection.norm import norm_bound
 from cupyops.ops.projection.scan import Scan, text_of
-from cupyops.ops.resize import RESIZE, problem
+from cupyops.ops.resize import RESIZE
+from cupyops.ops.resize.call import Options as ResizeOptions
+from cupyops.ops.resize.call import ResizeCall
+from cupyops.ops.resize.call import check as check_resize
 from cupyops.ops.resize.cpu import resize_matrix
 from cupyops.runtime import spec
 from cupyops.runtime.arrays import device_of
@@ -47,8 +50,8 @@ def resized(x: Node, axes: Shape, lengths: Shape, mode: str) -> Node:
     batch = [prod(before)] if before else []
     source = sliced(source, (*batch, *[x.shape[axis] for axis in order], prod(after)))
     layout = ("N" if batch else "") + "DHWC"[3 - len(axes) :]
-    options = problem.Options(new, mode=mode, layout=layout)
-    checked = problem.check(spec.dense(source.shape, "float64"), options)
+    options = ResizeOptions(new, mode=mode, layout=layout)
+    checked = check_resize(spec.dense(source.shape, "float64"), options)
     result = Applied(
         (source,), checked.result.shape, RESIZE, options, partial(_resize_gain, checked)
     )
@@ -131,7 +134,7 @@ def _flat_places(indices: Known, shape: Shape, device: Gpu | None, dtype: str) -
     return np.reshape(offsets, -1)
 
 
-def _resize_gain(checked: problem.Problem, device: Gpu | None) -> float:
+def _resize_gain(checked: ResizeCall, device: Gpu | None) -> float:
     """Return a bound on the norm of a resize.
 
     For each axis's matrix A, no eigenvalue of AᵀA exceeds its largest absolute row sum.

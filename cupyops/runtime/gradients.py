@@ -9,8 +9,9 @@ import numpy as np
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import lists
 from cupyops.runtime.dispatch import Place, gather, run
+from cupyops.runtime.functions import OPERATORS, split_arguments
 from cupyops.runtime.gpu import Gpu, namespace, working_on
-from cupyops.runtime.operator import OPERATORS, Operator, Wrt, split_arguments
+from cupyops.runtime.operator import Operator, Wrt
 
 
 def vjp(

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from cupyops.ops import mode_seeking as description
-from cupyops.ops.mode_seeking.problem import Options
+from cupyops.ops.mode_seeking.call import Options
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 

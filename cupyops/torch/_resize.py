@@ -7,9 +7,10 @@ from torch import Tensor
 
 from cupyops.ops import resize as description
 from cupyops.ops.resize import interpolate as torch_arguments
-from cupyops.ops.resize.problem import Options, mode_name, resize_mode
+from cupyops.ops.resize.call import Options
+from cupyops.ops.resize.modes import mode_name, resize_mode
+from cupyops.runtime.functions import frozen
 from cupyops.runtime.layout import count_spatial
-from cupyops.runtime.operator import frozen
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 

@@ -10,7 +10,7 @@ from cupyops.ops import ms_ssim as multiscale
 from cupyops.ops import ssim as description
 from cupyops.ops.ms_ssim.call import Options as MultiscaleOptions
 from cupyops.ops.ssim.options import LossOptions, Options, tidied
-from cupyops.runtime.operator import frozen
+from cupyops.runtime.functions import frozen
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
 

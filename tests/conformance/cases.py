@@ -7,7 +7,7 @@ import numpy as np
 
 import cupyops as co
 from cupyops import proximal as px
-from cupyops.runtime.operator import OPERATORS
+from cupyops.runtime.functions import OPERATORS
 
 SHAPE = (2, 3, 20, 24)
 

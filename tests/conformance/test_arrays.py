@@ -8,7 +8,7 @@ import torch
 
 import cupyops as co
 import cupyops.dask
-from cupyops.runtime.operator import OPERATORS
+from cupyops.runtime.functions import OPERATORS
 from tests import backends
 from tests.backends import cpu_and_gpu
 from tests.conformance.cases import CASES, assert_same

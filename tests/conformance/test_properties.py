@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import cupyops as co
-from cupyops.runtime.operator import OPERATORS
+from cupyops.runtime.functions import OPERATORS
 from tests import backends
 from tests.images import noise
 from tests.ops.crop_resize.oracle import random_boxes

@@ -11,8 +11,8 @@ import pytest
 
 import cupyops as co
 from cupyops import proximal as px
+from cupyops.runtime.functions import OPERATORS
 from cupyops.runtime.gpu import gpu
-from cupyops.runtime.operator import OPERATORS
 from tests.conformance.cases import CASES
 from tests.images import noise, noise_pair, relative_error
 

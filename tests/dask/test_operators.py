@@ -11,7 +11,7 @@ from PIL import Image
 import cupyops as co
 import cupyops.dask as cd
 from cupyops.ops.resize import RESIZE
-from cupyops.ops.resize.problem import Options
+from cupyops.ops.resize.call import Options
 from cupyops.runtime import dispatch
 from cupyops.runtime.spec import dense
 from tests.backends import cpu_and_gpu

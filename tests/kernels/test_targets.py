@@ -19,7 +19,7 @@ from cupyops.ops.bilateral_grid import BILATERAL_GRID
 from cupyops.ops.ms_ssim import MS_SSIM
 from cupyops.ops.psnr import PSNR
 from cupyops.ops.resize import RESIZE
-from cupyops.ops.resize.problem import Options as ResizeOptions
+from cupyops.ops.resize.call import Options as ResizeOptions
 from cupyops.ops.ssim import L1_SSIM_LOSS, SSIM
 from cupyops.ops.ssim.call import MAX_WINDOW
 from cupyops.ops.ssim.options import LossOptions, Options

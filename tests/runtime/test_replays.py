@@ -9,7 +9,7 @@ import pytest
 import cupyops as co
 from cupyops.runtime import plans, replay
 from cupyops.runtime.batches import describe_folded
-from cupyops.runtime.operator import OPERATORS, split_arguments
+from cupyops.runtime.functions import OPERATORS, split_arguments
 from cupyops.runtime.plans import for_any_size
 from cupyops.runtime.spec import Spec, dense
 from cupyops.runtime.symbols import deferred, least, most, where

@@ -14,7 +14,7 @@ from PIL import Image
 from torch.nn import functional
 
 import cupyops as co
-from cupyops.ops.resize.problem import Options
+from cupyops.ops.resize.call import Options
 from cupyops.torch import Resize, interpolate, resize
 from tests.ops.resize.test_pillow import pillow
 from tests.torch.tensors import pair

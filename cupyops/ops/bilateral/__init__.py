@@ -7,8 +7,9 @@ from typing import Any
 from cupyops.ops.bilateral import cpu, cuda
 from cupyops.ops.bilateral.call import Options, check, settle
 from cupyops.runtime.dispatch import call
+from cupyops.runtime.functions import frozen, implements
 from cupyops.runtime.layout import layout_doubts
-from cupyops.runtime.operator import Operator, Pass, Region, WithOptional, Wrt, frozen, implements
+from cupyops.runtime.operator import Operator, Pass, Region, WithOptional, Wrt
 from cupyops.runtime.spec import FLOAT_TYPES, Spec, dense
 
 

@@ -7,7 +7,8 @@ from typing import Any
 from cupyops.ops.bilateral_grid import cpu, cuda
 from cupyops.ops.bilateral_grid.call import Options, check
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Describe, Operator, Pass, Region, WithOptional, Wrt, implements
+from cupyops.runtime.functions import implements
+from cupyops.runtime.operator import Describe, Operator, Pass, Region, WithOptional, Wrt
 from cupyops.runtime.spec import Spec
 
 

@@ -8,7 +8,8 @@ from cupyops.ops.crop_resize import arguments, cpu, cuda
 from cupyops.ops.crop_resize.call import Options, check
 from cupyops.ops.crop_resize.stage import stage
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Operator, Pass, Wrt, implements
+from cupyops.runtime.functions import implements
+from cupyops.runtime.operator import Operator, Pass, Wrt
 from cupyops.runtime.spec import Spec
 
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from cupyops.ops.crop_resize import pictures
 from cupyops.ops.crop_resize.call import Options
-from cupyops.ops.resize.problem import resize_mode
+from cupyops.ops.resize.modes import resize_mode
 from cupyops.runtime.arrays import is_picture
-from cupyops.runtime.operator import frozen
+from cupyops.runtime.functions import frozen
 
 
 def crop_resize(

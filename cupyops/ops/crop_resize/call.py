@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Any, NamedTuple
 
-from cupyops.ops.resize.problem import check_filter, check_type
+from cupyops.ops.resize.modes import check_filter, check_type
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout, resolve_layout
 from cupyops.runtime.lists import Totals

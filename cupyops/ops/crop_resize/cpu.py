@@ -8,7 +8,7 @@ import numpy as np
 from cupyops.ops.crop_resize.call import MAX_SIDE, CropCall
 from cupyops.ops.crop_resize.stage import by_shorter_side, for_each_image, statistics
 from cupyops.ops.resize import cpu as resize
-from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.call import ResizeCall
 from cupyops.ops.resize.weights import Axis
 from cupyops.runtime.layout import Layout
 from cupyops.runtime.spec import FLOAT_TYPES, INTEGER_TYPES, dense
@@ -39,9 +39,9 @@ def forward(call: CropCall, *arrays: np.ndarray) -> list[np.ndarray]:
         rows, columns = _paths(call, region)
         crop = image[:, rows.source, columns.source]
         spec, axes = dense(crop.shape, call.image.dtype), (rows.axis, columns.axis)
-        problem = Problem(spec, Layout("CHW"), axes, call.options.first_pass)
+        resizing = ResizeCall(spec, Layout("CHW"), axes, call.options.first_pass)
         window = window[..., ::-1] if region.flip else window
-        (window[:, rows.target, columns.target],) = resize.forward(problem, crop)
+        (window[:, rows.target, columns.target],) = resize.forward(resizing, crop)
     if is_float and call.image.dtype in INTEGER_TYPES:
         result /= np.iinfo(call.image.dtype).max
     if call.options.normalises:

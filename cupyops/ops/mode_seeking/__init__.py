@@ -5,25 +5,26 @@ from functools import partial
 from typing import Any
 
 from cupyops.ops.mode_seeking import cpu, cuda
-from cupyops.ops.mode_seeking.problem import INPUTS, Options, check
+from cupyops.ops.mode_seeking.call import INPUTS, Options, check
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Operator, Pass, Wrt, implements
+from cupyops.runtime.functions import implements
+from cupyops.runtime.operator import Operator, Pass, Wrt
 from cupyops.runtime.spec import Spec
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(inputs, options)
-    outputs, launches = (problem.result, *problem.saved(wrt)), partial(cuda.forward, problem, wrt)
-    scratch, definition = partial(cuda.scratch, problem), partial(cpu.forward, problem, wrt)
-    return Pass(outputs, scratch, definition, launches, batches=problem.batches())
+    checked = check(inputs, options)
+    outputs, launches = (checked.result, *checked.saved(wrt)), partial(cuda.forward, checked, wrt)
+    scratch, definition = partial(cuda.scratch, checked), partial(cpu.forward, checked, wrt)
+    return Pass(outputs, scratch, definition, launches, batches=checked.batches())
 
 
 def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    problem = check(arrays[: len(INPUTS)], options)
-    outputs = tuple(map(problem.like, wrt))
-    launches = partial(cuda.backward, problem, wrt, (*arrays, *outputs))
-    batches = problem.batches(arrays[len(INPUTS)])
-    return Pass(outputs, tuple, partial(cpu.backward, problem, wrt), launches, batches=batches)
+    checked = check(arrays[: len(INPUTS)], options)
+    outputs = tuple(map(checked.like, wrt))
+    launches = partial(cuda.backward, checked, wrt, (*arrays, *outputs))
+    batches = checked.batches(arrays[len(INPUTS)])
+    return Pass(outputs, tuple, partial(cpu.backward, checked, wrt), launches, batches=batches)
 
 
 MODE_SEEKING_LOSS = Operator("mode_seeking_loss", INPUTS, Options, _forward, None, _backward)

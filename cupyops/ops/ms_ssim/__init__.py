@@ -10,7 +10,8 @@ from cupyops.ops.ssim import doubts
 from cupyops.ops.ssim.numbers import with_numbers
 from cupyops.ops.ssim.options import tidied
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Operator, Pass, Wrt, frozen, implements
+from cupyops.runtime.functions import frozen, implements
+from cupyops.runtime.operator import Operator, Pass, Wrt
 from cupyops.runtime.spec import Spec
 
 

@@ -9,7 +9,8 @@ from cupyops.ops.projection import cpu, cuda
 from cupyops.ops.projection.call import Options, check, writes_sinogram
 from cupyops.ops.projection.scan import Scan, text_of
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Batch, Operator, Pass, Wrt, implements
+from cupyops.runtime.functions import implements
+from cupyops.runtime.operator import Batch, Operator, Pass, Wrt
 from cupyops.runtime.spec import Spec
 
 

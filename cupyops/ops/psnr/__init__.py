@@ -10,7 +10,8 @@ from cupyops.ops.ssim import doubts
 from cupyops.ops.ssim.numbers import with_numbers
 from cupyops.ops.ssim.pair import mask_shape
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import Mean, Operator, Pass, Region, WithOptional, Wrt, implements
+from cupyops.runtime.functions import implements
+from cupyops.runtime.operator import Mean, Operator, Pass, Region, WithOptional, Wrt
 from cupyops.runtime.spec import Spec
 
 

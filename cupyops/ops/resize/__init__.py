@@ -5,27 +5,19 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from cupyops.ops.resize import cpu, cuda, interpolate, pictures, problem
-from cupyops.ops.resize.problem import Options, Problem, TileOptions
+from cupyops.ops.resize import cpu, cuda, interpolate, pictures
+from cupyops.ops.resize.call import Options, ResizeCall, TileOptions, check, check_tile
 from cupyops.ops.resize.weights import whole_band
 from cupyops.runtime.arrays import is_picture
 from cupyops.runtime.dispatch import call
-from cupyops.runtime.operator import (
-    Batch,
-    Describe,
-    Operator,
-    Pass,
-    Region,
-    Wrt,
-    frozen,
-    implements,
-)
+from cupyops.runtime.functions import frozen, implements
+from cupyops.runtime.operator import Batch, Describe, Operator, Pass, Region, Wrt
 from cupyops.runtime.spec import Spec
 
 
-def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -> Operator:
+def _describe(name: str, options: type, checker: Callable[[Spec, Any], ResizeCall]) -> Operator:
     def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
-        checked = check(images[0], options)
+        checked = checker(images[0], options)
         scratch, launches = partial(cuda.scratch, checked), partial(cuda.forward, checked)
         on_cpu = partial(cpu.forward, checked)
         batches = [Batch(images[0], checked.layout.batch_axes)]
@@ -34,7 +26,7 @@ def _describe(name: str, options: type, check: Callable[[Spec, Any], Problem]) -
         )
 
     def region(images: Sequence[Spec], options: Any, part: Region) -> Region:
-        checked = check(images[0], options)
+        checked = checker(images[0], options)
         needed = list(part)
         for index, axis in zip(checked.layout.spatial, checked.axes, strict=True):
             if not axis.is_identity:
@@ -57,8 +49,8 @@ def _tile(images: Sequence[Spec], options: Options, part: Region) -> tuple[Descr
     return _TILE.forward, TileOptions(options, images[0].shape, *ends)
 
 
-_TILE = _describe("resize", TileOptions, problem.check_tile)
-RESIZE: Operator = replace(_describe("resize", Options, problem.check), tile=_tile)
+_TILE = _describe("resize", TileOptions, check_tile)
+RESIZE: Operator = replace(_describe("resize", Options, check), tile=_tile)
 INTERPOLATE = _describe("interpolate", interpolate.Options, interpolate.check)
 
 

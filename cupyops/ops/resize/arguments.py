@@ -1,6 +1,6 @@
 """What the kernels of a resize have in common among their settings and arguments."""
 
-from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.call import ResizeCall
 from cupyops.ops.resize.weights import Axis
 from cupyops.runtime.spec import Spec, working_type
 from cupyops.runtime.structs import Struct, of_type, struct
@@ -10,8 +10,8 @@ AXES = "NCDHW"  # the order of `sizes` and `strides` here
 _MOST_BLOCKS = 2**31 - 1
 
 
-def weights_type(problem: Problem) -> str:
-    return "int32" if problem.fixed_point else working_type(problem.image)
+def weights_type(call: ResizeCall) -> str:
+    return "int32" if call.fixed_point else working_type(call.image)
 
 
 def filter_settings(axis: Axis) -> dict[str, str | int]:
@@ -46,18 +46,16 @@ def axis_struct(axis: Axis) -> Struct:
 NO_AXIS = Axis(1, 1, 1, "floor", False, False)
 
 
-def strides(problem: Problem, array: Spec) -> tuple[int, ...]:
+def strides(call: ResizeCall, array: Spec) -> tuple[int, ...]:
     """Return the strides of `AXES`. That of an axis of length 1 may be any number, so it is 0."""
-    pairs = zip(
-        problem.layout.sizes(array.shape, AXES), problem.layout.strides(array, AXES), strict=True
-    )
+    pairs = zip(call.layout.sizes(array.shape, AXES), call.layout.strides(array, AXES), strict=True)
     return tuple(stride * (n > 1) for n, stride in pairs)
 
 
-def check_fits(problem: Problem, *counts: int) -> None:
+def check_fits(call: ResizeCall, *counts: int) -> None:
     """Refuse a launch with more blocks, or a longer axis, than 32 bits can count."""
     if any(count > _MOST_BLOCKS for count in counts):
         raise MemoryError(
-            f"Resizing x of shape {problem.image.shape} to {problem.result.shape} is too large "
+            f"Resizing x of shape {call.image.shape} to {call.result.shape} is too large "
             "for one call. Split it."
         )

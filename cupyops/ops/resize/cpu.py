@@ -5,24 +5,24 @@ from typing import Any
 import numpy as np
 from scipy.sparse import csr_array
 
-from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.call import ResizeCall
 from cupyops.ops.resize.weights import FRACTION_BITS, Axis
 
 
-def forward(problem: Problem, image: np.ndarray) -> list[np.ndarray]:
+def forward(call: ResizeCall, image: np.ndarray) -> list[np.ndarray]:
     if image.size == 0:
-        return [np.empty(problem.result.shape, image.dtype)]
-    if problem.moves_pixels:
-        for index in problem.order():
-            image = image.take(problem.axis(index).band().first, index)
+        return [np.empty(call.result.shape, image.dtype)]
+    if call.moves_pixels:
+        for index in call.order():
+            image = image.take(call.axis(index).band().first, index)
         return [image]
-    for index in problem.order():
-        image = along(resize_matrix(problem.axis(index), problem.fixed_point), image, index)
-        if problem.fixed_point:
+    for index in call.order():
+        image = along(resize_matrix(call.axis(index), call.fixed_point), image, index)
+        if call.fixed_point:
             rounded = (image + 2 ** (FRACTION_BITS - 1)) >> FRACTION_BITS
             image = rounded.clip(0, 255).astype(np.uint8)
-    if problem.image.dtype in ("uint16", "int16"):
-        limits = np.iinfo(problem.image.dtype)
+    if call.image.dtype in ("uint16", "int16"):
+        limits = np.iinfo(call.image.dtype)
         image = np.rint(image).clip(limits.min, limits.max)
     return [image]
 

@@ -2,7 +2,8 @@
 
 from typing import NamedTuple
 
-from cupyops.ops.resize.problem import Problem, check_sizes, check_type
+from cupyops.ops.resize.call import ResizeCall, check_sizes
+from cupyops.ops.resize.modes import check_type
 from cupyops.ops.resize.weights import Axis
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout
@@ -30,10 +31,10 @@ class Options(NamedTuple):
     align_corners: bool | None
     recompute_scale_factor: bool
     antialias: bool
-    original: tuple[int, ...] | None = None  # as in problem.Options
+    original: tuple[int, ...] | None = None  # as in the options of `resize`
 
 
-def check(image: Spec, options: Options) -> Problem:
+def check(image: Spec, options: Options) -> ResizeCall:
     checks.choice("mode", options.mode, tuple(_MODES))
     shape = options.original or image.single.shape
     mode, axes_needed = _MODES[options.mode]
@@ -66,4 +67,4 @@ def check(image: Spec, options: Options) -> Problem:
     # With antialiasing, torch's align_corners changes the step but not where the samples start.
     on_corners, transposed = corners and not antialias, options.original is not None
     axes = tuple(Axis(*each, mode, antialias, on_corners, transposed) for each in sizes)
-    return Problem(image, Layout("V" * image.stacked + _LAYOUTS[len(shape)]), axes)
+    return ResizeCall(image, Layout("V" * image.stacked + _LAYOUTS[len(shape)]), axes)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cupyops.ops.resize.problem import Options, check
+from cupyops.ops.resize.call import Options, check
 from cupyops.runtime.spec import dense
 
 _PREMULTIPLIED = {"RGBA": "RGBa", "LA": "La"}

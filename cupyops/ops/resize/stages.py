@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from cupyops.ops.resize import arguments, tiling, weight_tables
 from cupyops.ops.resize.arguments import AXES, axis_struct
-from cupyops.ops.resize.problem import Problem
+from cupyops.ops.resize.call import ResizeCall
 from cupyops.ops.resize.tiling import CHUNK, MOST_TAPS, ROWS
 from cupyops.ops.resize.weight_tables import NO_TABLE, Table, lay_out
 from cupyops.ops.resize.weights import Axis
@@ -27,57 +27,57 @@ class Stage(NamedTuple):
     columns: int | None = None
 
 
-def _stages(problem: Problem) -> list[Stage]:
+def _stages(call: ResizeCall) -> list[Stage]:
     """They follow from the shapes and options alone."""
-    changing, last = problem.changing, problem.layout.spatial[-1]
-    horizontal = last in changing and problem.axis(last).span(1) <= MOST_TAPS
-    if horizontal and len(changing) == 2 and not problem.fixed_point:
+    changing, last = call.changing, call.layout.spatial[-1]
+    horizontal = last in changing and call.axis(last).span(1) <= MOST_TAPS
+    if horizontal and len(changing) == 2 and not call.fixed_point:
         return [Stage(*changing)]  # whichever axis shrinks more
-    order = problem.order()
+    order = call.order()
     each = [Stage(columns=i) if i == last and horizontal else Stage(rows=i) for i in order]
     # The kernel filters vertically first, which fixed point allows only if that is the order.
     if horizontal and len(each) > 1:
         at = order.index(last)
-        partner = at - 1 if at or problem.fixed_point else 1
+        partner = at - 1 if at or call.fixed_point else 1
         if partner >= 0:
             each[min(at, partner) : max(at, partner) + 1] = [Stage(order[partner], last)]
     return each
 
 
-def scratch(problem: Problem) -> tuple[Spec, ...]:
+def scratch(call: ResizeCall) -> tuple[Spec, ...]:
     """Return the images between stages, and then room for the tables under any tiling."""
-    real, end = arguments.weights_type(problem), 0
-    for rows, columns in _stages(problem):
+    real, end = arguments.weights_type(call), 0
+    for rows, columns in _stages(call):
         if rows is not None:
-            end = lay_out(problem.axis(rows), None, real, end).end
+            end = lay_out(call.axis(rows), None, real, end).end
         if columns is not None:
-            end = lay_out(problem.axis(columns), 1, real, end).end
-    return (*_between(problem), dense((end,), "uint8"))
+            end = lay_out(call.axis(columns), 1, real, end).end
+    return (*_between(call), dense((end,), "uint8"))
 
 
-def _between(problem: Problem) -> list[Spec]:
-    dtype = "uint8" if problem.fixed_point else working_type(problem.image)
+def _between(call: ResizeCall) -> list[Spec]:
+    dtype = "uint8" if call.fixed_point else working_type(call.image)
     done: list[int] = []
     specs = []
-    for stage in _stages(problem)[:-1]:
+    for stage in _stages(call)[:-1]:
         done += [index for index in stage if index is not None]
-        specs.append(problem.after(done, dtype))
+        specs.append(call.after(done, dtype))
     return specs
 
 
-def launches(problem: Problem, limits: Limits) -> list[Launch]:
+def launches(call: ResizeCall, limits: Limits) -> list[Launch]:
     """Return the launches on (x, result, *scratch)."""
-    arrays = [(0, problem.image), *enumerate(_between(problem), 2), (1, problem.result)]
+    arrays = [(0, call.image), *enumerate(_between(call), 2), (1, call.result)]
     slot, tables = len(arrays), list[Table]()
-    steps = zip(_stages(problem), arrays, arrays[1:], strict=False)
-    planned = [_launch(problem, *step, limits, tables, slot) for step in steps]
-    real = arguments.weights_type(problem)
+    steps = zip(_stages(call), arrays, arrays[1:], strict=False)
+    planned = [_launch(call, *step, limits, tables, slot) for step in steps]
+    real = arguments.weights_type(call)
     return [*weight_tables.launches(tables, real, slot), *planned] if tables else planned
 
 
-def _roles(problem: Problem, stage: Stage, sizes: tuple[int, ...]) -> list[int]:
+def _roles(call: ResizeCall, stage: Stage, sizes: tuple[int, ...]) -> list[int]:
     """Return the index in `AXES` of the kernel's outer, inner, channel, row and column."""
-    letters = problem.layout.letters
+    letters = call.layout.letters
     rows, columns = (None if i is None else AXES.index(letters[i]) for i in stage)
     free = [index for index in range(len(AXES)) if index not in (rows, columns)]
 
@@ -88,8 +88,8 @@ def _roles(problem: Problem, stage: Stage, sizes: tuple[int, ...]) -> list[int]:
         free.remove(index)
         return index
 
-    channel = take(AXES.index("C")) if problem.channels_last else None
-    spatial = [AXES.index(letters[i]) for i in reversed(problem.layout.spatial)]
+    channel = take(AXES.index("C")) if call.channels_last else None
+    spatial = [AXES.index(letters[i]) for i in reversed(call.layout.spatial)]
     column = take(*spatial) if columns is None else columns
     row = take(*(i for i in spatial if sizes[i] >= ROWS)) if rows is None else rows
     channel = take() if channel is None else channel
@@ -104,7 +104,7 @@ def _planes_in_a_slab(columns: Axis | None, width: int, planes: int, small: bool
 
 
 def _launch(
-    problem: Problem,
+    call: ResizeCall,
     stage: Stage,
     source: _Array,
     target: _Array,
@@ -113,13 +113,13 @@ def _launch(
     tables_slot: int,
 ) -> Launch:
     """Plan a stage. The tables that must be written before it are added to `tables`."""
-    real = arguments.weights_type(problem)
-    rows, columns = (None if index is None else problem.axis(index) for index in stage)
-    sizes = problem.layout.sizes(target[1].shape, AXES)
-    roles = _roles(problem, stage, sizes)
+    real = arguments.weights_type(call)
+    rows, columns = (None if index is None else call.axis(index) for index in stage)
+    sizes = call.layout.sizes(target[1].shape, AXES)
+    roles = _roles(call, stage, sizes)
     outer, inner, channels, height, width = (sizes[index] for index in roles)
     from_steps, to_steps = (
-        tuple(arguments.strides(problem, spec)[index] for index in roles)
+        tuple(arguments.strides(call, spec)[index] for index in roles)
         for _, spec in (source, target)
     )
 
@@ -127,13 +127,13 @@ def _launch(
     all_groups = outer * inner * channels * row_groups
     small = tiling.is_small(columns, width, all_groups, real, limits)
     bundle = channels
-    if not problem.channels_last:
-        bundle = _planes_in_a_slab(columns, width, channels, small and not problem.fixed_point)
+    if not call.channels_last:
+        bundle = _planes_in_a_slab(columns, width, channels, small and not call.fixed_point)
     flat = (from_steps[4] == bundle) & ((bundle == 1) | (from_steps[2] == 1))
     cover = tiling.cover(rows, columns, width, bundle, flat, small, real)
     slabs, tiles = ceil_div(channels, cover.lanes), ceil_div(width, cover.tile_width)
     blocks = outer * inner * slabs * row_groups * tiles
-    arguments.check_fits(problem, blocks, height, width)
+    arguments.check_fits(call, blocks, height, width)
 
     # Own tables follow the rest in shared memory. The others follow those of the earlier stages.
     end = cover.shared_bytes if cover.own_weights else tables[-1].end if tables else 0
@@ -178,7 +178,7 @@ def _launch(
         BLOCKS=2 if real == "float64" else 4,
         OWN_WEIGHTS=cover.own_weights,
         # With tables from outside, one kernel serves every filter.
-        **arguments.filter_settings(problem.axes[0] if cover.own_weights else arguments.NO_AXIS),
+        **arguments.filter_settings(call.axes[0] if cover.own_weights else arguments.NO_AXIS),
     )
     arrays = source[0], target[0], None if cover.own_weights else tables_slot
     shared_bytes = end if cover.own_weights else cover.shared_bytes

@@ -4,7 +4,7 @@ from math import inf
 from typing import Any, NamedTuple, TypeVar
 
 from cupyops.ops.ssim.pair import low_and_span
-from cupyops.runtime.operator import frozen
+from cupyops.runtime.functions import frozen
 
 BOX = inf  # stands for None among several sigmas, which torch can pass only as floats
 

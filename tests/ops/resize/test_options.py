@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import cupyops as co
 from cupyops.ops.resize import RESIZE
-from cupyops.ops.resize.problem import Options
+from cupyops.ops.resize.call import Options
 from cupyops.ops.resize.weights import FILTERS, Axis
 from cupyops.runtime.spec import dense
 from tests.images import VIEWS, noise

@@ -1,25 +1,21 @@
-"""The options of a resize, and the checked problem that they and an image's spec make."""
+"""The options of a resize, and the checked call that they and an image's spec make."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from enum import Enum
 from math import floor
 from numbers import Integral, Real
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cupyops.ops.resize.weights import FILTERS, NEAREST_MODES, Axis, Ends
+from cupyops.ops.resize.modes import check_filter, check_type
+from cupyops.ops.resize.weights import Axis, Ends
 from cupyops.runtime import checks
 from cupyops.runtime.layout import Layout, layout_doubts, resolve_layout
-from cupyops.runtime.spec import Spec, dense, item_size
+from cupyops.runtime.spec import Spec, dense
 from cupyops.runtime.symbols import most
 
 MAX_SIDE = 2**29  # so that indices along an axis fit in 32 bits
-
-# In the order of their numbers.
-_PILLOW_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-_MOVABLE_TYPES = ("bool", "int", "uint", "float", "bfloat16", "complex64")  # how their names begin
 
 
 class Options(NamedTuple):
@@ -47,7 +43,7 @@ class TileOptions(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class ResizeCall:
     image: Spec
     layout: Layout
     axes: tuple[Axis, ...]  # one for each spatial axis
@@ -116,7 +112,7 @@ class Problem:
         return bool(rows > most(0, 2 * columns))
 
 
-def check(image: Spec, options: Options) -> Problem:
+def check(image: Spec, options: Options) -> ResizeCall:
     mode, antialias = check_filter(options.mode, options.antialias, options.first_pass)
     check_type("x", image, mode, options.original is not None)
     shape = (*image.shape[: image.stacked], *options.original) if options.original else image.shape
@@ -133,22 +129,7 @@ def check(image: Spec, options: Options) -> Problem:
     if options.size is not None and options.scale_factor is not None:
         axes = tuple(_with_overshoot(axis, options) for axis in axes)
     doubts = () if options.original else layout_doubts(options.layout, shape)
-    return Problem(image, layout, axes, options.first_pass, tuple(doubts))
-
-
-def check_filter(mode: Any, antialias: Any, first_pass: Any) -> tuple[str, bool]:
-    """Return the name of the mode, and whether to antialias."""
-    mode = resize_mode(mode)
-    checks.choice("mode", mode, (*FILTERS, "nearest"))
-    antialias = checks.flag("antialias", antialias)
-    if first_pass is not None:
-        checks.choice("first_pass", first_pass, ("horizontal", "vertical"))
-    if not antialias and mode in ("box", "hamming", "lanczos"):
-        raise ValueError(
-            f"mode={mode!r} needs antialias=True. "
-            'Without it, the modes are "bilinear", "bicubic" and "nearest".'
-        )
-    return mode, antialias
+    return ResizeCall(image, layout, axes, options.first_pass, tuple(doubts))
 
 
 def _with_overshoot(axis: Axis, options: Options) -> Axis:
@@ -172,29 +153,7 @@ def _with_overshoot(axis: Axis, options: Options) -> Axis:
     return axis._replace(overshoot=beyond + 1)
 
 
-def mode_name(mode: Any) -> Any:
-    """Return the name of one of torchvision's or Pillow's modes, and any other mode as it is."""
-    if isinstance(mode, str):
-        return mode
-    if isinstance(mode, Enum):
-        return mode.name.lower().replace("_", "-")
-    is_pillows = isinstance(mode, Integral) and not isinstance(mode, bool)
-    return _PILLOW_FILTERS[int(mode)] if is_pillows and int(mode) in range(6) else mode
-
-
-def resize_mode(mode: Any) -> Any:
-    """Return `mode_name` for `resize`, whose "nearest" is also torchvision's NEAREST_EXACT."""
-    return mode_name(mode).removesuffix("-exact") if isinstance(mode, Enum) else mode_name(mode)
-
-
-def check_type(name: str, image: Spec, mode: str, transposed: bool) -> None:
-    """The nearest modes only move elements, so they take any numbers of up to 8 bytes."""
-    moves = mode in NEAREST_MODES and not transposed and image.dtype.startswith(_MOVABLE_TYPES)
-    if not (moves and item_size(image.dtype) <= 8):
-        checks.image_type(name, image, labels='mode="nearest"')
-
-
-def check_tile(image: Spec, tile: TileOptions) -> Problem:
+def check_tile(image: Spec, tile: TileOptions) -> ResizeCall:
     whole = check(dense(tile.shape, image.dtype), tile.options)
     pairs = zip(whole.layout.spatial, whole.axes, strict=True)
     axes = tuple(axis._replace(tile=(tile.part[i], tile.region[i])) for i, axis in pairs)

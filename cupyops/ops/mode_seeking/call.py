@@ -1,4 +1,4 @@
-"""The mode-seeking loss's options, and the checked problem that they and the inputs' specs make."""
+"""The mode-seeking loss's options, and the checked call that they and the inputs' specs make."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ class Options(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Problem:
+class ModeSeekingCall:
     inputs: tuple[Spec, ...]
     eps: float
     per_sample: bool
@@ -67,7 +67,7 @@ def pairs_in(wrt: Sequence[int]) -> list[int]:
     return sorted({i // 2 for i in wrt})
 
 
-def check(stack: Sequence[Spec], options: Options) -> Problem:
+def check(stack: Sequence[Spec], options: Options) -> ModeSeekingCall:
     inputs = [spec.single for spec in stack]
     for name, spec in zip(INPUTS, inputs, strict=True):
         checks.image_type(name, spec)
@@ -89,4 +89,4 @@ def check(stack: Sequence[Spec], options: Options) -> Problem:
         raise ValueError(f"{shapes(0, 2)}, so the loss is a mean of nothing.")
     checks.choice("form", options.form, ("sample", "batch"))
     eps = checks.number("eps", options.eps, 0, 1e30)
-    return Problem(tuple(stack), eps, options.form == "sample")
+    return ModeSeekingCall(tuple(stack), eps, options.form == "sample")
