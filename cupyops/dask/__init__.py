@@ -14,6 +14,7 @@ from typing import Any
 import cupyops
 from cupyops.dask import _blocks, _tiles
 from cupyops.dask._solver.problem import solve
+from cupyops.runtime.aliases import PublicFunction
 from cupyops.runtime.functions import OPERATORS, adapted
 
 __all__ = [
@@ -31,7 +32,7 @@ __all__ = [
 ]
 
 
-def _adapt(function: Callable[..., Any]) -> Callable[..., Any]:
+def _adapt(function: PublicFunction) -> Callable[..., Any]:
     call = _blocks.call if OPERATORS[function].block else _tiles.call
     return adapted(function, partial(call, function), __name__, "on Dask arrays, lazily")
 

@@ -3,17 +3,20 @@
 from collections.abc import Iterable, Sequence
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import Any, TypeAlias
 
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import Array, ArrayLike, FrontArray
 from cupyops.runtime.spec import Spec, dense
 
+DaskArray: TypeAlias = Any  # of NumPy or CuPy chunks
 
-def lazy(name: str, value: Any) -> Any:
+
+def lazy(name: str, value: ArrayLike) -> DaskArray:
     if not isinstance(value, da.Array):
         stored = hasattr(value, "chunks")  # as a Zarr array is, which must not be read now
         value = da.from_array(value if stored else interchange.as_array(name, value), asarray=False)
@@ -24,12 +27,12 @@ def lazy(name: str, value: Any) -> Any:
     return value.map_blocks(partial(interchange.as_array, name), meta=meta)
 
 
-def empty(meta: Any, shape: tuple[int, ...]) -> Any:
+def empty(meta: Array, shape: tuple[int, ...]) -> DaskArray:
     """Return a result that has no elements, of `meta`'s kind and type."""
     return da.from_array(np.empty_like(meta, shape=shape), asarray=False)
 
 
-def gathered(array: Any, axis: int, chunks: Sequence[Sequence[range]]) -> Any:
+def gathered(array: DaskArray, axis: int, chunks: Sequence[Sequence[range]]) -> DaskArray:
     """Return an array whose chunks along an axis are these runs of indices. Those may overlap, and
     may span many of its own chunks."""
     before = [slice(None)] * axis
@@ -39,7 +42,7 @@ def gathered(array: Any, axis: int, chunks: Sequence[Sequence[range]]) -> Any:
     return da.concatenate(pieces, axis).rechunk({axis: lengths}, method="tasks")
 
 
-def specs_of(arrays: Iterable[Any]) -> list[Spec]:
+def specs_of(arrays: Iterable[FrontArray]) -> list[Spec]:
     return [dense(array.shape, array.dtype.name) for array in arrays]
 
 

@@ -1,24 +1,24 @@
 """Runs a linear operator whose every output depends on the whole input, a block at a time."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Any
 
 import dask.array as da
 import numpy as np
 from dask.array.utils import meta_from_array
 
-from cupyops.dask._arrays import chunk_ranges, empty, lazy, specs_of
+from cupyops.dask._arrays import DaskArray, chunk_ranges, empty, lazy, specs_of
 from cupyops.runtime import checks, dispatch
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike, PublicFunction
 from cupyops.runtime.functions import OPERATORS
 from cupyops.runtime.operator import Operator
 from cupyops.runtime.spec import numpy_dtype, working_type
 
 
 def call(
-    function: Callable[..., Any], operator: Operator, inputs: Sequence[Any], options: Any
-) -> Any:
+    function: PublicFunction, operator: Operator, inputs: Sequence[ArrayLike], options: AnyOptions
+) -> DaskArray:
     """The input's first axis after the batch keeps its chunks, and the result's gets as many. Each
     of those is a sum over the input's."""
     source = lazy(operator.inputs[0], inputs[0])
@@ -57,15 +57,15 @@ def call(
 
 
 def _product(
-    function: Callable[..., Any],
-    options: Any,
+    function: PublicFunction,
+    options: AnyOptions,
     axis: int,
     sources: Sequence[range],
     targets: Sequence[range],
     real: str,
-    chunk: Any,
+    chunk: Array,
     block_id: tuple[int, ...],
-) -> Any:
+) -> Array:
     """Return one block times its chunk, in the working type so that the sum loses no digits."""
     operator = OPERATORS[function]
     assert operator.block

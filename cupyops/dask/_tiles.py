@@ -12,9 +12,10 @@ import numpy as np
 from dask.array.utils import meta_from_array
 
 import cupyops
-from cupyops.dask._arrays import chunk_ranges, empty, gathered, lazy, specs_of
+from cupyops.dask._arrays import DaskArray, chunk_ranges, empty, gathered, lazy, specs_of
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, dispatch, parameters
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike, PublicFunction
 from cupyops.runtime.functions import OPERATORS
 from cupyops.runtime.layout import Layout, resolve_layout
 from cupyops.runtime.operator import Mean, Operator, Region
@@ -25,15 +26,15 @@ from cupyops.runtime.spec import Spec, numpy_dtype
 class _Tiles:
     """All that a worker needs, beside its tiles of the images."""
 
-    function: Callable[..., Any]  # of the array API, which pickles by its name
+    function: PublicFunction  # of the array API, which pickles by its name
     specs: list[Spec]
     parameters: list[np.ndarray]
-    options: Any
+    options: AnyOptions
     dtype: str
     parts: list[list[range]]  # for each axis, the result's chunks
     batch_axes: int
 
-    def __call__(self, *tiles: Any, block_id: tuple[int, ...]) -> Any:
+    def __call__(self, *tiles: Array, block_id: tuple[int, ...]) -> Array:
         operator = OPERATORS[self.function]
         if operator.optional and len(tiles) > operator.images:
             operator = operator.optional.operator
@@ -52,7 +53,7 @@ class _Tiles:
 
 
 def call(
-    function: Callable[..., Any], operator: Operator, inputs: Sequence[Any], options: Any
+    function: PublicFunction, operator: Operator, inputs: Sequence[ArrayLike], options: AnyOptions
 ) -> Any:
     if function is cupyops.resize and interchange.is_picture(inputs[0]):
         # Its mode matters, which a tile would lose, and it is all in memory already.
@@ -85,10 +86,10 @@ def call(
         optional = images.pop().reshape(extended.shape(specs, options))
 
     @cache
-    def tiled(function: Callable[..., Any], options: Any) -> Any:
+    def tiled(function: PublicFunction, options: AnyOptions) -> DaskArray:
         return _tiled(function, images, optional, numbers, options, meta, layout)
 
-    def mean_of(mean: Mean) -> Any:
+    def mean_of(mean: Mean) -> DaskArray:
         scores = tiled(mean.function, mean.options)
         return _mean(mean, scores, optional if mean.weighted else None, layout, len(result.shape))
 
@@ -99,14 +100,14 @@ def call(
 
 
 def _tiled(
-    function: Callable[..., Any],
-    images: Sequence[Any],
-    optional: Any,
+    function: PublicFunction,
+    images: Sequence[DaskArray],
+    optional: DaskArray,
     numbers: list[np.ndarray],
-    options: Any,
-    meta: Any,
+    options: AnyOptions,
+    meta: Array,
     layout: Layout,
-) -> Any:
+) -> DaskArray:
     """A result that is a map, of `meta`'s kind and type."""
     operator, images = OPERATORS[function].on(images, optional)
     specs = specs_of([*images, *numbers])
@@ -129,14 +130,16 @@ def _tiled(
     )
 
 
-def _flat_for_each_image(array: Any, layout: Layout) -> Any:
+def _flat_for_each_image(array: DaskArray, layout: Layout) -> DaskArray:
     """Return an array with the layout's number of axes, and all of an image's part in one chunk."""
     axes = layout.batch_axes
     whole = array.rechunk(dict.fromkeys(range(axes, array.ndim), -1), method="tasks")
     return whole.reshape(*array.shape[:axes], *[1] * (len(layout.letters) - axes - 1), -1)
 
 
-def _mean(mean: Mean, scores: Any, mask: Any, layout: Layout, kept_axes: int) -> Any:
+def _mean(
+    mean: Mean, scores: DaskArray, mask: DaskArray, layout: Layout, kept_axes: int
+) -> DaskArray:
     axes = tuple(range(layout.batch_axes if mean.logarithmic else kept_axes, scores.ndim))
     weight: Any = prod(scores.shape[axis] for axis in axes)
     if mask is not None:
@@ -150,7 +153,7 @@ def _mean(mean: Mean, scores: Any, mask: Any, layout: Layout, kept_axes: int) ->
     return means.mean(tuple(range(kept_axes, means.ndim))) if means.ndim > kept_axes else means
 
 
-def _logarithm(chunk: Any) -> Any:
+def _logarithm(chunk: Array) -> Array:
     with np.errstate(divide="ignore"):
         return np.log10(chunk)
 
@@ -162,7 +165,7 @@ def _on_host(value: Any) -> Any:
 
 
 def _cut(
-    image: Any, shape: tuple[int, ...], layout: Layout, region: Callable[[Region], Region]
+    image: DaskArray, shape: tuple[int, ...], layout: Layout, region: Callable[[Region], Region]
 ) -> tuple[list[list[range]], list[list[range]]]:
     """For each axis: the result's chunks, and the range of the images that each one needs."""
     parts, regions = [], []
@@ -182,7 +185,7 @@ def _cut(
     return parts, regions
 
 
-def _with_halos(image: Any, regions: Sequence[Sequence[range]]) -> Any:
+def _with_halos(image: DaskArray, regions: Sequence[Sequence[range]]) -> DaskArray:
     """An array with a chunk for each region, which may overlap and may span many of the image's."""
     for axis, ranges in enumerate(regions):
         if image.shape[axis] == 1 and any(r.stop > 1 for r in ranges):

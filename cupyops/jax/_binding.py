@@ -18,20 +18,21 @@ from cupyops.jax._reverse import tangent_of
 from cupyops.jax._stacks import mesh_of
 from cupyops.jax._transposable import apply_linear
 from cupyops.runtime import checks, lists
+from cupyops.runtime.aliases import AnyOptions, ArrayLike, FrontArray, PublicFunction
 from cupyops.runtime.arrays import as_integers, unmasked
 from cupyops.runtime.functions import OPERATORS, adapted
 from cupyops.runtime.lists import Staging
 from cupyops.runtime.operator import Batch, Describe, Mean, Operator, Wrt
-from cupyops.runtime.plans import cached_plans
+from cupyops.runtime.plans import Form, cached_plans
 from cupyops.runtime.spec import dense
 
 
-def adapt(function: Callable[..., Any]) -> Callable[..., jax.Array]:
+def adapt(function: PublicFunction) -> Callable[..., jax.Array]:
     """A function of the array API, on JAX arrays."""
     return adapted(function, call, "cupyops.jax", "on JAX arrays, with gradients")
 
 
-def call(operator: Operator, inputs: Sequence[Any], options: Any) -> Any:
+def call(operator: Operator, inputs: Sequence[ArrayLike], options: AnyOptions) -> Any:
     names, count = operator.names(options), operator.listed(options) or operator.images
     images = [_image(*each, operator) for each in zip(names, inputs[:count], strict=False)]
     values = inputs[count:]
@@ -58,21 +59,21 @@ def call(operator: Operator, inputs: Sequence[Any], options: Any) -> Any:
     return operator.returned([loss, *map(jax.lax.stop_gradient, extras)], options)
 
 
-def _check_staged(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
+def _check_staged(operator: Operator, inputs: Sequence[FrontArray], options: AnyOptions) -> None:
     """Check the values that are known before the call. The others are taken as a GPU's are."""
     staging = _staging(operator, tuple([(each.shape, each.dtype.name) for each in inputs]), options)
     staging.checked([np.asarray(a) if _is_on_host(a) else None for a in inputs[staging.count :]])
 
 
 @cached_plans
-def _staging(operator: Operator, forms: Sequence[Any], options: Any) -> Staging:
+def _staging(operator: Operator, forms: Sequence[Form], options: AnyOptions) -> Staging:
     """Check the shapes, on which the check of the values relies."""
     staging = staging_of(operator, forms, options, 0)
     operator.forward([dense(f[0], f[2]) for f in staging.forms], staging.options, ())
     return staging
 
 
-def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> Any:
+def _masked_mean(mean: Mean, images: Sequence[FrontArray], mask: Batch) -> jax.Array:
     """Return one term of a sharded batch's result, in which each image counts by its mask."""
     operator, _ = OPERATORS[mean.function].on(images[:-1], images[-1])
     scores = call(operator, images, mean.options._replace(reduction="image"))
@@ -83,7 +84,9 @@ def _masked_mean(mean: Mean, images: Sequence[Any], mask: Batch) -> Any:
     return sharded.masked_mean(mean, scores, jnp.asarray(images[-1]), mask, margins[mask.axes :])
 
 
-def _with_numbers(operator: Operator, options: Any) -> tuple[Operator, Any, list[Any]]:
+def _with_numbers(
+    operator: Operator, options: AnyOptions
+) -> tuple[Operator, AnyOptions, list[FrontArray]]:
     """Return the operator to run, its options, and any array that holds the changing ones."""
     if not (numbered := operator.numbered):
         return operator, options, []
@@ -103,7 +106,7 @@ def _with_numbers(operator: Operator, options: Any) -> tuple[Operator, Any, list
 
 
 @cached_plans
-def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
+def _compiled(operator: Operator, options: AnyOptions) -> Callable[..., jax.Array]:
     """Under `jit`, so that a call outside one is traced only once for its shapes."""
 
     def function(*inputs: jax.Array) -> jax.Array:
@@ -118,11 +121,11 @@ def _compiled(operator: Operator, options: Any) -> Callable[..., jax.Array]:
     return jax.jit(function)  # type: ignore[no-any-return]
 
 
-def _linear(operator: Operator, options: Any) -> Callable[[jax.Array], jax.Array]:
+def _linear(operator: Operator, options: AnyOptions) -> Callable[[jax.Array], jax.Array]:
     return lambda x: run(operator, operator.forward, [x], options, ())[0]
 
 
-def _nonlinear(operator: Operator, options: Any) -> Callable[..., jax.Array]:
+def _nonlinear(operator: Operator, options: AnyOptions) -> Callable[..., jax.Array]:
     def once(describe: Describe, arrays: Sequence[jax.Array], wrt: Wrt) -> Any:
         """A pass of a first derivative."""
         function = jax.custom_jvp(lambda *arrays: run(operator, describe, arrays, options, wrt))
@@ -168,13 +171,13 @@ def _no_second_derivative(*_: Any) -> NoReturn:
     raise NotImplementedError("This cupyops operator has no second derivative.")
 
 
-def _image(name: str, value: Any, operator: Operator) -> Any:
+def _image(name: str, value: ArrayLike, operator: Operator) -> FrontArray:
     if not isinstance(value, jax.Array | np.ndarray):
         raise checks.not_of_front_end(name, value, "a JAX or NumPy array", operator.name)
     return value if isinstance(value, jax.Array) else unmasked(name, value)
 
 
-def _parameter(name: str, value: Any) -> Any:
+def _parameter(name: str, value: ArrayLike) -> FrontArray:
     """An argument for `jit`, so that a new value compiles nothing."""
     if isinstance(value, Real):
         return float(_kept_from_zero(float(value)))
@@ -190,7 +193,7 @@ def _parameter(name: str, value: Any) -> Any:
     return value if isinstance(value, jax.Array) else _kept_from_zero(unmasked(name, value))
 
 
-def _integers(name: str, value: Any) -> Any:
+def _integers(name: str, value: ArrayLike) -> FrontArray:
     if any(isinstance(leaf, jax.Array) for leaf in jax.tree.leaves(value)):
         return jnp.asarray(value)
     return as_integers(name, value)
@@ -204,14 +207,14 @@ def _kept_from_zero(numbers: Any) -> Any:
     return np.sign(numbers) * np.maximum(np.abs(numbers), least)
 
 
-def _read(value: Any, wait: bool) -> list[float] | None:
+def _read(value: ArrayLike, wait: bool) -> list[float] | None:
     parts = jax.tree.leaves(value)
     if any(isinstance(p, jax.core.Tracer) or not (wait or _is_on_host(p)) for p in parts):
         return None
     return [float(number) for part in parts for number in np.asarray(part).ravel()]
 
 
-def _is_on_host(value: Any) -> bool:
+def _is_on_host(value: ArrayLike) -> bool:
     if isinstance(value, jax.core.Tracer):
         return False
     return not isinstance(value, jax.Array) or {d.platform for d in value.devices()} == {"cpu"}

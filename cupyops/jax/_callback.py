@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
 
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu, gpu
 from cupyops.runtime.installation import import_cupy
 
@@ -14,10 +15,10 @@ _DLPACK_CUDA = 2
 
 # Fills the outputs, given the inputs, the outputs, their GPU or None, and its stream's handle.
 # The arrays are NumPy's or CuPy's, in C order, and valid only during the call.
-Fill = Callable[[list[Any], list[Any], Gpu | None, int], None]
+Fill = Callable[[list[Array], list[Array], Gpu | None, int], None]
 
 
-def in_place(fill: Fill, outputs: Sequence[Any]) -> Callable[..., list[jax.Array]]:
+def in_place(fill: Fill, outputs: Sequence[jax.ShapeDtypeStruct]) -> Callable[..., list[jax.Array]]:
     """Return a JAX function of the inputs. `outputs` have a shape and a type."""
 
     def callback(context: Any, results: Sequence[Any], *inputs: Any) -> None:
@@ -28,7 +29,7 @@ def in_place(fill: Fill, outputs: Sequence[Any]) -> Callable[..., list[jax.Array
     return lambda *inputs: varying_like(call(*inputs), inputs)
 
 
-def place_of(context: Any, buffer: Any) -> tuple[Gpu | None, int, Callable[[Any], Any]]:
+def place_of(context: Any, buffer: Any) -> tuple[Gpu | None, int, Callable[[Any], Array]]:
     """A buffer's GPU or None, the stream, and what makes arrays of the buffers there."""
     kind, index = buffer.__dlpack_device__()
     if kind != _DLPACK_CUDA:

@@ -3,24 +3,28 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from operator import attrgetter
-from typing import Any
 
 import jax
 import numpy as np
 
 from cupyops.jax._callback import in_place
 from cupyops.jax._stacks import stackable
+from cupyops.runtime.aliases import AnyOptions, Array, FrontArray
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.lists import Reader, Staging
 from cupyops.runtime.operator import Describe, Operator, Wrt
-from cupyops.runtime.plans import cached_plans, with_warnings
+from cupyops.runtime.plans import Form, cached_plans, with_warnings
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
 from cupyops.runtime.steps import Launcher
 
 
 def run(
-    operator: Operator, describe: Describe, arrays: Sequence[Any], options: Any, wrt: Wrt
+    operator: Operator,
+    describe: Describe,
+    arrays: Sequence[FrontArray],
+    options: AnyOptions,
+    wrt: Wrt,
 ) -> list[jax.Array]:
     """The outputs of one pass. It is checked now, while JAX traces."""
 
@@ -31,7 +35,9 @@ def run(
     return stackable(on_stacks)(*arrays)
 
 
-def staging_of(operator: Operator, forms: Sequence[Any], options: Any, stacked: int) -> Staging:
+def staging_of(
+    operator: Operator, forms: Sequence[Form], options: AnyOptions, stacked: int
+) -> Staging:
     """Return the staging of a call, given the shape and the type's name of each input."""
     specs = [dense(*form) for form in forms]
     planned = tuple(spec[:3] for spec in (specs[0], *specs[options.images :]))
@@ -43,8 +49,8 @@ def staging_of(operator: Operator, forms: Sequence[Any], options: Any, stacked: 
 def _plan(
     operator: Operator,
     describe: Describe,
-    forms: Sequence[Any],
-    options: Any,
+    forms: Sequence[Form],
+    options: AnyOptions,
     wrt: Wrt,
     stacked: int,
 ) -> Callable[..., list[jax.Array]]:
@@ -61,7 +67,7 @@ def _plan(
     def launcher(device: Gpu) -> Launcher:
         return device.load(step.cuda(device.limits))
 
-    def fill(inputs: list[Any], outputs: list[Any], device: Gpu | None, stream: int) -> None:
+    def fill(inputs: list[Array], outputs: list[Array], device: Gpu | None, stream: int) -> None:
         if device:
             numbers = staging.numbers(staged, inputs, device.address) if staging else ()
             inputs = [inputs[0], *inputs[staging.count :]] if staging else inputs

@@ -17,7 +17,7 @@ def is_split_by_image(step: Pass) -> bool:
     return axes > 0 and array.shape[0] > 1
 
 
-def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[Any]) -> Any:
+def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[jax.Array]) -> Any:
     """Return `function(*inputs)`, which `step` describes, and in which all images count alike."""
     axes = [0 if _has_images(batch) else None for batch in step.batches]
 
@@ -29,7 +29,7 @@ def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[An
     return jax.tree.map(lambda each: each[:, 0] if step.outputs[0].shape else each.mean(), results)
 
 
-def _split_alike(inputs: Sequence[Any], axes: Sequence[int | None]) -> Sequence[Any]:
+def _split_alike(inputs: Sequence[jax.Array], axes: Sequence[int | None]) -> Sequence[jax.Array]:
     """On an Explicit mesh, vmap needs all batches split alike, even a target from the host."""
     shardings = [jax.typeof(array).sharding for array in inputs]
     pairs = zip(shardings, axes, strict=True)

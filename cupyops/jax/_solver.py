@@ -16,6 +16,7 @@ from cupyops.jax._stacks import stackable
 from cupyops.proximal.expression import Constant
 from cupyops.proximal.problem import Problem
 from cupyops.proximal.solver_layer import SolverLayer
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu
 
 
@@ -53,7 +54,7 @@ class _Layer(SolverLayer):
         solve.defjvp(self._with_tangent, symbolic_zeros=True)
         self._compiled = jax.jit(partial(self._traced, solve))
 
-    def __call__(self, *inputs: Any) -> Any:
+    def __call__(self, *inputs: ArrayLike) -> Any:
         return self._compiled(*map(jnp.asarray, inputs))
 
     def _traced(self, solve: Callable[..., jax.Array], *arrays: jax.Array) -> Any:
@@ -90,7 +91,9 @@ class _Layer(SolverLayer):
     ) -> list[jax.Array]:
         """Run forward, or backward for the `wanted` inputs. An output is a width and a type."""
 
-        def fill(inputs: list[Any], results: list[Any], device: Gpu | None, stream: int) -> None:
+        def fill(
+            inputs: list[Array], results: list[Array], device: Gpu | None, stream: int
+        ) -> None:
             dtype, own = inputs[0].dtype.name, inputs[: len(self._inputs)]
             runner = self.runner(device, stream, dtype, len(results[0]), own)
             if wanted is None:

@@ -16,12 +16,12 @@ Linear = Callable[[jax.Array], jax.Array]
 _linear = Primitive("cupyops_linear")
 
 
-def apply_linear(forward: Linear, backward: Linear, x: jax.Array, *anchor: Any) -> jax.Array:
+def apply_linear(forward: Linear, backward: Linear, x: jax.Array, *anchor: jax.Array) -> jax.Array:
     """Return `forward(x)`, whose transpose is `backward`. An `anchor` only ties it to devices."""
     return _linear.bind(x, *anchor, forward=forward, backward=backward)  # type: ignore[no-any-return]
 
 
-def _evaluate(x: jax.Array, *anchor: Any, forward: Linear, backward: Linear) -> jax.Array:
+def _evaluate(x: jax.Array, *anchor: jax.Array, forward: Linear, backward: Linear) -> jax.Array:
     return forward(x)
 
 

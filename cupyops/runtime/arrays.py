@@ -7,10 +7,10 @@ from contextlib import suppress
 from itertools import starmap
 from numbers import Number
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
 
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu, gpu
 from cupyops.runtime.installation import import_cupy
 from cupyops.runtime.spec import numpy_dtype
@@ -19,7 +19,7 @@ _DLPACK_HOST = (1, 3)  # plain and pinned memory
 _DLPACK_CUDA = (2, 13)  # plain and managed memory
 
 
-def as_array(name: str, value: Any) -> Any:
+def as_array(name: str, value: ArrayLike) -> Array:
     """A view of `value` where it lives. On a GPU, it is safe to use on CuPy's current stream."""
     cupy = sys.modules.get("cupy")
     if type(value) is np.ndarray or (cupy and isinstance(value, cupy.ndarray)):
@@ -53,7 +53,7 @@ def as_array(name: str, value: Any) -> Any:
     return _of_numbers(name, value, unmasked(name, value))
 
 
-def as_integers(name: str, value: Any) -> Any:
+def as_integers(name: str, value: ArrayLike) -> Array:
     """Return an array that ought to hold integers. On the host it is a copy, in which floats that
     are all whole have become integers."""
     if isinstance(value, list | tuple) and _opens_with_a_number(value):
@@ -73,7 +73,7 @@ def integer_rows(rows: Iterable[Sequence[int]], width: int) -> np.ndarray:
     return np.ndarray((len(packed), width), np.int64, b"".join(packed)).copy("F")
 
 
-def unmasked(name: str, value: Any) -> np.ndarray:
+def unmasked(name: str, value: ArrayLike) -> np.ndarray:
     """A host array as a plain NumPy one, unless that would lose a mask."""
     array = np.asanyarray(value)
     if np.ma.is_masked(array):
@@ -85,22 +85,22 @@ def unmasked(name: str, value: Any) -> np.ndarray:
     return np.asarray(array)
 
 
-def is_lazy(value: Any) -> bool:
+def is_lazy(value: ArrayLike) -> bool:
     """Whether `value` is a Dask array whose shape is known."""
     return _is_instance(value, "dask.array", "Array") and not np.isnan(value.size)
 
 
-def is_picture(value: Any) -> bool:
+def is_picture(value: ArrayLike) -> bool:
     """Whether `value` is a PIL image."""
     return _is_instance(value, "PIL.Image", "Image")
 
 
-def is_colour_picture(value: Any) -> bool:
+def is_colour_picture(value: ArrayLike) -> bool:
     """Whether `value` is a PIL image with a channel axis, which always comes last."""
     return is_picture(value) and len(value.getbands()) > 1
 
 
-def device_of(array: Any) -> Gpu | None:
+def device_of(array: Array) -> Gpu | None:
     """The GPU that holds a CuPy array, or None for a NumPy array."""
     return None if isinstance(array, np.ndarray) else gpu(array.data.device_id)
 
@@ -112,20 +112,20 @@ def mixed_devices(names: Sequence[str], devices: Sequence[object]) -> TypeError:
     return TypeError(f"{places}. Move them to one device.")
 
 
-def _of_numbers(name: str, value: Any, array: np.ndarray) -> np.ndarray:
+def _of_numbers(name: str, value: ArrayLike, array: np.ndarray) -> np.ndarray:
     if array.dtype.kind in "OSU":
         raise TypeError(f"{name} must be an array of numbers, not {type(value).__name__}.")
     return array
 
 
-def _opens_with_a_number(value: Any) -> bool:
+def _opens_with_a_number(value: ArrayLike) -> bool:
     """Whether nested lists hold no array where they begin."""
     while isinstance(value, list | tuple) and value:
         value = value[0]
     return isinstance(value, int | Number | np.generic | list | tuple)
 
 
-def _from_numbers(name: str, items: Sequence[Any]) -> np.ndarray:
+def _from_numbers(name: str, items: Sequence[ArrayLike]) -> np.ndarray:
     """Read nested lists of numbers, much faster than `_from_list` does."""
     are_rows = bool(items) and {list, tuple}.issuperset(map(type, items))
     if are_rows and items[0] and type(items[0][0]) is int:
@@ -137,7 +137,7 @@ def _from_numbers(name: str, items: Sequence[Any]) -> np.ndarray:
         raise ValueError(f"{name} has rows of different lengths.") from error
 
 
-def _from_list(name: str, items: Sequence[Any]) -> np.ndarray:
+def _from_list(name: str, items: Sequence[ArrayLike]) -> np.ndarray:
     """Stack numbers or host arrays, each of which is checked as it would be alone."""
     if all(isinstance(item, Number) for item in items):
         return _of_numbers(name, items, np.asarray(items))
@@ -155,7 +155,7 @@ class _NotOneArray(TypeError, ValueError):
     """Programs may catch either: NumPy raises one for a ragged list, and CuPy the other."""
 
 
-def _from_dlpack(value: Any) -> Any:
+def _from_dlpack(value: ArrayLike) -> Array:
     cupy = import_cupy()
     _, index = value.__dlpack_device__()
     if cupy.cuda.get_current_stream(index).ptr != cupy.cuda.runtime.streamPerThread:
@@ -164,7 +164,7 @@ def _from_dlpack(value: Any) -> Any:
     return cupy.from_dlpack(value.__dlpack__(stream=cupy.cuda.runtime.streamLegacy))
 
 
-def _from_cuda_array_interface(value: Any) -> Any:
+def _from_cuda_array_interface(value: ArrayLike) -> Array:
     """View the array, and wait for its stream on the GPU, where CuPy would wait on the host."""
     interface = value.__cuda_array_interface__
     unordered = SimpleNamespace(__cuda_array_interface__=interface | {"stream": None}, owner=value)
@@ -174,7 +174,7 @@ def _from_cuda_array_interface(value: Any) -> Any:
     return array
 
 
-def _is_instance(value: Any, module: str, name: str) -> bool:
+def _is_instance(value: object, module: str, name: str) -> bool:
     """`isinstance` for an optional package, without importing it."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, getattr(loaded, name))

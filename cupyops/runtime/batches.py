@@ -8,10 +8,10 @@ others are copied first.
 
 from collections.abc import Sequence
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
 
+from cupyops.runtime.aliases import AnyOptions
 from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Batch, Describe, Pass, Wrt
 from cupyops.runtime.spec import Spec, bits_type
@@ -22,7 +22,9 @@ _THREADS = 256
 _RUN = 8  # the elements that a thread copies
 
 
-def describe_folded(describe: Describe, specs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
+def describe_folded(
+    describe: Describe, specs: Sequence[Spec], options: AnyOptions, wrt: Wrt
+) -> Pass:
     """Describe a pass on arrays that may be stacked, and whose batch axes may have any strides."""
     if not (depth := specs[0].stacked):
         return _with_copies(describe, specs, options, wrt)
@@ -50,7 +52,7 @@ def _one_by_one(one: Pass, stack: tuple[int, ...], *arrays: np.ndarray) -> list[
     ]
 
 
-def _with_copies(describe: Describe, specs: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
+def _with_copies(describe: Describe, specs: Sequence[Spec], options: AnyOptions, wrt: Wrt) -> Pass:
     step = describe(specs, options, wrt)
     if not specs[0].stacked and all(batch.axes < 2 for batch in step.batches):
         return step

@@ -9,6 +9,7 @@ import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import parameters
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, keep_for_replays
 from cupyops.runtime.lists import Reader, Staging, first_unlike
@@ -19,19 +20,21 @@ from cupyops.runtime.spec import Spec, allocator
 # Where a pass runs: its GPU or None, and the indices of the inputs that are apart, on the host.
 Place = tuple[Gpu | None, tuple[int, ...]]
 
-_Plan = Callable[..., list[Any]]  # of the arrays, and on a GPU perhaps of the call's numbers
+_Plan = Callable[..., list[Array]]  # of the arrays, and on a GPU perhaps of the call's numbers
 
 _ON_GPU = Reader(attrgetter("strides"))
 _ON_CPU = _ON_GPU._replace(dtype=lambda array: array.dtype.newbyteorder("="))  # which may differ
 
 
-def call(operator: Operator, values: Sequence[Any], options: Any) -> Any:
+def call(operator: Operator, values: Sequence[ArrayLike], options: AnyOptions) -> Any:
     """Return what the operator's public function does, with no gradients."""
     arrays, options, place = gather(operator, values, options)
     return operator.returned(run(operator, operator.forward, arrays, options, (), place), options)
 
 
-def gather(operator: Operator, values: Sequence[Any], options: Any) -> tuple[list[Any], Any, Place]:
+def gather(
+    operator: Operator, values: Sequence[ArrayLike], options: AnyOptions
+) -> tuple[list[Array], AnyOptions, Place]:
     """A user's inputs as arrays, the options with all that they imply, and where they are."""
     names, images = operator.names(options), operator.listed(options) or operator.images
     arrays = list(map(interchange.as_array, names, values[:images]))
@@ -52,8 +55,8 @@ def gather(operator: Operator, values: Sequence[Any], options: Any) -> tuple[lis
 
 
 def _integers(
-    first: str, names: Sequence[str], values: Sequence[Any], device: Gpu | None
-) -> tuple[list[Any], tuple[int, ...]]:
+    first: str, names: Sequence[str], values: Sequence[ArrayLike], device: Gpu | None
+) -> tuple[list[Array], tuple[int, ...]]:
     """Return the inputs that follow a batch or a list, and the indices of those apart from it."""
     arrays = list(map(interchange.as_integers, names, values))
     devices = list(map(interchange.device_of, arrays))
@@ -66,11 +69,11 @@ def _integers(
 def run(
     operator: Operator,
     describe: Describe,
-    arrays: Sequence[Any],
-    options: Any,
+    arrays: Sequence[Array],
+    options: AnyOptions,
     wrt: Wrt,
     place: Place,
-) -> list[Any]:
+) -> list[Array]:
     """Return the outputs of one of an operator's passes."""
     if operator.stage:
         return _run_staged(operator, describe, arrays, options, wrt, place)
@@ -81,11 +84,11 @@ def run(
 def _run_staged(
     operator: Operator,
     describe: Describe,
-    arrays: Sequence[Any],
-    options: Any,
+    arrays: Sequence[Array],
+    options: AnyOptions,
     wrt: Wrt,
     place: Place,
-) -> list[Any]:
+) -> list[Array]:
     (device, apart), listed, later = place, arrays[: options.listed], arrays[options.images :]
     reader = _ON_GPU if device else _ON_CPU
     forms = tuple([(each.shape, each.strides, reader.dtype(each)) for each in (arrays[0], *later)])
@@ -104,7 +107,9 @@ def _run_staged(
 
 
 @cached_plans
-def _plan(forms: Sequence[Form], options: Any, describe: Describe, wrt: Wrt, place: Place) -> _Plan:
+def _plan(
+    forms: Sequence[Form], options: AnyOptions, describe: Describe, wrt: Wrt, place: Place
+) -> _Plan:
     if place[0]:
         return _plan_on_gpu(forms, options, describe, wrt, *place)
     step = describe([_spec(*form) for form in forms], options, wrt)
@@ -121,7 +126,7 @@ def _plan(forms: Sequence[Form], options: Any, describe: Describe, wrt: Wrt, pla
 @for_any_size
 def _plan_on_gpu(
     forms: Sequence[Form],
-    options: Any,
+    options: AnyOptions,
     describe: Describe,
     wrt: Wrt,
     device: Gpu,
@@ -140,13 +145,13 @@ def _plan_on_gpu(
 
 
 def _run_with_numbers(
-    run: Callable[..., list[Any]],
+    run: _Plan,
     device: Gpu,
     on_host: Sequence[int],
     to_host: Sequence[int],
-    arrays: Sequence[Any],
+    arrays: Sequence[Array],
     numbers: Sequence[float] | None = None,
-) -> list[Any]:
+) -> list[Array]:
     inputs = list(arrays)
     if numbers is None:
         numbers = [number for i in on_host for number in inputs[i].ravel().tolist()]

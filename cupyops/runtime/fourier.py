@@ -6,7 +6,8 @@ CuPy's own plans each hold a work area, which all streams then share, and so cuF
 import ctypes
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from functools import cache
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -53,7 +54,9 @@ class Transform(NamedTuple):
 class Plan:
     """A transform on the device that is current. It needs a work area of `work_bytes`."""
 
-    def __init__(self, transform: Transform, make_current: Any) -> None:
+    def __init__(
+        self, transform: Transform, make_current: Callable[[], AbstractContextManager[None]]
+    ) -> None:
         lengths, batch, is_real, is_inverse, dtype = transform
         name, kind = _KINDS[dtype][(True, is_inverse) if is_real else None]
         self._name, self._direction = f"Exec{name}", [] if is_real else [1 if is_inverse else -1]

@@ -7,9 +7,10 @@ from functools import lru_cache, wraps
 from operator import itemgetter
 from typing import Any, TypeVar, get_type_hints
 
+from cupyops.runtime.aliases import AnyOptions, ArrayLike, PublicFunction
 from cupyops.runtime.operator import Operator
 
-OPERATORS: dict[Callable[..., Any], Operator] = {}
+OPERATORS: dict[PublicFunction, Operator] = {}
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _Result = TypeVar("_Result")
@@ -26,8 +27,8 @@ def implements(operator: Operator) -> Callable[[_Function], _Function]:
 
 
 def adapted(
-    function: Callable[..., Any],
-    call: Callable[[Operator, Sequence[Any], Any], _Result],
+    function: PublicFunction,
+    call: Callable[[Operator, Sequence[ArrayLike], AnyOptions], _Result],
     module: str,
     how: str,
 ) -> Callable[..., _Result]:
@@ -43,8 +44,8 @@ def adapted(
 
 
 def split_arguments(
-    function: Callable[..., Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[Operator, Sequence[Any], Any]:
+    function: PublicFunction, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Operator, Sequence[ArrayLike], AnyOptions]:
     """Return the operator to run, its inputs and its options, for a call of a public function."""
     operator = OPERATORS[function]
     if operator.split:
@@ -62,7 +63,7 @@ def split_arguments(
 
 
 @lru_cache(maxsize=256)
-def _places(function: Callable[..., Any], positional: int, *keywords: str) -> tuple[Any, ...]:
+def _places(function: PublicFunction, positional: int, *keywords: str) -> tuple[Any, ...]:
     """Bind one form of call once, since that takes longer than a launch.
 
     Return the defaults, which follow the given arguments in a list; what picks the optional input,

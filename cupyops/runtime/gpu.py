@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from cupyops.runtime import fourier, steps
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.installation import explained, import_cupy
 from cupyops.runtime.kernel import COMPILER_OPTIONS, Kernel, Launch, Limits
 from cupyops.runtime.launcher import DriverLauncher, sized
@@ -79,7 +80,7 @@ class Gpu:
         handle = self.stream() if handle is None else handle
         return bool(handle and self.xp.cuda.runtime.streamIsCapturing(handle))
 
-    def copy(self, array: Any) -> Any:
+    def copy(self, array: Array) -> Array:
         with self.current():
             if not array.flags.c_contiguous:
                 return array.copy(order="K")
@@ -87,29 +88,29 @@ class Gpu:
             self.write(copy, array)
             return copy
 
-    def empty(self, spec: Spec) -> Any:
+    def empty(self, spec: Spec) -> Array:
         with self.current():
             return allocator(self.xp, spec)()
 
-    def view(self, address: int, spec: Spec) -> Any:
+    def view(self, address: int, spec: Spec) -> Array:
         """Return a dense array on memory that stays its owner's."""
         cuda, size = self.xp.cuda, spec.size * item_size(spec.dtype)
         memory = cuda.MemoryPointer(cuda.UnownedMemory(address, size, None, self.index), 0)
         return self.xp.ndarray(spec.shape, spec.dtype, memory)
 
-    def number(self, value: Any, dtype: Any) -> Any:
+    def number(self, value: Any, dtype: Any) -> Array:
         """Return a 0-d array here."""
         if self._get_device() == self.index:
             return self.xp.full((), value, dtype)
         with self.current():
             return self.number(value, dtype)
 
-    def put(self, array: Any, dtype: str) -> Any:
+    def put(self, array: Array, dtype: str) -> Array:
         """A C-ordered copy, here, of an array that is here or on the host."""
         with self.current():
             return self.xp.array(array, dtype, order="C")
 
-    def write(self, array: Any, source: Any) -> None:
+    def write(self, array: Array, source: Array) -> None:
         """Fill a dense array from one of its shape and type, which is here or on the host."""
         if isinstance(source, np.ndarray):
             array.set(source)
@@ -124,7 +125,7 @@ class Gpu:
                 size, kind = min(8 * count - start, _MOST_COPIED), runtime.memcpyHostToDevice
                 runtime.memcpyAsync(address + start, source + start, size, kind, stream)
 
-    def address(self, array: Any) -> int:
+    def address(self, array: Array) -> int:
         return array.data.ptr  # type: ignore[no-any-return]
 
     def stream(self) -> int:
@@ -146,7 +147,7 @@ class Gpu:
         """Until CuPy's current stream is done."""
         self.xp.cuda.get_current_stream(self.index).synchronize()
 
-    def to_host(self, array: Any) -> Any:
+    def to_host(self, array: Array) -> Array:
         return array.get()
 
     def compile(self, kernels: Iterable[Kernel]) -> None:
@@ -170,7 +171,7 @@ class Gpu:
             launcher = DriverLauncher(self.xp.cuda.driver, self.current, launches)
         return partial(launcher.launch, tuple(map(sized, functions, launches)))
 
-    def runner(self, step: Pass, inputs: int) -> Callable[..., list[Any]]:
+    def runner(self, step: Pass, inputs: int) -> Callable[..., list[Array]]:
         """Return a function that runs a pass on so many CuPy arrays, with CuPy's memory and stream.
 
         It may be given the first of its outputs and scratch arrays, as `into`.
@@ -182,12 +183,12 @@ class Gpu:
     def _run(
         self,
         launcher: Launcher,
-        allocators: Sequence[Callable[[], Any]],
+        allocators: Sequence[Callable[[], Array]],
         outputs: int,
-        inputs: Sequence[Any],
+        inputs: Sequence[Array],
         numbers: Sequence[float] = (),
-        into: Sequence[Any] = (),
-    ) -> list[Any]:
+        into: Sequence[Array] = (),
+    ) -> list[Array]:
         if self._get_device() != self.index:
             with self.current():
                 return self._run(launcher, allocators, outputs, inputs, numbers, into)
@@ -229,7 +230,7 @@ class Gpu:
         return self._functions[kernel]
 
 
-def keep_for_replays(result: Any, arrays: Iterable[Any]) -> None:
+def keep_for_replays(result: Array, arrays: Iterable[Array]) -> None:
     """Keep the pool from reusing arrays that a CUDA graph names, while its result can be read."""
     weakref.finalize(result, list.clear, [*arrays])
 

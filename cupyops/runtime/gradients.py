@@ -8,6 +8,7 @@ import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import lists
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike, PublicFunction
 from cupyops.runtime.dispatch import Place, gather, run
 from cupyops.runtime.functions import OPERATORS, split_arguments
 from cupyops.runtime.gpu import Gpu, namespace, working_on
@@ -15,8 +16,8 @@ from cupyops.runtime.operator import Operator, Wrt
 
 
 def vjp(
-    function: Callable[..., Any], /, *args: Any, wrt: Sequence[int] = (0,), **kwargs: Any
-) -> tuple[Any, Callable[[Any], tuple[Any, ...]]]:
+    function: PublicFunction, /, *args: Any, wrt: Sequence[int] = (0,), **kwargs: Any
+) -> tuple[Any, Callable[[ArrayLike], tuple[Any, ...]]]:
     """Run an operator, and return its result with a function that gives its gradients.
 
     Parameters
@@ -75,7 +76,7 @@ def vjp(
     gradients_for = _backward(operator, arrays, saved, options, rising, place)
     listed = arrays[: operator.listed(options)]
 
-    def pullback(g: Any) -> tuple[Any, ...]:
+    def pullback(g: ArrayLike) -> tuple[Any, ...]:
         gradients = gradients_for(_upstream(g, shape, dtype, device))
         if listed:
             gradients = [lists.split(gradients[0], listed)]
@@ -85,7 +86,7 @@ def vjp(
 
 
 def value_and_grad(
-    function: Callable[..., Any], /, *args: Any, wrt: Sequence[int] = (0,), **kwargs: Any
+    function: PublicFunction, /, *args: Any, wrt: Sequence[int] = (0,), **kwargs: Any
 ) -> tuple[Any, tuple[Any, ...]]:
     """Run an operator whose result is one number, and return that with its gradients.
 
@@ -119,12 +120,12 @@ def value_and_grad(
 
 def _backward(
     operator: Operator,
-    inputs: list[Any],
-    saved: list[Any],
-    options: Any,
+    inputs: list[Array],
+    saved: list[Array],
+    options: AnyOptions,
     wrt: Wrt,
     place: Place,
-) -> Callable[[Any], list[Any]]:
+) -> Callable[[Array], list[Array]]:
     """The gradients as a function of the upstream one, which holds no more arrays than it needs."""
     if backward := operator.backward:
         return lambda g: run(operator, backward, [*inputs, g, *saved], options, wrt, place)
@@ -145,7 +146,7 @@ def _input_indices(operator: Operator, wrt: Sequence[int]) -> list[int]:
     return [indices[int(position)] for position in wrt]
 
 
-def _upstream(g: Any, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | None) -> Any:
+def _upstream(g: ArrayLike, shape: tuple[int, ...], dtype: np.dtype, device: Gpu | None) -> Array:
     """Return `g` as an array of the result's shape and type."""
     xp = namespace(device)
     if isinstance(g, Real):

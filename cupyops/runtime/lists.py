@@ -10,10 +10,11 @@ from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, pairwise
 from math import prod
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from cupyops.runtime.aliases import AnyOptions, FrontArray
 from cupyops.runtime.arrays import integer_rows, mixed_devices
 from cupyops.runtime.batches import stack_of
 from cupyops.runtime.operator import Operator
@@ -36,13 +37,15 @@ class Reader(NamedTuple):
     """What gives each fact of a front end's array. A list is read one fact at a time, which takes
     no Python step and keeps no object for each of its arrays."""
 
-    strides: Callable[[Any], Sequence[int]]
-    dtype: Callable[[Any], object] = attrgetter("dtype")
-    device: Callable[[Any], object] | None = None  # None if they are known to share one
-    shape: Callable[[Any], Sequence[int]] = attrgetter("shape")
+    strides: Callable[[FrontArray], Sequence[int]]
+    dtype: Callable[[FrontArray], object] = attrgetter("dtype")
+    device: Callable[[FrontArray], object] | None = None  # None if they are known to share one
+    shape: Callable[[FrontArray], Sequence[int]] = attrgetter("shape")
 
 
-def summarised(forms: Sequence[Form], options: Any, stacked: int) -> tuple[tuple[Form, ...], Any]:
+def summarised(
+    forms: Sequence[Form], options: AnyOptions, stacked: int
+) -> tuple[tuple[Form, ...], AnyOptions]:
     """Return the forms and options that describe the outputs of a call with a list, from a form for
     every input. They are not enough for a plan, but the sizes may be a compiler's."""
     shapes = [form[0] for form in forms[: options.listed]]
@@ -51,7 +54,7 @@ def summarised(forms: Sequence[Form], options: Any, stacked: int) -> tuple[tuple
     return (first, *forms[options.listed :]), options._replace(totals=tuple(totals))
 
 
-def split(flat: Any, listed: Sequence[Any], stacked: int = 0) -> list[Any]:
+def split(flat: FrontArray, listed: Sequence[FrontArray], stacked: int = 0) -> list[FrontArray]:
     """Return a view of each array's gradient, in any front end. A pass lays them end to end."""
     shapes = [tuple(each.shape)[stacked:] for each in listed]
     stack, ends = tuple(flat.shape)[:stacked], pairwise([0, *accumulate(map(prod, shapes))])
@@ -69,8 +72,8 @@ class Staging:
         self,
         operator: Operator,
         forms: tuple[Form, ...],
-        options: Any,
-        listed: Sequence[Any],
+        options: AnyOptions,
+        listed: Sequence[FrontArray],
         reader: Reader,
         stacked: int = 0,
         unit: int = 1,
@@ -97,13 +100,18 @@ class Staging:
         """Return the indices of a list's arrays whose strides are no multiples of `item` bytes."""
         return np.nonzero(self._strides % item)[0].tolist() if item > 1 else []
 
-    def checked(self, values: Sequence[np.ndarray | None], apart: Sequence[int] = ()) -> list[Any]:
+    def checked(
+        self, values: Sequence[np.ndarray | None], apart: Sequence[int] = ()
+    ) -> list[np.ndarray]:
         """Return what the operator's `stage` gives. `values` and `apart` are as for that."""
         assert self._operator.stage
         return self._operator.stage(self._shapes, self._stack(), values, apart, self.options)
 
     def numbers(
-        self, staged: Iterable[np.ndarray], arrays: Sequence[Any], address: Callable[[Any], int]
+        self,
+        staged: Iterable[np.ndarray],
+        arrays: Sequence[FrontArray],
+        address: Callable[[FrontArray], int],
     ) -> "array[float]":
         """Return what `checked` gave and then a list's table, for an `Upload`."""
         numbers = array("d")
@@ -132,14 +140,14 @@ class Staging:
         return table
 
 
-def first_unlike(items: Sequence[Any]) -> int:
+def first_unlike(items: Sequence[object]) -> int:
     """Return the index of the first item that differs from item 0, or 0 if none does."""
     if items.count(items[0]) == len(items):
         return 0
     return next(i for i, item in enumerate(items) if item != items[0])
 
 
-def _check_alike(name: str, listed: Sequence[Any], reader: Reader) -> None:
+def _check_alike(name: str, listed: Sequence[FrontArray], reader: Reader) -> None:
     if reader.device and (i := first_unlike(devices := [*map(reader.device, listed)])):
         raise mixed_devices((f"{name}[0]", f"{name}[{i}]"), (devices[0], devices[i]))
     if i := first_unlike(types := [*map(reader.dtype, listed)]):
@@ -149,7 +157,7 @@ def _check_alike(name: str, listed: Sequence[Any], reader: Reader) -> None:
         )
 
 
-def _shapes_of(name: str, listed: Sequence[Any], reader: Reader) -> np.ndarray:
+def _shapes_of(name: str, listed: Sequence[FrontArray], reader: Reader) -> np.ndarray:
     """Return a row for each array, or refuse one that has other axes than the first."""
     try:
         return integer_rows(map(reader.shape, listed), len(reader.shape(listed[0])))

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupyops.runtime.aliases import AnyOptions, ArrayLike, FrontArray, PublicFunction
 from cupyops.runtime.kernel import Limits
 from cupyops.runtime.spec import Spec
 from cupyops.runtime.steps import Step
@@ -53,7 +54,7 @@ class Pass(NamedTuple):
         return (*self.outputs, *self.scratch()[:count]) if count > 0 else self.outputs
 
 
-Describe = Callable[[Sequence[Spec], Any, Wrt], Pass]
+Describe = Callable[[Sequence[Spec], AnyOptions, Wrt], Pass]
 
 # `read(i, wait)` gives the values of an operator's parameter i. It gives None if they are on a GPU
 # and `wait` is false, or if they cannot be had, as in a compiler or during a graph's capture.
@@ -64,7 +65,8 @@ Read = Callable[[int, bool], Sequence[float] | None]
 # `stack`. `values` are the later inputs, or None where the host cannot see one. `apart` has the
 # indices of the inputs that are on the host while the pass runs on a GPU.
 Stage = Callable[
-    [np.ndarray, tuple[int, ...], Sequence[np.ndarray | None], Sequence[int], Any], list[np.ndarray]
+    [np.ndarray, tuple[int, ...], Sequence[np.ndarray | None], Sequence[int], AnyOptions],
+    list[np.ndarray],
 ]
 
 
@@ -76,7 +78,7 @@ class WithOptional(NamedTuple):
     """
 
     operator: "Operator"
-    shape: Callable[[Sequence[Spec], Any], tuple[int, ...]]
+    shape: Callable[[Sequence[Spec], AnyOptions], tuple[int, ...]]
 
     @property
     def name(self) -> str:
@@ -93,7 +95,7 @@ class Numbered(NamedTuple):
 
     operator: "Operator"
     names: tuple[str, ...]
-    stand_ins: Callable[[Any, dict[str, float]], Any]
+    stand_ins: Callable[[AnyOptions, dict[str, float]], AnyOptions]
 
 
 class Mean(NamedTuple):
@@ -104,8 +106,8 @@ class Mean(NamedTuple):
     logarithm then stands for that image's map.
     """
 
-    function: Callable[..., Any]
-    options: Any
+    function: PublicFunction
+    options: AnyOptions
     factor: float = 1
     offset: float = 0
     weighted: bool = True
@@ -151,53 +153,55 @@ class Operator:
     inputs: tuple[str, ...]
     options: Any  # a NamedTuple class, whose fields are the public function's other parameters
     forward: Describe
-    region: Callable[[Sequence[Spec], Any, Region], Region] | None
+    region: Callable[[Sequence[Spec], AnyOptions, Region], Region] | None
     backward: Describe | None = None
-    transpose: Callable[[tuple[int, ...], Any], Any] | None = None
+    transpose: Callable[[tuple[int, ...], AnyOptions], AnyOptions] | None = None
     keeps_result: bool = False
     parameters: int = 0
-    settle: Callable[[Any, Read], Any] | None = None
-    tile: Callable[[Sequence[Spec], Any, Region], tuple[Describe, Any]] | None = None
+    settle: Callable[[AnyOptions, Read], AnyOptions] | None = None
+    tile: Callable[[Sequence[Spec], AnyOptions, Region], tuple[Describe, AnyOptions]] | None = None
     untiled: tuple[int, ...] = ()
-    means: Callable[[Any], list[list[Mean]]] = lambda options: []
-    block: Callable[[Any, range, range], Any] | None = None
-    extras: Callable[[Any], int] | None = None
-    tidy: Callable[[Any], Any] | None = None
+    means: Callable[[AnyOptions], list[list[Mean]]] = lambda options: []
+    block: Callable[[AnyOptions, range, range], AnyOptions] | None = None
+    extras: Callable[[AnyOptions], int] | None = None
+    tidy: Callable[[AnyOptions], AnyOptions] | None = None
     optional: WithOptional | None = None
     numbered: Numbered | None = None
     needs_dense: bool = False
-    owner: Callable[[Any], object] | None = None
-    split: Callable[..., tuple[Sequence[Any], Any]] | None = None
+    owner: Callable[[AnyOptions], object] | None = None
+    split: Callable[..., tuple[Sequence[ArrayLike], AnyOptions]] | None = None
     stage: Stage | None = None
 
-    def listed(self, options: Any) -> int:
+    def listed(self, options: AnyOptions) -> int:
         """Return the length of the list that is a call's first input, or 0 if that is an array."""
         return options.listed if self.stage else 0
 
-    def names(self, options: Any) -> Sequence[str]:
+    def names(self, options: AnyOptions) -> Sequence[str]:
         """Return the name of each of a call's inputs."""
         if not self.stage:
             return self.inputs
         each = [f"{self.inputs[0]}[{i}]" for i in range(options.listed)]
         return [*(each or self.inputs), *options.given.split()]
 
-    def count(self, options: Any) -> int:
+    def count(self, options: AnyOptions) -> int:
         """Return the number of a call's inputs."""
         if not self.stage:
             return len(self.inputs)
         return int(options.images) + len(options.given.split())
 
-    def on(self, inputs: Sequence[Any], optional: Any) -> tuple["Operator", Sequence[Any]]:
+    def on(
+        self, inputs: Sequence[FrontArray], optional: FrontArray
+    ) -> tuple["Operator", Sequence[FrontArray]]:
         """Return the operator and the inputs for a call whose optional input may be None."""
         if optional is None or not self.optional:
             return self, inputs
         return self.optional.operator, (*inputs[: self.images], optional, *inputs[self.images :])
 
-    def results(self, options: Any) -> int:
+    def results(self, options: AnyOptions) -> int:
         """Return how many of a forward pass's outputs the user gets."""
         return 1 + self.extras(options) if self.extras else 1
 
-    def returned(self, outputs: Sequence[Any], options: Any) -> Any:
+    def returned(self, outputs: Sequence[FrontArray], options: AnyOptions) -> Any:
         """Return what the user gets: the result, or a tuple of it and the extras."""
         if self.extras and (extras := self.extras(options)):
             return tuple(outputs[: 1 + extras])
@@ -209,8 +213,8 @@ class Operator:
         return len(self.inputs) - self.parameters
 
     def on_tile(
-        self, inputs: Sequence[Spec], options: Any, part: Region
-    ) -> tuple[Describe, Any, list[int]]:
+        self, inputs: Sequence[Spec], options: AnyOptions, part: Region
+    ) -> tuple[Describe, AnyOptions, list[int]]:
         """What to run on the region of a part, and the index at which that result starts."""
         if self.tile:
             return *self.tile(inputs, options, part), [axis.start for axis in part]

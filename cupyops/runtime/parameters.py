@@ -3,23 +3,23 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from numbers import Real
-from typing import Any
 
 import numpy as np
 
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.operator import Operator
 
 _PLAIN_NUMBERS = frozenset((float, int))
 
 # The parameters as arrays, the settled options, and the indices of the inputs that are on the host.
-_Gathered = tuple[list[Any], Any, tuple[int, ...]]
+_Gathered = tuple[list[Array], AnyOptions, tuple[int, ...]]
 
 
 def gather(
-    operator: Operator, values: Sequence[Any], options: Any, device: Gpu | None
+    operator: Operator, values: Sequence[ArrayLike], options: AnyOptions, device: Gpu | None
 ) -> _Gathered:
     """`values` are the operator's parameters, and `device` holds its images."""
     if _PLAIN_NUMBERS.issuperset(map(type, values)):
@@ -31,7 +31,7 @@ def gather(
 
 
 def _gather(
-    operator: Operator, values: Sequence[Any], options: Any, device: Gpu | None
+    operator: Operator, values: Sequence[ArrayLike], options: AnyOptions, device: Gpu | None
 ) -> _Gathered:
     names = operator.inputs[operator.images :]
     arrays = [_as_array(*each, operator, device) for each in zip(names, values, strict=True)]
@@ -50,7 +50,7 @@ def _gather(
 _gather_numbers = lru_cache(maxsize=256)(_gather)
 
 
-def _as_array(name: str, value: Any, operator: Operator, device: Gpu | None) -> Any:
+def _as_array(name: str, value: ArrayLike, operator: Operator, device: Gpu | None) -> Array:
     if isinstance(value, Real) and not isinstance(value, np.floating):
         return np.array(float(value))
     if isinstance(value, tuple | list):
@@ -67,7 +67,7 @@ def _as_array(name: str, value: Any, operator: Operator, device: Gpu | None) -> 
     return array
 
 
-def _stack(name: str, parts: list[Any], device: Gpu | None) -> Any:
+def _stack(name: str, parts: list[Array], device: Gpu | None) -> Array:
     checks.one_number_each(name, [part.shape for part in parts])
     on_device = [part for part in parts if interchange.device_of(part)]
     if not on_device:

@@ -5,10 +5,11 @@ from functools import partial
 from itertools import pairwise
 from math import prod
 from types import ModuleType
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.symbols import most
 
 FLOAT_TYPES = ("float32", "float64", "float16", "bfloat16")
@@ -98,7 +99,7 @@ def dense(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) 
     return Spec(tuple(shape), tuple(strides), dtype)
 
 
-def allocator(xp: ModuleType, spec: Spec) -> Callable[[], Any]:
+def allocator(xp: ModuleType, spec: Spec) -> Callable[[], Array]:
     """A function that makes an uninitialised NumPy or CuPy array to a dense `spec`."""
     order = spec.memory_order()
     empty = partial(xp.empty, tuple(spec.shape[axis] for axis in order), numpy_dtype(spec.dtype))
@@ -107,7 +108,7 @@ def allocator(xp: ModuleType, spec: Spec) -> Callable[[], Any]:
     return partial(_transposed, empty, tuple(map(order.index, sorted(order))))
 
 
-def _transposed(empty: Callable[[], Any], axes: tuple[int, ...]) -> Any:
+def _transposed(empty: Callable[[], Array], axes: tuple[int, ...]) -> Array:
     return empty().transpose(axes)
 
 

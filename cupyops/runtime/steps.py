@@ -9,6 +9,7 @@ from functools import lru_cache, partial
 from itertools import groupby
 from typing import Any, NamedTuple
 
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.fourier import Transform
 from cupyops.runtime.kernel import Kernel, Launch, ceil_div
 from cupyops.runtime.spec import Spec
@@ -64,7 +65,7 @@ class Upload(NamedTuple):
 class Host(NamedTuple):
     """A call of Python on all but the last array. Its result is copied to the last."""
 
-    function: Callable[..., Any]
+    function: Callable[..., Array]
     specs: tuple[Spec, ...]
     arrays: tuple[int, ...]
 

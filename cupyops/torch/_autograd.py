@@ -8,7 +8,7 @@ transforms reach it through a `Function` that has `setup_context`.
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, Generic, NoReturn, TypeAlias, TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from torch.autograd import forward_ad
 from torch.autograd.graph import increment_version
 
 from cupyops.runtime import checks, lists
+from cupyops.runtime.aliases import AnyOptions
 from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch import _parameters
 from cupyops.torch._execute import Task, plan_for, run
@@ -24,6 +25,7 @@ from cupyops.torch._versions import IS_RECENT, eager_if_old
 from cupyops.torch._vmap import is_in_old_vmap, stacks, through_old_vmap
 
 _Returned = TypeVar("_Returned")  # a tensor, or perhaps a tuple if the operator has extras
+_Context: TypeAlias = Any  # autograd's, which carries a `call` from one pass to the other
 
 _PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 _WHOLE_LIST: Wrt = (0,)  # A list is one input, whichever of its tensors need gradients.
@@ -49,7 +51,9 @@ class Binding(Generic[_Returned]):
             torch.library.register_autograd(self.backward, _no_second_derivative)
 
     @eager_if_old
-    def __call__(self, inputs: Sequence[Any], options: Any, optional: Any = None) -> _Returned:
+    def __call__(
+        self, inputs: Sequence[Any], options: AnyOptions, optional: Any = None
+    ) -> _Returned:
         if optional is not None and self.optional:
             if isinstance(optional, Tensor) and "mask" in self.optional.operator.inputs:
                 optional = optional.detach()
@@ -62,7 +66,7 @@ class Binding(Generic[_Returned]):
                 return self.numbered.apply((*inputs, numbers), stand_ins, 0)
         return self.apply(inputs, options, 0)
 
-    def apply(self, inputs: Sequence[Tensor], options: Any, stacked: int) -> _Returned:
+    def apply(self, inputs: Sequence[Tensor], options: AnyOptions, stacked: int) -> _Returned:
         """Run on tensors that open with `stacked` axes of vmap, with settled options."""
         compiling = torch.compiler.is_compiling()
         plain = not compiling and _plain(inputs)
@@ -83,7 +87,7 @@ class Binding(Generic[_Returned]):
             outputs = self.forward(list(inputs), *self.arguments(options, wrt, stacked))
         return self.operator.returned(outputs, options)  # type: ignore[no-any-return]
 
-    def arguments(self, options: Any, wrt: Wrt, stacked: int) -> list[Any]:
+    def arguments(self, options: AnyOptions, wrt: Wrt, stacked: int) -> list[Any]:
         """Return what a registered operator takes after its tensors."""
         values = list(options)
         for i in self.as_lists:
@@ -91,11 +95,11 @@ class Binding(Generic[_Returned]):
                 values[i] = (values[i],)
         return [to_bits(wrt), stacked, *values]
 
-    def _save(self, ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    def _save(self, ctx: _Context, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         tensors, bits, stacked, *rest = inputs
         _save(ctx, _Call(self, *decode(self.operator, bits, rest), stacked), tensors, output)
 
-    def _backward(self, ctx: Any, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
+    def _backward(self, ctx: _Context, upstream: Sequence[Tensor]) -> tuple[Any, ...]:
         gradients = _needed_gradients(ctx, upstream[0], ctx.needs_input_grad[0])
         return gradients, None, None, *[None] * len(ctx.call.options)
 
@@ -105,7 +109,7 @@ class _Call:
 
     __slots__ = ("binding", "options", "stacked", "wrt")
 
-    def __init__(self, binding: Binding[Any], options: Any, wrt: Wrt, stacked: int) -> None:
+    def __init__(self, binding: Binding[Any], options: AnyOptions, wrt: Wrt, stacked: int) -> None:
         self.binding = binding
         self.options = options
         self.wrt = wrt
@@ -121,7 +125,7 @@ class _Call:
 
 class _Plain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, call: _Call, *inputs: Tensor) -> Any:
+    def forward(ctx: _Context, call: _Call, *inputs: Tensor) -> Any:
         operator = call.binding.operator
         task = Task(operator, operator.forward, call.wrt, call.stacked)
         run_forward, ctx.finish = plan_for(task, inputs, call.options)
@@ -133,7 +137,7 @@ class _Plain(torch.autograd.Function):
         return returned
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _Context, *upstream: Tensor | None) -> tuple[Tensor | None, ...]:
         call, kept = ctx.call, ctx.saved_tensors
         if upstream[0] is None:
             return (None,) * len(ctx.needs_input_grad)
@@ -155,16 +159,16 @@ class _Transformed(torch.autograd.Function):
         return tuple(call.binding.forward(list(inputs), *call.arguments()))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
+    def setup_context(ctx: _Context, inputs: Sequence[Any], output: Sequence[Tensor]) -> None:
         ctx.forward_call = inputs[0]
         _save(ctx, inputs[0], inputs[1:], output)
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> tuple[Tensor | None, ...]:
+    def backward(ctx: _Context, *upstream: Tensor) -> tuple[Tensor | None, ...]:
         return None, *_needed_gradients(ctx, upstream[0], ctx.needs_input_grad[1:])
 
     @staticmethod
-    def jvp(ctx: Any, *tangents: Any) -> Any:
+    def jvp(ctx: _Context, *tangents: Any) -> Any:
         if ctx.call.binding.operator.backward:
             raise NotImplementedError("This cupyops operator has no jvp. Use reverse mode.")
         return tuple(_gradients(ctx.forward_call, (), tangents[1]))
@@ -186,11 +190,11 @@ class _Backward(torch.autograd.Function):
         return tuple(call.binding.backward(list(tensors), *call.arguments()))
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: Any, output: Any) -> None:
+    def setup_context(ctx: _Context, inputs: Any, output: Any) -> None:
         pass
 
     @staticmethod
-    def backward(ctx: Any, *upstream: Tensor) -> NoReturn:
+    def backward(ctx: _Context, *upstream: Tensor) -> NoReturn:
         _no_second_derivative()
 
     @staticmethod
@@ -210,13 +214,13 @@ def _transformed() -> bool:
     return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
-def _check_tensors(operator: Operator, inputs: Sequence[Any], options: Any) -> None:
+def _check_tensors(operator: Operator, inputs: Sequence[Any], options: AnyOptions) -> None:
     for name, value in zip(operator.names(options), inputs, strict=True):
         if not isinstance(value, Tensor):
             raise checks.not_of_front_end(name, value, "a torch.Tensor", operator.name)
 
 
-def _keep(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _keep(ctx: _Context, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     """Keep what the backward pass needs, which for a linear operator is no tensor."""
     if transpose := call.binding.operator.transpose:
         options = transpose(tuple(inputs[0].shape)[call.stacked :], call.options)
@@ -232,13 +236,13 @@ def _needed_outputs(call: _Call, outputs: Sequence[Tensor]) -> Sequence[Tensor]:
     return outputs if operator.keeps_result else outputs[operator.results(call.options) :]
 
 
-def _save(ctx: Any, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
+def _save(ctx: _Context, call: _Call, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> None:
     _keep(ctx, call, inputs, outputs)
     ctx.mark_non_differentiable(*outputs[1:])
     ctx.set_materialize_grads(False)
 
 
-def _may_finish(ctx: Any, upstream: Tensor) -> bool:
+def _may_finish(ctx: _Context, upstream: Tensor) -> bool:
     """Whether this is a plain backward pass, after which nothing will read the saved tensors.
 
     What a hook hands back is the hook's, and a captured backward pass can be replayed alone.
@@ -259,7 +263,7 @@ def _may_finish(ctx: Any, upstream: Tensor) -> bool:
 
 
 def _needed_gradients(
-    ctx: Any, upstream: Tensor | None, needed: Sequence[bool]
+    ctx: _Context, upstream: Tensor | None, needed: Sequence[bool]
 ) -> list[Tensor | None]:
     if upstream is None:
         return [None] * len(needed)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils.dlpack import from_dlpack
 
 from cupyops.ops.crop_resize import CROP_RESIZE, arguments
+from cupyops.runtime.aliases import ArrayLike, Picture
 from cupyops.runtime.arrays import as_integers, device_of, is_picture, mixed_devices
 from cupyops.torch._autograd import Binding
 from cupyops.torch._module import OptionsModule
@@ -16,12 +17,12 @@ _crop_resize = Binding[Tensor](CROP_RESIZE)
 
 
 def crop_resize(
-    images: Tensor | Sequence[Any],
+    images: Tensor | Sequence[Tensor | Picture],
     size: int | Sequence[int],
     *,
-    boxes: Any = None,
-    resized: Any = None,
-    flip: Any = None,
+    boxes: ArrayLike = None,
+    resized: ArrayLike = None,
+    flip: ArrayLike = None,
     mode: str = "bilinear",
     antialias: bool = True,
     first_pass: str | None = None,
@@ -84,13 +85,16 @@ class CropResize(OptionsModule):
         super().__init__(crop_resize, {"size": size, **options})
 
     def forward(
-        self, images: Tensor | Sequence[Any], boxes: Any = None, flip: Any = None
+        self,
+        images: Tensor | Sequence[Tensor | Picture],
+        boxes: ArrayLike = None,
+        flip: ArrayLike = None,
     ) -> Tensor:
         of_call = {k: v for k, v in (("boxes", boxes), ("flip", flip)) if v is not None}
         return crop_resize(images, **{**self._options, **of_call})
 
 
-def _integers(name: str, value: Any, image: Any) -> Tensor:
+def _integers(name: str, value: ArrayLike, image: Any) -> Tensor:
     """Return boxes, sizes or flips as one tensor, on the host or beside the images."""
     if isinstance(value, (list, tuple)) and value and all(isinstance(v, Tensor) for v in value):
         value = torch.stack(list(value))

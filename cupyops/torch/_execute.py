@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cupyops.runtime.aliases import AnyOptions
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.batches import describe_folded
 from cupyops.runtime.gpu import Gpu, gpu
@@ -41,19 +42,19 @@ class Plan(NamedTuple):
     finish: Finish | None = None
 
 
-def run(task: Task, tensors: Sequence[Tensor], options: Any) -> list[Tensor]:
+def run(task: Task, tensors: Sequence[Tensor], options: AnyOptions) -> list[Tensor]:
     """Return the outputs of a pass, which autograd does not see."""
     return plan_for(task, tensors, options).run(tensors)
 
 
-def plan_for(task: Task, tensors: Sequence[Tensor], options: Any) -> Plan:
+def plan_for(task: Task, tensors: Sequence[Tensor], options: AnyOptions) -> Plan:
     if task.operator.stage:
         return Plan(partial(_run_staged, task, options))
     forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
     return _plan(forms, options, task)
 
 
-def _run_staged(task: Task, options: Any, tensors: Sequence[Tensor]) -> list[Tensor]:
+def _run_staged(task: Task, options: AnyOptions, tensors: Sequence[Tensor]) -> list[Tensor]:
     if any(map(Tensor.is_neg, tensors)):
         tensors = [t.resolve_neg() for t in tensors]
     first, listed, later = tensors[0], tensors[: options.listed], tensors[options.images :]
@@ -68,7 +69,7 @@ def _run_staged(task: Task, options: Any, tensors: Sequence[Tensor]) -> list[Ten
     return plan.run([first, *later], staging.numbers(staged, tensors, Tensor.data_ptr))
 
 
-def describe_tensors(task: Task, forms: Sequence[Form], options: Any) -> Pass:
+def describe_tensors(task: Task, forms: Sequence[Form], options: AnyOptions) -> Pass:
     """Check a pass, given each tensor's shape, strides, type and device."""
     names = task.operator.inputs[: task.operator.images]
     devices = [form[3] for form in forms[: len(names)]]
@@ -90,7 +91,7 @@ def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
 
 
 @cached_plans
-def _plan(forms: Sequence[Form], options: Any, task: Task) -> Plan:
+def _plan(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
     if any(form[4] for form in forms):
         return Plan(lambda tensors: run(task, [t.resolve_neg() for t in tensors], options))
     device = forms[0][3]
@@ -114,7 +115,7 @@ def _plan(forms: Sequence[Form], options: Any, task: Task) -> Plan:
 
 
 @for_any_size
-def _plan_on_gpu(forms: Sequence[Form], options: Any, task: Task, target: Gpu) -> Plan:
+def _plan_on_gpu(forms: Sequence[Form], options: AnyOptions, task: Task, target: Gpu) -> Plan:
     step, device = describe_tensors(task, forms, options), forms[0][3]
     launches = step.cuda(target.limits)
     allocators = tuple(allocator(spec, device) for spec in step.arrays_for(launches, len(forms)))
@@ -148,7 +149,7 @@ def _run_on_gpu(
 
 
 def _finisher(
-    task: Task, forms: Sequence[Form], outputs: Sequence[Spec], options: Any, target: Gpu
+    task: Task, forms: Sequence[Form], outputs: Sequence[Spec], options: AnyOptions, target: Gpu
 ) -> Finish:
     """Autograd gives the upstream gradient the result's shape, type and device."""
 

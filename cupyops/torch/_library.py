@@ -6,8 +6,10 @@ from typing import Any, get_type_hints
 import torch
 from torch import Tensor
 
+from cupyops.runtime.aliases import AnyOptions
 from cupyops.runtime.lists import summarised
 from cupyops.runtime.operator import Describe, Operator, Wrt
+from cupyops.runtime.plans import Form
 from cupyops.torch import _execute
 from cupyops.torch._execute import Task
 from cupyops.torch._parameters import settle
@@ -41,7 +43,7 @@ def options_as_lists(operator: Operator) -> list[int]:
     return [i for i, hint in enumerate(hints) if hint in _ONE_OR_SEVERAL]
 
 
-def decode(operator: Operator, bits: int, options: Sequence[Any]) -> tuple[Any, Wrt]:
+def decode(operator: Operator, bits: int, options: Sequence[Any]) -> tuple[AnyOptions, Wrt]:
     """The options and `wrt`, from a registered operator's arguments."""
     wrt = tuple(i for i in range(bits.bit_length()) if bits >> i & 1)
     return operator.options(*[tuple(o) if isinstance(o, list) else o for o in options]), wrt
@@ -67,7 +69,7 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
 
     def fake(tensors: Sequence[Tensor], bits: int, stacked: int, *rest: Any) -> list[Tensor]:
         options, wrt = decode(operator, bits, rest)
-        forms: Sequence[Any] = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
+        forms: Sequence[Form] = [(t.shape, t.stride(), t.dtype, t.device) for t in tensors]
         if operator.listed(options):
             forms, options = summarised(forms, options, stacked)
         step = _execute.describe_tensors(Task(operator, describe, wrt, stacked), forms, options)

@@ -9,11 +9,14 @@ import torch
 from torch import Tensor
 
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import AnyOptions
 from cupyops.runtime.arrays import unmasked
 from cupyops.runtime.operator import Operator
 
 
-def gather(operator: Operator, inputs: Sequence[Any], options: Any) -> tuple[list[Any], Any]:
+def gather(
+    operator: Operator, inputs: Sequence[Any], options: AnyOptions
+) -> tuple[list[Any], AnyOptions]:
     """The inputs with every parameter as a tensor, and the settled options."""
     images, values = inputs[: operator.images], inputs[operator.images :]
     device = images[0].device if isinstance(images[0], Tensor) else torch.device("cpu")
@@ -30,7 +33,7 @@ def gather(operator: Operator, inputs: Sequence[Any], options: Any) -> tuple[lis
     return [*images, *tensors], settle(operator, known, options)
 
 
-def settle(operator: Operator, values: Sequence[Any], options: Any) -> Any:
+def settle(operator: Operator, values: Sequence[Any], options: AnyOptions) -> AnyOptions:
     """Check the parameters that the host can see, and fill in the options that follow from them."""
 
     def read(i: int, wait: bool) -> list[float] | None:
@@ -51,7 +54,9 @@ def settle(operator: Operator, values: Sequence[Any], options: Any) -> Any:
     return operator.settle(options, read)
 
 
-def changing_numbers(operator: Operator, image: Any, options: Any) -> tuple[Tensor | None, Any]:
+def changing_numbers(
+    operator: Operator, image: Any, options: AnyOptions
+) -> tuple[Tensor | None, AnyOptions]:
     """While compiling, return the numbers and the options for an operator's `numbered` twin, if the
     compiler has seen one of those numbers change. As a float, each value would compile again."""
     from torch.fx.experimental.symbolic_shapes import has_static_value  # which is slow to import

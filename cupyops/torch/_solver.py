@@ -12,6 +12,7 @@ from cupyops.proximal.expression import Constant
 from cupyops.proximal.problem import Problem
 from cupyops.proximal.solver_layer import SolverLayer
 from cupyops.proximal.solvers.runner import Runner
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.arrays import mixed_devices
 from cupyops.runtime.spec import dense
 from cupyops.torch import _execute
@@ -131,7 +132,7 @@ def _type_of(tensor: Tensor) -> str:
     return str(tensor.dtype).removeprefix("torch.")
 
 
-def _arrays(tensors: Sequence[Tensor]) -> list[Any]:
+def _arrays(tensors: Sequence[Tensor]) -> list[Array]:
     """Return NumPy's or CuPy's views of dense tensors."""
     if not (device := _execute.gpu_of(tensors[0].device)):
         return [each.detach().numpy() for each in tensors]

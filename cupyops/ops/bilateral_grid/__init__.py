@@ -6,6 +6,7 @@ from typing import Any
 
 from cupyops.ops.bilateral_grid import cpu, cuda
 from cupyops.ops.bilateral_grid.call import Options, check
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.functions import implements
 from cupyops.runtime.operator import Describe, Operator, Pass, Region, WithOptional, Wrt
@@ -62,7 +63,9 @@ BILATERAL_GRID = _describe(
 
 
 @implements(BILATERAL_GRID)
-def bilateral_grid(x: Any, grid: Any, *, guide: Any = None, layout: str | None = None) -> Any:
+def bilateral_grid(
+    x: ArrayLike, grid: ArrayLike, *, guide: ArrayLike = None, layout: str | None = None
+) -> Array:
     """Give each pixel an affine map of its colours, which it reads from a coarse grid by its place
     and its brightness. That absorbs changes of exposure, white balance and vignetting.
 

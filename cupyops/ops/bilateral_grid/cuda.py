@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from math import prod
-from typing import Any
 
 from cupyops.ops.bilateral_grid.call import GridCall, scale_of
 from cupyops.ops.masks import with_all_axes
@@ -105,7 +104,7 @@ def _cover(call: GridCall, shares: int) -> Struct:
     )
 
 
-def _settings(call: GridCall, result: Spec) -> dict[str, Any]:
+def _settings(call: GridCall, result: Spec) -> dict[str, str | int]:
     return {
         "X": call.x.dtype,
         "Guide": call.guide.dtype if call.guide else call.real,

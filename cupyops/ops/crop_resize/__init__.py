@@ -7,6 +7,7 @@ from typing import Any
 from cupyops.ops.crop_resize import arguments, cpu, cuda
 from cupyops.ops.crop_resize.call import Options, check
 from cupyops.ops.crop_resize.stage import stage
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.functions import implements
 from cupyops.runtime.operator import Operator, Pass, Wrt
@@ -50,12 +51,12 @@ CROP_RESIZE = Operator(
 
 @implements(CROP_RESIZE)
 def crop_resize(
-    images: Any,
+    images: ArrayLike,
     size: int | Sequence[int],
     *,
-    boxes: Any = None,
-    resized: Any = None,
-    flip: Any = None,
+    boxes: ArrayLike = None,
+    resized: ArrayLike = None,
+    flip: ArrayLike = None,
     mode: str = "bilinear",
     antialias: bool = True,
     first_pass: str | None = None,
@@ -64,7 +65,7 @@ def crop_resize(
     dtype: Any = None,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> Any:
+) -> Array:
     """Crop, resize, flip and normalise images of any sizes into one batch.
 
     Each image is cropped to its box, resized, cut or padded to `size` about its centre, flipped,

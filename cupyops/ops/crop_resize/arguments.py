@@ -9,17 +9,18 @@ import numpy as np
 from cupyops.ops.crop_resize import pictures
 from cupyops.ops.crop_resize.call import Options
 from cupyops.ops.resize.modes import resize_mode
+from cupyops.runtime.aliases import ArrayLike
 from cupyops.runtime.arrays import is_picture
 from cupyops.runtime.functions import frozen
 
 
 def crop_resize(
-    images: Any,
+    images: ArrayLike,
     size: Any,
     *,
-    boxes: Any = None,
-    resized: Any = None,
-    flip: Any = None,
+    boxes: ArrayLike = None,
+    resized: ArrayLike = None,
+    flip: ArrayLike = None,
     mode: Any = "bilinear",
     antialias: bool = True,
     first_pass: str | None = None,
@@ -28,7 +29,7 @@ def crop_resize(
     dtype: Any = None,
     layout: str | None = None,
     out_layout: str | None = None,
-) -> tuple[list[Any], Options]:
+) -> tuple[list[ArrayLike], Options]:
     """Return the images and then the given arrays, as the user holds them, and the options.
 
     It has the public function's name, which Python shows if an argument is unknown.
@@ -63,7 +64,7 @@ def crop_resize(
     return [*(images if is_list else [images]), *arrays.values()], options
 
 
-def _has_pictures(images: Sequence[Any]) -> bool:
+def _has_pictures(images: Sequence[ArrayLike]) -> bool:
     are_alike = len(set(map(type, images))) == 1
     return any(map(is_picture, images[:1] if are_alike else images))
 

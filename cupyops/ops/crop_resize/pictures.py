@@ -1,7 +1,6 @@
 """A list of PIL images as arrays. In some modes, Pillow's result is not that of the array."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -9,6 +8,7 @@ from cupyops.ops.crop_resize import cpu
 from cupyops.ops.crop_resize.call import Options, check
 from cupyops.ops.crop_resize.stage import stage
 from cupyops.ops.resize import resize
+from cupyops.runtime.aliases import ArrayLike, Picture
 from cupyops.runtime.arrays import as_array, as_integers, device_of, is_picture, mixed_devices
 from cupyops.runtime.lists import first_unlike
 from cupyops.runtime.spec import dense
@@ -18,8 +18,8 @@ _PLAIN_MODES = ("L", "RGB", "RGBX", "RGBa", "La", "CMYK", "YCbCr", "HSV")
 
 
 def as_arrays(
-    pictures: Sequence[Any], given: dict[str, Any], options: Options
-) -> tuple[list[Any], Options]:
+    pictures: Sequence[Picture], given: dict[str, ArrayLike], options: Options
+) -> tuple[list[ArrayLike], Options]:
     """Return the inputs and options that give what torchvision's chain does with these images."""
     kinds = [f"a PIL image in mode {p.mode}" if is_picture(p) else "an array" for p in pictures]
     if i := first_unlike(kinds):
@@ -52,7 +52,7 @@ def as_arrays(
 
 
 def _regions(
-    images: Sequence[np.ndarray], given: dict[str, Any], options: Options
+    images: Sequence[np.ndarray], given: dict[str, ArrayLike], options: Options
 ) -> list[cpu.Region]:
     arrays = [as_integers(name, value) for name, value in given.items()]
     for name, array in zip(given, arrays, strict=True):

@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from cupyops.ops.mode_seeking import cpu, cuda
 from cupyops.ops.mode_seeking.call import INPUTS, Options, check
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.functions import implements
 from cupyops.runtime.operator import Operator, Pass, Wrt
@@ -32,8 +32,14 @@ MODE_SEEKING_LOSS = Operator("mode_seeking_loss", INPUTS, Options, _forward, Non
 
 @implements(MODE_SEEKING_LOSS)
 def mode_seeking_loss(
-    img1: Any, img2: Any, z1: Any, z2: Any, *, eps: float = 1e-5, form: str = "sample"
-) -> Any:
+    img1: ArrayLike,
+    img2: ArrayLike,
+    z1: ArrayLike,
+    z2: ArrayLike,
+    *,
+    eps: float = 1e-5,
+    form: str = "sample",
+) -> Array:
     """A loss that is large when a generator maps different latents to similar images.
 
     With dI and dz the mean absolute differences of the images and of the latents::

@@ -3,11 +3,11 @@ in the array API."""
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from cupyops.ops.projection import cpu, cuda
 from cupyops.ops.projection.call import Options, check, writes_sinogram
 from cupyops.ops.projection.scan import Scan, text_of
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.functions import implements
 from cupyops.runtime.operator import Batch, Operator, Pass, Wrt
@@ -35,7 +35,7 @@ def _block(function: str, options: Options, source: range, target: range) -> Opt
     return options._replace(part=(views.start, views.stop, slab.start, slab.stop))
 
 
-def _tidied(options: Any) -> Any:
+def _tidied(options: AnyOptions) -> AnyOptions:
     return options._replace(scan=text_of(options.scan))
 
 
@@ -58,7 +58,7 @@ FBP = _describe("fbp", "y")
 
 
 @implements(PROJECT)
-def project(x: Any, scan: Scan) -> Any:
+def project(x: ArrayLike, scan: Scan) -> Array:
     """The line integrals of an image or a volume along the rays of a scan, by Joseph's method.
 
     A ray takes a linear sample in each plane of voxels across the axis that it runs along most,
@@ -90,7 +90,7 @@ def project(x: Any, scan: Scan) -> Any:
 
 
 @implements(BACKPROJECT)
-def backproject(y: Any, scan: Scan) -> Any:
+def backproject(y: ArrayLike, scan: Scan) -> Array:
     """The exact transpose of `project`. It is no inverse; for that, see `fbp`.
 
     Parameters
@@ -116,7 +116,7 @@ def backproject(y: Any, scan: Scan) -> Any:
 
 
 @implements(FBP)
-def fbp(y: Any, scan: Scan, *, filter: str = "ramp") -> Any:
+def fbp(y: ArrayLike, scan: Scan, *, filter: str = "ramp") -> Array:
     """Filtered backprojection, which for a cone is FDK. The result is in the image's own units.
 
     A fan or cone scan of less than a turn takes Parker's weights. It is linear, and its gradient is

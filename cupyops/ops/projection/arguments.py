@@ -7,6 +7,7 @@ import numpy as np
 
 from cupyops.ops.projection.geometry import Geometry
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import ArrayLike
 from cupyops.runtime.arrays import as_array, device_of
 from cupyops.runtime.functions import frozen
 
@@ -20,7 +21,7 @@ _FLATTEST = 1e-9  # the least volume that a view's three unit vectors may span
 def circular(
     kind: str,
     shape: Any,
-    angles: Any,
+    angles: ArrayLike,
     detector: Any,
     distances: Sequence[float],
     spacing: Any,
@@ -55,7 +56,7 @@ def circular(
     return _checked(geometry)
 
 
-def from_vectors(shape: Any, vectors: Any, detector: Any, beam: str, voxel: Any) -> Geometry:
+def from_vectors(shape: Any, vectors: ArrayLike, detector: Any, beam: str, voxel: Any) -> Geometry:
     """Return the geometry of a scan that is given view by view."""
     checks.choice("beam", beam, ("cone", "parallel"))
     views = _finite("vectors", vectors)

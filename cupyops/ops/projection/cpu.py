@@ -20,7 +20,7 @@ _TIE = {"float32": 1 + 2**-20, "float64": 1 + 2**-40}
 _SAMPLES_AT_ONCE = 2**20
 _MOST_KEPT_SAMPLES = 2**23  # of a matrix that is kept for the next call, as a solver makes many
 
-_Block = tuple[slice, Any]  # some rows of a matrix, and those as a sparse array
+_Block = tuple[slice, csr_array]  # some rows of a matrix, and those as a sparse array
 
 
 def forward(call: ProjectionCall, source: np.ndarray) -> list[np.ndarray]:

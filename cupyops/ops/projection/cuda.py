@@ -1,10 +1,9 @@
 """The projections' launch plans; see kernels_cu/projection/."""
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from math import prod
-from typing import Any
 
 import numpy as np
 
@@ -43,8 +42,8 @@ def forward(call: ProjectionCall, limits: Limits) -> list[Step]:
     specs = {"source": call.source, "result": call.result, **scratch(call)}
     slots = {name: slot for slot, name in enumerate(specs)}
 
-    def planned(plan: Any, *names: str) -> Launch:
-        launch: Launch = plan(call, *[specs[name] for name in names[1:]])
+    def planned(plan: Callable[..., Launch], *names: str) -> Launch:
+        launch = plan(call, *[specs[name] for name in names[1:]])
         return launch._replace(arrays=tuple(slots[name] for name in names))
 
     steps: list[Step] = [Upload((slots["views"],), _views(call.matrix, call.real))]
@@ -122,7 +121,9 @@ def _scan(call: ProjectionCall, volume: Spec, sinogram: Spec, index: str) -> Str
     )
 
 
-def _kernel(name: str, call: ProjectionCall, source: Spec, target: Spec, **settings: Any) -> Kernel:
+def _kernel(
+    name: str, call: ProjectionCall, source: Spec, target: Spec, **settings: str | int
+) -> Kernel:
     geometry = call.matrix.geometry
     types = {"In": source.dtype, "Out": target.dtype, "Real": call.real}
     return Kernel.of(

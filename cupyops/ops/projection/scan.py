@@ -10,6 +10,7 @@ import numpy as np
 from cupyops.ops.projection import arguments
 from cupyops.ops.projection.geometry import Geometry, geometry_of
 from cupyops.runtime import formats
+from cupyops.runtime.aliases import ArrayLike
 
 
 class Scan:
@@ -41,7 +42,7 @@ class Scan:
     @staticmethod
     def parallel(
         shape: Sequence[int],
-        angles: Any,
+        angles: ArrayLike,
         detector: int,
         *,
         spacing: float = 1,
@@ -70,7 +71,7 @@ class Scan:
     @staticmethod
     def fan(
         shape: Sequence[int],
-        angles: Any,
+        angles: ArrayLike,
         detector: int,
         source_distance: float,
         detector_distance: float,
@@ -96,7 +97,7 @@ class Scan:
     @staticmethod
     def cone(
         shape: Sequence[int],
-        angles: Any,
+        angles: ArrayLike,
         detector: Sequence[int],
         source_distance: float,
         detector_distance: float,
@@ -126,7 +127,7 @@ class Scan:
     @staticmethod
     def from_vectors(
         shape: Sequence[int],
-        vectors: Any,
+        vectors: ArrayLike,
         detector: Sequence[int],
         *,
         beam: str = "cone",

@@ -9,6 +9,7 @@ from cupyops.ops.psnr.call import Options, check, tidied
 from cupyops.ops.ssim import doubts
 from cupyops.ops.ssim.numbers import with_numbers
 from cupyops.ops.ssim.pair import mask_shape
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.functions import implements
 from cupyops.runtime.operator import Mean, Operator, Pass, Region, WithOptional, Wrt
@@ -60,15 +61,15 @@ PSNR = _describe("x", "y", optional=WithOptional(_describe("x", "y", "mask"), ma
 
 @implements(PSNR)
 def psnr(
-    x: Any,
-    y: Any,
+    x: ArrayLike,
+    y: ArrayLike,
     *,
     data_range: float | Sequence[float] | None = None,
-    mask: Any = None,
+    mask: ArrayLike = None,
     luma: bool = False,
     reduction: str = "mean",
     layout: str | None = None,
-) -> Any:
+) -> Array:
     """The peak signal-to-noise ratio of two images, or of two batches of them, in decibels.
 
     For each image, with L the data range and a mean over all its channels::

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 from cupyops.ops.resize import cpu, cuda, interpolate, pictures
 from cupyops.ops.resize.call import Options, ResizeCall, TileOptions, check, check_tile
 from cupyops.ops.resize.weights import whole_band
+from cupyops.runtime.aliases import AnyOptions, Array, ArrayLike
 from cupyops.runtime.arrays import is_picture
 from cupyops.runtime.dispatch import call
 from cupyops.runtime.functions import frozen, implements
@@ -15,8 +15,10 @@ from cupyops.runtime.operator import Batch, Describe, Operator, Pass, Region, Wr
 from cupyops.runtime.spec import Spec
 
 
-def _describe(name: str, options: type, checker: Callable[[Spec, Any], ResizeCall]) -> Operator:
-    def forward(images: Sequence[Spec], options: Any, wrt: Wrt) -> Pass:
+def _describe(
+    name: str, options: type, checker: Callable[[Spec, AnyOptions], ResizeCall]
+) -> Operator:
+    def forward(images: Sequence[Spec], options: AnyOptions, wrt: Wrt) -> Pass:
         checked = checker(images[0], options)
         scratch, launches = partial(cuda.scratch, checked), partial(cuda.forward, checked)
         on_cpu = partial(cpu.forward, checked)
@@ -25,7 +27,7 @@ def _describe(name: str, options: type, checker: Callable[[Spec, Any], ResizeCal
             (checked.result,), scratch, on_cpu, launches, doubts=checked.doubts, batches=batches
         )
 
-    def region(images: Sequence[Spec], options: Any, part: Region) -> Region:
+    def region(images: Sequence[Spec], options: AnyOptions, part: Region) -> Region:
         checked = checker(images[0], options)
         needed = list(part)
         for index, axis in zip(checked.layout.spatial, checked.axes, strict=True):
@@ -34,7 +36,7 @@ def _describe(name: str, options: type, checker: Callable[[Spec, Any], ResizeCal
                 needed[index] = range(band.first[part[index][0]], band.end[part[index][-1]])
         return tuple(needed)
 
-    def transpose(shape: tuple[int, ...], options: Any) -> Any:
+    def transpose(shape: tuple[int, ...], options: AnyOptions) -> AnyOptions:
         return options._replace(original=shape if options.original is None else None)
 
     return Operator(name, ("x",), options, forward, region, transpose=transpose)
@@ -56,7 +58,7 @@ INTERPOLATE = _describe("interpolate", interpolate.Options, interpolate.check)
 
 @implements(RESIZE)
 def resize(
-    x: Any,
+    x: ArrayLike,
     size: int | Sequence[int] | None = None,
     *,
     scale_factor: float | Sequence[float] | None = None,
@@ -66,7 +68,7 @@ def resize(
     border: str = "drop",
     first_pass: str | None = None,
     layout: str | None = None,
-) -> Any:
+) -> Array:
     """Resize signals, images or volumes. In uint8 the result is Pillow's, bit for bit.
 
     On each axis, with s the old length over the new, t = max(s, 1) and the filter k, output i is::

@@ -1,7 +1,5 @@
 """The definition of a resize: a sparse matrix along each axis, in float64 or fixed point."""
 
-from typing import Any
-
 import numpy as np
 from scipy.sparse import csr_array
 
@@ -27,7 +25,7 @@ def forward(call: ResizeCall, image: np.ndarray) -> list[np.ndarray]:
     return [image]
 
 
-def along(matrix: Any, image: np.ndarray, axis: int) -> np.ndarray:
+def along(matrix: csr_array, image: np.ndarray, axis: int) -> np.ndarray:
     """Apply a sparse matrix to each line of an image along an axis, in the matrix's type."""
     lines = np.moveaxis(image, axis, 0)
     sums: np.ndarray = matrix @ lines.astype(matrix.dtype, order="C").reshape(len(lines), -1)

@@ -1,18 +1,20 @@
 """Resizes a PIL image. In some modes, Pillow's result is not that of the image's array."""
 
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
 from cupyops.ops.resize.call import Options, check
+from cupyops.runtime.aliases import Array, ArrayLike, Picture
 from cupyops.runtime.spec import dense
 
 _PREMULTIPLIED = {"RGBA": "RGBa", "LA": "La"}
 _LAB_SIGNS = np.array([0, 128, 128], np.uint8)  # in its array, a and b are signed bytes
 
 
-def resized(image: Any, options: Options, resize: Callable[[Any, Options], Any]) -> Any:
+def resized(
+    image: Picture, options: Options, resize: Callable[[ArrayLike, Options], Array]
+) -> Array:
     """Return the array that Pillow would. `resize` is the operator, which knows no modes."""
     from PIL import Image
 

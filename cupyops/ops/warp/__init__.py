@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from math import prod
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Operator, Pass, Wrt
 from cupyops.runtime.spec import Spec, dense
@@ -88,7 +90,7 @@ def _transpose(shape: tuple[int, ...], options: Options) -> Options:
 WARP = Operator("warp", ("x", "H"), Options, _forward, None, transpose=_transpose)
 
 
-def matrix_gradient(xp: Any, homography: Any, image: Any, upstream: Any) -> Any:
+def matrix_gradient(xp: ModuleType, homography: Array, image: Array, upstream: Array) -> Array:
     """Return the gradient of H, from arrays with the axes row, column and channel."""
     grid = xp.indices(upstream.shape[:2], "float64").reshape(2, -1)
     grid = xp.concatenate([grid, xp.ones_like(grid[:1])])

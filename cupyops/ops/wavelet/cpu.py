@@ -19,7 +19,7 @@ def forward(options: Options, x: np.ndarray) -> list[np.ndarray]:
     return [result]
 
 
-def _level(options: Options, n: int) -> Any:
+def _level(options: Options, n: int) -> csr_array:
     """Each filter h of K taps gives `Σ h[j] x[(2i + K/2 − j) mod n]`, the low one first."""
     filters = np.array(options.filters)
     band, i, j = np.indices((2, n // 2, filters.shape[1])).reshape(3, -1)

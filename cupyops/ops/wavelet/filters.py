@@ -1,6 +1,6 @@
 """A transform's options, and its filters, which PyWavelets supplies."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,7 @@ class Options(NamedTuple):
     is_inverse: bool = False
 
 
-def filters_of(name: Any) -> tuple[tuple[float, ...], ...]:
+def filters_of(name: object) -> tuple[tuple[float, ...], ...]:
     try:
         import pywt
     except ImportError as error:
