@@ -19,8 +19,11 @@ from cupyops.runtime.spec import numpy_dtype, working_type
 def call(
     function: PublicFunction, operator: Operator, inputs: Sequence[ArrayLike], options: AnyOptions
 ) -> DaskArray:
-    """The input's first axis after the batch keeps its chunks, and the result's gets as many. Each
-    of those is a sum over the input's."""
+    """Return the lazy result of a linear operator.
+
+    The input's first axis after the batch keeps its chunks, and the result's gets as many. Each of
+    those is a sum over the input's.
+    """
     source = lazy(operator.inputs[0], inputs[0])
     (spec,) = specs_of([source])
     step = operator.forward([spec], options, ())

@@ -24,7 +24,7 @@ from cupyops.runtime.spec import Spec, numpy_dtype
 
 @dataclass(frozen=True)
 class _Tiles:
-    """All that a worker needs, beside its tiles of the images."""
+    """The task that computes one tile. It holds all that a worker needs but the images."""
 
     function: PublicFunction  # of the array API, which pickles by its name
     specs: list[Spec]
@@ -108,7 +108,7 @@ def _tiled(
     meta: Array,
     layout: Layout,
 ) -> DaskArray:
-    """A result that is a map, of `meta`'s kind and type."""
+    """Return a result that is a map, of `meta`'s kind and type."""
     operator, images = OPERATORS[function].on(images, optional)
     specs = specs_of([*images, *numbers])
     shape = operator.forward(specs, options, ()).outputs[0].shape
@@ -167,7 +167,7 @@ def _on_host(value: Any) -> Any:
 def _cut(
     image: DaskArray, shape: tuple[int, ...], layout: Layout, region: Callable[[Region], Region]
 ) -> tuple[list[list[range]], list[list[range]]]:
-    """For each axis: the result's chunks, and the range of the images that each one needs."""
+    """Return, for each axis, the result's chunks and the range of the images that each needs."""
     parts, regions = [], []
     corner = [range(1)] * len(shape)
     for axis, (chunks, n) in enumerate(zip(image.chunks, shape, strict=True)):
@@ -186,7 +186,8 @@ def _cut(
 
 
 def _with_halos(image: DaskArray, regions: Sequence[Sequence[range]]) -> DaskArray:
-    """An array with a chunk for each region, which may overlap and may span many of the image's."""
+    """Return an array with a chunk for each region, which may overlap and may span many of the
+    image's."""
     for axis, ranges in enumerate(regions):
         if image.shape[axis] == 1 and any(r.stop > 1 for r in ranges):
             continue  # All tiles share it.

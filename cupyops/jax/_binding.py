@@ -28,7 +28,7 @@ from cupyops.runtime.spec import dense
 
 
 def adapt(function: PublicFunction) -> Callable[..., jax.Array]:
-    """A function of the array API, on JAX arrays."""
+    """Return a function of the array API as one on JAX arrays."""
     return adapted(function, call, "cupyops.jax", "on JAX arrays, with gradients")
 
 
@@ -107,7 +107,7 @@ def _with_numbers(
 
 @cached_plans
 def _compiled(operator: Operator, options: AnyOptions) -> Callable[..., jax.Array]:
-    """Under `jit`, so that a call outside one is traced only once for its shapes."""
+    """Return the operator under `jit`, so that an eager call is traced only once for its shapes."""
 
     def function(*inputs: jax.Array) -> jax.Array:
         if operator.transpose:
@@ -127,7 +127,7 @@ def _linear(operator: Operator, options: AnyOptions) -> Callable[[jax.Array], ja
 
 def _nonlinear(operator: Operator, options: AnyOptions) -> Callable[..., jax.Array]:
     def once(describe: Describe, arrays: Sequence[jax.Array], wrt: Wrt) -> Any:
-        """A pass of a first derivative."""
+        """Run a pass of a first derivative, which has no derivative itself."""
         function = jax.custom_jvp(lambda *arrays: run(operator, describe, arrays, options, wrt))
         function.defjvp(_no_second_derivative)
         return function(*arrays)
@@ -178,7 +178,7 @@ def _image(name: str, value: ArrayLike, operator: Operator) -> FrontArray:
 
 
 def _parameter(name: str, value: ArrayLike) -> FrontArray:
-    """An argument for `jit`, so that a new value compiles nothing."""
+    """Return a parameter as an argument for `jit`, so that a new value compiles nothing."""
     if isinstance(value, Real):
         return float(_kept_from_zero(float(value)))
     if isinstance(value, tuple | list):
@@ -188,8 +188,7 @@ def _parameter(name: str, value: ArrayLike) -> FrontArray:
         return xp.array([xp.reshape(part, ()) for part in parts])
     if not isinstance(value, jax.Array | np.ndarray):
         raise TypeError(f"{name} must be a number or a JAX array, not {type(value).__name__}.")
-    if value.dtype.kind in "bc":
-        raise TypeError(f"{name} has type {value.dtype}, but it must hold real numbers.")
+    checks.real_type(name, value.dtype)
     return value if isinstance(value, jax.Array) else _kept_from_zero(unmasked(name, value))
 
 

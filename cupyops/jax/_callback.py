@@ -30,7 +30,7 @@ def in_place(fill: Fill, outputs: Sequence[jax.ShapeDtypeStruct]) -> Callable[..
 
 
 def place_of(context: Any, buffer: Any) -> tuple[Gpu | None, int, Callable[[Any], Array]]:
-    """A buffer's GPU or None, the stream, and what makes arrays of the buffers there."""
+    """Return a buffer's GPU or None, the stream, and what makes arrays of the buffers there."""
     kind, index = buffer.__dlpack_device__()
     if kind != _DLPACK_CUDA:
         return None, 0, np.asarray
@@ -39,8 +39,10 @@ def place_of(context: Any, buffer: Any) -> tuple[Gpu | None, int, Callable[[Any]
 
 
 def varying_like(arrays: Sequence[jax.Array], others: Sequence[jax.Array]) -> list[jax.Array]:
-    """Under `shard_map`, marks the arrays as differing between devices wherever one of `others`
-    does. Elsewhere it does nothing."""
+    """Return the arrays marked as differing between devices wherever one of `others` does.
+
+    Outside `shard_map` they are unchanged.
+    """
     axes = frozenset().union(*map(_varying_axes, others))
     missing = [tuple(axes - _varying_axes(array)) for array in arrays]
     pairs = zip(arrays, missing, strict=True)

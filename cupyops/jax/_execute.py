@@ -26,7 +26,7 @@ def run(
     options: AnyOptions,
     wrt: Wrt,
 ) -> list[jax.Array]:
-    """The outputs of one pass. It is checked now, while JAX traces."""
+    """Return the outputs of one pass. It is checked now, while JAX traces."""
 
     def on_stacks(stacks: Sequence[jax.Array], stacked: int) -> list[jax.Array]:
         forms = tuple((stack.shape, stack.dtype.name) for stack in stacks)

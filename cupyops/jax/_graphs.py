@@ -56,8 +56,11 @@ class _Layer(Layer):
 
     @staticmethod
     def _pair_of(graph: CompGraph) -> Pair:
-        """JAX has no real view of a complex array, so the operator takes that as it is. JAX's
-        transpose is the adjoint with both its sides conjugated."""
+        """Return the graph's two programs on complex arrays.
+
+        JAX has no real view of a complex array, so the operator takes that as it is. JAX's
+        transpose is the adjoint with both its sides conjugated.
+        """
         (takes, gives), (root,), (u,) = graph._sides, graph._adjoint.roots, graph._adjoint.leaves
         if gives.is_complex:
             (root,) = substituted([root], {u: _conjugated(u)})

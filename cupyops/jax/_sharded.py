@@ -30,7 +30,8 @@ def by_image(function: Callable[..., jax.Array], step: Pass, inputs: Sequence[ja
 
 
 def _split_alike(inputs: Sequence[jax.Array], axes: Sequence[int | None]) -> Sequence[jax.Array]:
-    """On an Explicit mesh, vmap needs all batches split alike, even a target from the host."""
+    """Return the inputs with all batches split alike, as vmap needs on an Explicit mesh, even for a
+    target from the host."""
     shardings = [jax.typeof(array).sharding for array in inputs]
     pairs = zip(shardings, axes, strict=True)
     if not (first := next((s for s, axis in pairs if axis == 0 and s.spec[0]), None)):
@@ -42,7 +43,7 @@ def _split_alike(inputs: Sequence[jax.Array], axes: Sequence[int | None]) -> Seq
 
 
 def _has_images(batch: Batch) -> bool:
-    """A sigma has none, and neither has a mask or a size that all images share."""
+    """Whether an input has a part for each image, unlike a sigma or a mask that all share."""
     return batch.axes > 0 and batch.array.shape[0] > 1 and batch.array.strides[0] != 0
 
 

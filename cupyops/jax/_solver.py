@@ -68,7 +68,7 @@ class _Layer(SolverLayer):
                 self._variables, self._split(unknowns if batch else unknowns[0]), strict=True
             )
         ]
-        return (*results,) if results[1:] else results[0]
+        return tuple(results) if len(results) > 1 else results[0]
 
     def _solved(self, rows: Sequence[jax.Array]) -> list[jax.Array]:
         types = rows[0].dtype, rows[0].dtype, np.dtype("uint8")
@@ -102,7 +102,7 @@ class _Layer(SolverLayer):
                 runner.backward(inputs, wanted, results)
 
         def on_stacks(stacks: Sequence[jax.Array], stacked: int) -> list[jax.Array]:
-            """The axes of vmap join the batch."""
+            """Run the pass with the axes of vmap joined to the batch."""
             batch = np.broadcast_shapes(*[stack.shape[:-1] for stack in stacks])
             if not prod(batch):
                 return [jnp.zeros((*batch, n), dtype) for n, dtype in outputs]

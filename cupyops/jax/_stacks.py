@@ -61,7 +61,7 @@ def _on_shards(function: OnStacks, arrays: Sequence[jax.Array], stacked: int) ->
 
 
 def laid_out(array: jax.Array, sharding: NamedSharding) -> jax.Array:
-    """On an Explicit mesh, where the sharding is part of an array's type, give it this one."""
+    """Return the array with this sharding on an Explicit mesh, where that is part of its type."""
     is_explicit = sharding.mesh.are_all_axes_explicit
     return jax.sharding.reshard(array, sharding) if is_explicit else array
 

@@ -14,7 +14,7 @@ class Mask(NamedTuple):
     own_shape: tuple[int, ...]  # before that, but with all the image's axes
 
     def batch(self, axes: int) -> Batch:
-        """Return it for a `Pass`. Only the batch axes need to be broadcast, should it be copied."""
+        """Return the mask for a `Pass`. Only its batch axes are broadcast, should it be copied."""
         return Batch(self.spec._replace(shape=self.spec.shape[:axes] + self.own_shape[axes:]), axes)
 
     def broadcast(self, values: np.ndarray) -> np.ndarray:

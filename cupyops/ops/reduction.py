@@ -9,7 +9,7 @@ from cupyops.runtime.symbols import least, most
 def finish_sum(
     result: Spec, count: int, factor: float, partials: int, *outs: int, inverts: bool = False
 ) -> Launch:
-    """`out[g] = factor * sum(partials[g])`, for `count` partial sums a group.
+    """Plan `out[g] = factor * sum(partials[g])`, for `count` partial sums a group.
 
     There may be up to three `outs` like `result`, whose groups follow each other. If it `inverts`,
     the result is 1 over the sum, or 0 where that is 0.
@@ -36,6 +36,6 @@ def team_size(at_least: int, at_most: int) -> int:
 
 
 def check_saved(saved: Spec, expected: Spec) -> None:
-    """A framework's hooks may hand a saved array back in other strides than a kernel assumes."""
+    """Refuse a saved array that a framework's hooks have handed back in other strides."""
     if not saved.lies_as(expected):
         raise ValueError(f"A saved gradient came back with gaps, at strides {saved.strides}.")

@@ -20,7 +20,10 @@ _DLPACK_CUDA = (2, 13)  # plain and managed memory
 
 
 def as_array(name: str, value: ArrayLike) -> Array:
-    """A view of `value` where it lives. On a GPU, it is safe to use on CuPy's current stream."""
+    """Return a view of `value` where it lives.
+
+    On a GPU, it is safe to use on CuPy's current stream.
+    """
     cupy = sys.modules.get("cupy")
     if type(value) is np.ndarray or (cupy and isinstance(value, cupy.ndarray)):
         return value
@@ -74,7 +77,7 @@ def integer_rows(rows: Iterable[Sequence[int]], width: int) -> np.ndarray:
 
 
 def unmasked(name: str, value: ArrayLike) -> np.ndarray:
-    """A host array as a plain NumPy one, unless that would lose a mask."""
+    """Return a host array as a plain NumPy one, unless that would lose a mask."""
     array = np.asanyarray(value)
     if np.ma.is_masked(array):
         raise ValueError(
@@ -101,7 +104,7 @@ def is_colour_picture(value: ArrayLike) -> bool:
 
 
 def device_of(array: Array) -> Gpu | None:
-    """The GPU that holds a CuPy array, or None for a NumPy array."""
+    """Return the GPU that holds a CuPy array, or None for a NumPy array."""
     return None if isinstance(array, np.ndarray) else gpu(array.data.device_id)
 
 
@@ -152,7 +155,7 @@ def _from_list(name: str, items: Sequence[ArrayLike]) -> np.ndarray:
 
 
 class _NotOneArray(TypeError, ValueError):
-    """Programs may catch either: NumPy raises one for a ragged list, and CuPy the other."""
+    """The error for a list that is no array. It is of the kinds that NumPy and CuPy each raise."""
 
 
 def _from_dlpack(value: ArrayLike) -> Array:
@@ -175,6 +178,6 @@ def _from_cuda_array_interface(value: ArrayLike) -> Array:
 
 
 def _is_instance(value: object, module: str, name: str) -> bool:
-    """`isinstance` for an optional package, without importing it."""
+    """Whether a value is of an optional package's class. The package is not imported for this."""
     loaded = sys.modules.get(module)
     return loaded is not None and isinstance(value, getattr(loaded, name))

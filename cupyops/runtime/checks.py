@@ -18,7 +18,7 @@ _PASSED_OVER = ("cupyops", "torch", "jax", "numpy")
 
 
 def image_type(name: str, image: Spec, labels: str = "") -> None:
-    """`labels` names an option under which the operator takes any integers."""
+    """Refuse a type that is no image's. `labels` names an option that admits any integers."""
     if image.dtype in FLOAT_TYPES + INTEGER_TYPES:
         return
     advice = "Convert it to float32"
@@ -28,6 +28,12 @@ def image_type(name: str, image: Spec, labels: str = "") -> None:
         advice = "Convert it to its magnitude, or to its real and imaginary parts, in float32"
     allowed = ", ".join(FLOAT_TYPES + INTEGER_TYPES)
     raise TypeError(f"{name} has type {image.dtype}. {advice}; the image types are {allowed}.")
+
+
+def real_type(name: str, dtype: np.dtype) -> None:
+    """Refuse truth values and complex numbers."""
+    if dtype.kind in "bc":
+        raise TypeError(f"{name} has type {dtype}, but it must hold real numbers.")
 
 
 def choice(name: str, value: object, allowed: Sequence[object]) -> None:
@@ -42,7 +48,7 @@ def flag(name: str, value: object) -> bool:
 
 
 def number(name: str, value: object, lowest: float, highest: float) -> float:
-    """`value` as a float, if it is a number in the given range."""
+    """Return `value` as a float, or refuse it unless it is a number in the given range."""
     if isinstance(value, Real) and lowest <= to_float(value) <= highest:
         return to_float(value)
     allowed = f"between {lowest:g} and {highest:g}"
@@ -57,14 +63,14 @@ def number(name: str, value: object, lowest: float, highest: float) -> float:
 
 
 def one_number_each(name: str, shapes: Sequence[Sequence[int]]) -> None:
-    """`shapes` are those of the items in a list."""
+    """Refuse a list whose items, of these shapes, are not single numbers."""
     if any(n != 1 for shape in shapes for n in shape):
         given = [tuple(shape) for shape in shapes]
         raise ValueError(f"{name} holds items of shapes {given}, but each must be one number.")
 
 
 def not_of_front_end(name: str, value: object, wanted: str, function: str) -> TypeError:
-    """The error for an image that an adapter cannot take."""
+    """Return the error for an image that an adapter cannot take."""
     advice = f"For other arrays, use cupyops.{function}"
     if isinstance(value, list | tuple):
         advice = "Stack images of one shape into a batch, and pass others in separate calls"

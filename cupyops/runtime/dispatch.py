@@ -35,7 +35,8 @@ def call(operator: Operator, values: Sequence[ArrayLike], options: AnyOptions) -
 def gather(
     operator: Operator, values: Sequence[ArrayLike], options: AnyOptions
 ) -> tuple[list[Array], AnyOptions, Place]:
-    """A user's inputs as arrays, the options with all that they imply, and where they are."""
+    """Return a user's inputs as arrays, the options with all that they imply, and where they
+    are."""
     names, images = operator.names(options), operator.listed(options) or operator.images
     arrays = list(map(interchange.as_array, names, values[:images]))
     devices = list(map(interchange.device_of, arrays))

@@ -23,7 +23,7 @@ _OUT_OF_MEMORY = 2
 
 
 class Transform(NamedTuple):
-    """`batch` transforms of dense arrays of one to three `lengths`, with no normalisation.
+    """A Fourier transform of `batch` dense arrays of one to three `lengths`, not normalised.
 
     A complex array has a last axis of 2. A real transform keeps only half of the spectrum along the
     last length, and its inverse spoils its input.

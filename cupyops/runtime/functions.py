@@ -32,7 +32,8 @@ def adapted(
     module: str,
     how: str,
 ) -> Callable[..., _Result]:
-    """A function of the array API for an adapter, which runs `call(operator, inputs, options)`."""
+    """Return a function of the array API for an adapter, which runs `call(operator, inputs,
+    options)`."""
 
     @wraps(function)
     def adapter(*args: Any, **kwargs: Any) -> _Result:

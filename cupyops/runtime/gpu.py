@@ -106,7 +106,7 @@ class Gpu:
             return self.number(value, dtype)
 
     def put(self, array: Array, dtype: str) -> Array:
-        """A C-ordered copy, here, of an array that is here or on the host."""
+        """Return a C-ordered copy, here, of an array that is here or on the host."""
         with self.current():
             return self.xp.array(array, dtype, order="C")
 
@@ -129,7 +129,7 @@ class Gpu:
         return array.data.ptr  # type: ignore[no-any-return]
 
     def stream(self) -> int:
-        """The handle of CuPy's current stream."""
+        """Return the handle of CuPy's current stream."""
         return self.xp.cuda.get_current_stream(self.index).ptr  # type: ignore[no-any-return]
 
     def record(self, queue: Callable[[int], None]) -> Callable[[], None]:
@@ -144,7 +144,7 @@ class Gpu:
         return graph.launch  # type: ignore[no-any-return]
 
     def wait(self) -> None:
-        """Until CuPy's current stream is done."""
+        """Wait until CuPy's current stream is done."""
         self.xp.cuda.get_current_stream(self.index).synchronize()
 
     def to_host(self, array: Array) -> Array:
@@ -204,7 +204,7 @@ class Gpu:
             return fourier.Plan(transform, self.current)
 
     def _borrowed(self, handle: int) -> Any:
-        """A CuPy stream for a handle that stays its owner's."""
+        """Return a CuPy stream for a handle that stays its owner's."""
         cuda = self.xp.cuda
         if not handle:
             return cuda.Stream.null
@@ -244,12 +244,15 @@ _GPUS: dict[int, Gpu] = {}
 
 
 def gpu(index: int) -> Gpu:
-    """Threads that ask for the first time at once get the same object, unlike from a cache."""
+    """Return the one `Gpu` of a device.
+
+    Threads that ask for the first time at once get the same object, unlike from a cache.
+    """
     return _GPUS.get(index) or _GPUS.setdefault(index, Gpu(index))
 
 
 def current_gpu() -> Gpu:
-    """CuPy's current device."""
+    """Return CuPy's current device."""
     return gpu(import_cupy().cuda.runtime.getDevice())
 
 

@@ -126,7 +126,8 @@ def _backward(
     wrt: Wrt,
     place: Place,
 ) -> Callable[[Array], list[Array]]:
-    """The gradients as a function of the upstream one, which holds no more arrays than it needs."""
+    """Return the gradients as a function of the upstream one, which holds no more arrays than it
+    needs."""
     if backward := operator.backward:
         return lambda g: run(operator, backward, [*inputs, g, *saved], options, wrt, place)
     assert operator.transpose

@@ -45,20 +45,20 @@ def mismatch() -> str | None:
 
 
 def cupy_builds() -> list[str]:
-    """The installed wheels of CuPy that name their CUDA."""
+    """Return the installed wheels of CuPy that name their CUDA."""
     names = [f"cupy-cuda{major}x" for major in (11, *_MAJORS)]
     return [name for name in names if any(metadata.distributions(name=name))]
 
 
 def torch_cuda() -> str | None:
-    """The CUDA version that torch is built for, if it is loaded."""
+    """Return the CUDA version that torch is built for, if it is loaded."""
     torch = sys.modules.get("torch")
     return torch.version.cuda if torch else None
 
 
 @cache
 def _load_nvrtc() -> None:
-    """CuPy 13 does not look for NVRTC among torch's wheels. If this fails, it looks elsewhere."""
+    """Load NVRTC from torch's wheels, where CuPy 13 does not look. Otherwise it looks elsewhere."""
     with suppress(ImportError, RuntimeError):
         import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc")
 

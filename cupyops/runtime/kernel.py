@@ -9,6 +9,7 @@ from cupyops.runtime.structs import Struct
 
 COMPILER_OPTIONS = ("-std=c++17",)
 WARP = 32
+MOST_BLOCKS = 2**31 - 1  # of one launch
 REGISTERS = 2**16  # of a multiprocessor, on every supported GPU
 
 _RESERVED_BYTES = 1024  # of shared memory, which the driver takes for each block
@@ -21,19 +22,19 @@ _INCLUDE = re.compile(r'^#include "(.+)"$', re.MULTILINE)
 
 
 class Limits(NamedTuple):
-    """What a launch plan may know of a device. Sizes are in bytes."""
+    """The limits of a device, as far as a launch plan may know them. Sizes are in bytes."""
 
     multiprocessors: int
     shared_per_block: int
     shared_per_multiprocessor: int
 
     def room(self, blocks: int) -> int:
-        """The shared memory for each of so many blocks on one multiprocessor."""
+        """Return the shared memory for each of so many blocks on one multiprocessor."""
         share = self.shared_per_multiprocessor // blocks - _RESERVED_BYTES
         return min(share, self.shared_per_block)
 
     def fitting(self, shared_bytes: int) -> int:
-        """How many blocks with that much shared memory one multiprocessor holds."""
+        """Return how many blocks with that much shared memory one multiprocessor holds."""
         return self.shared_per_multiprocessor // (shared_bytes + _RESERVED_BYTES)
 
 
@@ -51,7 +52,10 @@ class Kernel(NamedTuple):
         )
 
     def source(self) -> str:
-        """One self-contained text. CuPy's disk cache would not notice a change in an include."""
+        """Return one self-contained text.
+
+        CuPy's disk cache would not see a change in an include.
+        """
         defines = "".join(
             f"#define {key} {value if isinstance(value, str) else int(value)}\n"
             for key, value in self.settings
@@ -81,7 +85,8 @@ class Launch(NamedTuple):
 
 
 def stride_type(strides: Iterable[int]) -> str:
-    """The integer type that holds each of these strides in bytes, for elements of up to 8."""
+    """Return the integer type that holds each of these strides in bytes, for elements of up to
+    8."""
     return "int32" if all(abs(stride) < 2**28 for stride in strides) else "int64"
 
 

@@ -35,7 +35,7 @@ class DriverLauncher:
         make_current: Callable[[], AbstractContextManager[None]],
         launches: Sequence[Launch],
     ) -> None:
-        """Call this with the kernels' device current."""
+        """Prepare the launches. Call this with their kernels' device current."""
         self._driver, self._context = driver, driver.ctxGetCurrent()
         self._make_current = make_current
         self._forms = [(each.parameters.size, each.takes_numbers, each.arrays) for each in launches]

@@ -7,7 +7,7 @@ from math import prod
 from typing import NamedTuple
 
 from cupyops.runtime.spec import Spec
-from cupyops.runtime.symbols import deferred
+from cupyops.runtime.symbols import deferred, where
 
 _GRAMMAR = re.compile("(NT?)?(C?(D?H)?W|(D?H)?WC)")
 _DEFAULTS = {1: "W", 2: "HW", 3: "CHW", 4: "NCHW", 5: "NCDHW"}
@@ -55,6 +55,11 @@ class Layout(NamedTuple):
             steps["N"] = array.merged_stride(self.batch_axes)
         return tuple(steps.get(letter, 0) for letter in letters)
 
+    def moving_strides(self, array: Spec, letters: str) -> tuple[int, ...]:
+        """Return `strides`, but 0 for an axis of length 1, whose own stride may be any number."""
+        pairs = zip(self.sizes(array.shape, letters), self.strides(array, letters), strict=True)
+        return tuple(where(n > 1, stride, 0) for n, stride in pairs)
+
     def like(
         self, array: Spec, shape: Sequence[int] | None = None, dtype: str | None = None
     ) -> Spec:
@@ -95,14 +100,15 @@ def resolve_layout(
 
 
 def layout_doubts(layout: str | None, shape: tuple[int, ...]) -> list[str]:
-    """A warning if the default layout takes what looks like a batch of clips for thin volumes."""
+    """Return a warning if the default layout takes what looks like a batch of clips for thin
+    volumes."""
     if layout is not None or len(shape) != 5 or not 0 < shape[2] <= _MOST_COLOURS < shape[3]:
         return []
     return [deferred(_THIN_VOLUMES.format)(shape, shape[2])]
 
 
 def count_spatial(layout: str | None, axes: int) -> int:
-    """The number of spatial axes, for arguments that `resolve_layout` has yet to check."""
+    """Return the number of spatial axes, for arguments that `resolve_layout` has yet to check."""
     letters = layout if isinstance(layout, str) else _DEFAULTS.get(axes, "")
     return len([letter for letter in letters.upper() if letter in _SPATIAL])
 

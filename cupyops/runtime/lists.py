@@ -26,7 +26,7 @@ LEADING_COLUMNS = 3
 
 
 class Totals(NamedTuple):
-    """Of the arrays in one call's list."""
+    """The sums over the arrays in one call's list, and their widest stride."""
 
     elements: int
     lengths: int = 0  # of all their axes
@@ -34,8 +34,11 @@ class Totals(NamedTuple):
 
 
 class Reader(NamedTuple):
-    """What gives each fact of a front end's array. A list is read one fact at a time, which takes
-    no Python step and keeps no object for each of its arrays."""
+    """The functions that give each fact of a front end's array.
+
+    A list is read one fact at a time, which takes no Python step and keeps no object for each of
+    its arrays.
+    """
 
     strides: Callable[[FrontArray], Sequence[int]]
     dtype: Callable[[FrontArray], object] = attrgetter("dtype")
@@ -78,8 +81,11 @@ class Staging:
         stacked: int = 0,
         unit: int = 1,
     ) -> None:
-        """`forms` are those of the first array and of the inputs after any list. `listed` has that
-        list's arrays, whose strides `reader` gives in units of `unit` bytes."""
+        """Read a call's list, and refuse one whose arrays are not alike.
+
+        `forms` are those of the first array and of the inputs after any list. `listed` has that
+        list's arrays, whose strides `reader` gives in units of `unit` bytes.
+        """
         self._operator, self._stacked = operator, stacked
         self.forms, self.options, self.count = forms, options, options.images
         if not listed:
@@ -126,7 +132,7 @@ class Staging:
         return stack_of([form[0] for form in self.forms], self._stacked) if self._stacked else ()
 
     def _table(self, addresses: np.ndarray) -> np.ndarray:
-        """The calls of a stack follow each other, as one longer list."""
+        """Return a list's table. The calls of a stack follow each other, as one longer list."""
         stack, depth, axes = self._stack(), self._stacked, self._shapes.shape[1]
         table = np.empty((prod(stack), self.count, LEADING_COLUMNS + 2 * axes))
         offsets, sizes = addresses - addresses[0], self._sizes

@@ -116,7 +116,7 @@ class Mean(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Operator:
-    """An operator.
+    """The description of an operator: its passes, and what else a front end may ask of it.
 
     `forward` checks the inputs and options. Its outputs are the result, then as many `extras` as
     the options ask for, which are further results with no gradient, and then the arrays saved for
@@ -215,7 +215,8 @@ class Operator:
     def on_tile(
         self, inputs: Sequence[Spec], options: AnyOptions, part: Region
     ) -> tuple[Describe, AnyOptions, list[int]]:
-        """What to run on the region of a part, and the index at which that result starts."""
+        """Return the pass and options for a part's region, and the index at which its result
+        starts."""
         if self.tile:
             return *self.tile(inputs, options, part), [axis.start for axis in part]
         assert self.region

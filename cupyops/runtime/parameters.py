@@ -21,7 +21,7 @@ _Gathered = tuple[list[Array], AnyOptions, tuple[int, ...]]
 def gather(
     operator: Operator, values: Sequence[ArrayLike], options: AnyOptions, device: Gpu | None
 ) -> _Gathered:
-    """`values` are the operator's parameters, and `device` holds its images."""
+    """Check an operator's parameters, which are `values`, for images on `device`."""
     if _PLAIN_NUMBERS.issuperset(map(type, values)):
         try:
             return _gather_numbers(operator, values, options, device)
@@ -60,8 +60,7 @@ def _as_array(name: str, value: ArrayLike, operator: Operator, device: Gpu | Non
             f"{name} must be a number or an array of numbers, not {type(value).__name__}."
         )
     array = interchange.as_array(name, value)
-    if array.dtype.kind in "bc":
-        raise TypeError(f"{name} has type {array.dtype}, but it must hold real numbers.")
+    checks.real_type(name, array.dtype)
     if (place := interchange.device_of(array)) not in (None, device):
         raise interchange.mixed_devices((operator.inputs[0], name), (device, place))
     return array

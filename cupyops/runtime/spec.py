@@ -42,7 +42,7 @@ class Spec(NamedTuple):
         return sum((n - 1) * most(abs(stride), 1) for n, stride in pairs)
 
     def memory_order(self) -> list[int]:
-        """The axes from outermost to innermost in memory; C order for a broadcast array."""
+        """Return the axes from outermost to innermost in memory; C order for a broadcast array."""
         axes = range(len(self.shape))
         long = [axis for axis in axes if self.shape[axis] > 1]
         if any(self.strides[axis] == 0 for axis in long):
@@ -78,7 +78,7 @@ class Spec(NamedTuple):
         return all(self.strides[a] == self.shape[b] * self.strides[b] for a, b in pairwise(long))
 
     def merged_stride(self, axes: int) -> int:
-        """Return that stride."""
+        """Return the one stride that steps through the first so many axes, which must merge."""
         if axes == 1:
             return self.strides[0]
         return next((self.strides[a] for a in reversed(range(axes)) if self.shape[a] > 1), 0)
@@ -90,7 +90,7 @@ class Spec(NamedTuple):
 
 
 def dense(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) -> Spec:
-    """An array with no gaps, whose axes lie in memory in `order` (C order by default)."""
+    """Return an array with no gaps, whose axes lie in memory in `order` (C order by default)."""
     strides = [0] * len(shape)
     step = 1
     for axis in reversed(order or range(len(shape))):
@@ -100,7 +100,7 @@ def dense(shape: Sequence[int], dtype: str, order: Sequence[int] | None = None) 
 
 
 def allocator(xp: ModuleType, spec: Spec) -> Callable[[], Array]:
-    """A function that makes an uninitialised NumPy or CuPy array to a dense `spec`."""
+    """Return a function that makes an uninitialised NumPy or CuPy array to a dense `spec`."""
     order = spec.memory_order()
     empty = partial(xp.empty, tuple(spec.shape[axis] for axis in order), numpy_dtype(spec.dtype))
     if order == sorted(order):
@@ -132,5 +132,5 @@ def bits_type(name: str) -> str:
 
 
 def working_type(*specs: Spec) -> str:
-    """The type that arithmetic on these arrays is done in."""
+    """Return the type that arithmetic on these arrays is done in."""
     return "float64" if any(spec.dtype == "float64" for spec in specs) else "float32"

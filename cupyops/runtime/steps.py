@@ -141,24 +141,32 @@ def load(device: Device, steps: Sequence[Step]) -> Launcher:
     return launchers[0] if len(launchers) == 1 else partial(_in_turn, tuple(launchers))
 
 
+class _Recording:
+    """The CUDA graph of one call, which is captured when that call comes for the second time."""
+
+    was_seen = False
+    replay: Callable[[], None] | None = None
+
+
 def recorded(device: Device, steps: Sequence[Step]) -> Launcher:
-    """Like `load`, but a call that recurs with the same arrays and numbers replays a CUDA graph.
+    """Return what `load` does, but a call that recurs with the same arrays and numbers replays a
+    CUDA graph.
 
     It must run on CuPy's current stream, with the device current.
     """
     launcher = load(device, steps)
     if has_host_step(steps):
         return launcher
-    graphs_of: Callable[..., list[Any]] = lru_cache(_MOST_RECORDINGS)(lambda *call: [])
+    recording_of: Callable[..., _Recording] = lru_cache(_MOST_RECORDINGS)(lambda *_: _Recording())
 
     def run(addresses: list[int], stream: int, numbers: Sequence[float]) -> None:
-        graphs = graphs_of(*addresses, *numbers)  # None at the first call, and then the graph
-        if not graphs or device.capturing():
-            graphs[:] = graphs or [None]
+        recording = recording_of(*addresses, *numbers)
+        if not recording.was_seen or device.capturing():
+            recording.was_seen = True
             return launcher(addresses, stream, numbers)
-        if graphs[0] is None:
-            graphs[0] = device.record(lambda side: launcher(addresses, side, numbers))
-        graphs[0]()
+        if recording.replay is None:
+            recording.replay = device.record(lambda side: launcher(addresses, side, numbers))
+        recording.replay()
 
     return run
 

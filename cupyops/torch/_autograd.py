@@ -105,7 +105,7 @@ class Binding(Generic[_Returned]):
 
 
 class _Call:
-    """All of a call but its tensors. Not a tuple, which torch.func would take apart."""
+    """A call without its tensors. It is no tuple, which torch.func would take apart."""
 
     __slots__ = ("binding", "options", "stacked", "wrt")
 

@@ -89,7 +89,7 @@ def _check_axes(x: Any, layout: str) -> None:
 
 
 class _Filter(PublicModule):
-    """Holds the sigmas as parameters, each of one number."""
+    """A filter that holds its sigmas as parameters, each of one number."""
 
     def __init__(self, use_gpu: bool, radius: Radius, **sigmas: Sigma) -> None:
         super().__init__()

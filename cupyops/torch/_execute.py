@@ -151,7 +151,10 @@ def _run_on_gpu(
 def _finisher(
     task: Task, forms: Sequence[Form], outputs: Sequence[Spec], options: AnyOptions, target: Gpu
 ) -> Finish:
-    """Autograd gives the upstream gradient the result's shape, type and device."""
+    """Return the function that finishes a pass's saved gradients.
+
+    Autograd gives the upstream gradient the result's shape, type and device.
+    """
 
     def load(strides: tuple[int, ...]) -> Launcher:
         assert task.operator.backward

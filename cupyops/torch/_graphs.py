@@ -48,7 +48,7 @@ class _Layer(Layer):
         flat = [v.reshape(rows, n) for v, n in zip(variables, self._sizes, strict=True)]
         given = reduce(torch.promote_types, [variable.dtype for variable in variables])
         least = torch.complex64 if any(self._complex) else torch.float32
-        vectors = (torch.cat(flat, 1) if flat[1:] else flat[0]).to(
+        vectors = (torch.cat(flat, 1) if len(flat) > 1 else flat[0]).to(
             torch.promote_types(given, least)
         )
         if vectors.is_complex():

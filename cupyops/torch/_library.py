@@ -33,7 +33,7 @@ _SCHEMA_TYPES = {
 
 
 def to_bits(wrt: Wrt) -> int:
-    """`wrt` as one number, because torch takes an empty list for a list of tensors."""
+    """Return `wrt` as one number, because torch takes an empty list for a list of tensors."""
     return sum([1 << i for i in wrt])
 
 
@@ -44,7 +44,7 @@ def options_as_lists(operator: Operator) -> list[int]:
 
 
 def decode(operator: Operator, bits: int, options: Sequence[Any]) -> tuple[AnyOptions, Wrt]:
-    """The options and `wrt`, from a registered operator's arguments."""
+    """Return the options and `wrt`, from a registered operator's arguments."""
     wrt = tuple(i for i in range(bits.bit_length()) if bits >> i & 1)
     return operator.options(*[tuple(o) if isinstance(o, list) else o for o in options]), wrt
 

@@ -10,7 +10,7 @@ from cupyops.runtime import formats
 
 
 class PublicModule(torch.nn.Module):
-    """A pickle of one holds its public name, so it outlives changes in here."""
+    """A module whose pickle holds its public name, and so outlives changes in here."""
 
     _version = formats.FORMAT  # which torch writes into a state dict's metadata
 
@@ -28,7 +28,7 @@ class PublicModule(torch.nn.Module):
 
 
 class OptionsModule(PublicModule):
-    """Holds a function's options, in a plain dict, and nothing else but a mask."""
+    """A module that holds a function's options, in a plain dict, and nothing else but a mask."""
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         super().__init__()
@@ -48,7 +48,7 @@ class OptionsModule(PublicModule):
             self._options = vars(self).pop("cupyops_options")
 
     def _with_mask(self, mask: torch.Tensor | None) -> dict[str, Any]:
-        """The options, with the mask of a call or else the module's own."""
+        """Return the options, with the mask of a call or else the module's own."""
         return {**self._options, "mask": self._buffers.get("mask") if mask is None else mask}
 
     def extra_repr(self) -> str:

@@ -17,7 +17,7 @@ from cupyops.runtime.operator import Operator
 def gather(
     operator: Operator, inputs: Sequence[Any], options: AnyOptions
 ) -> tuple[list[Any], AnyOptions]:
-    """The inputs with every parameter as a tensor, and the settled options."""
+    """Return the inputs with every parameter as a tensor, and the settled options."""
     images, values = inputs[: operator.images], inputs[operator.images :]
     device = images[0].device if isinstance(images[0], Tensor) else torch.device("cpu")
     names = operator.inputs[operator.images :]
@@ -57,8 +57,8 @@ def settle(operator: Operator, values: Sequence[Any], options: AnyOptions) -> An
 def changing_numbers(
     operator: Operator, image: Any, options: AnyOptions
 ) -> tuple[Tensor | None, AnyOptions]:
-    """While compiling, return the numbers and the options for an operator's `numbered` twin, if the
-    compiler has seen one of those numbers change. As a float, each value would compile again."""
+    """Return the numbers and the options for an operator's `numbered` twin, if the compiler has
+    seen one of those numbers change. As a float, each value would compile again."""
     from torch.fx.experimental.symbolic_shapes import has_static_value  # which is slow to import
 
     assert operator.numbered is not None
@@ -85,7 +85,7 @@ def _numbers(value: Any) -> bool:
 
 
 def _as_tensor(name: str, value: Any, device: torch.device) -> Tensor:
-    """`value` on the host or on the images' device. Autograd takes a gradient back from there."""
+    """Return a parameter on the host or the images' device. Autograd takes a gradient back."""
     if isinstance(value, Tensor):
         if value.dtype == torch.bool or value.is_complex():
             raise TypeError(f"{name} has type {value.dtype}, but it must hold real numbers.")

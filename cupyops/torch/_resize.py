@@ -93,7 +93,7 @@ def interpolate(
 
 
 def _each(value: Any, x: Tensor, layout: str | None) -> Any:
-    """A tuple with a number for each spatial axis, as a registered operator needs."""
+    """Return a tuple with a number for each spatial axis, as a registered operator needs."""
     if value is None:
         return None
     # A compiler's changing number is one of these, and has no attributes to ask for.

@@ -61,7 +61,7 @@ class _Layer(SolverLayer):
                 self._variables, self._split(unknowns if batch else unknowns[0]), strict=True
             )
         ]
-        return (*results,) if results[1:] else results[0]
+        return tuple(results) if len(results) > 1 else results[0]
 
 
 class _Solve(torch.autograd.Function):
@@ -102,13 +102,13 @@ class _Pull(torch.autograd.Function):
 
 
 def _as_tensors(inputs: Sequence[Any]) -> tuple[list[Tensor], torch.dtype]:
-    """Return them on one device, to which numbers move, and the real type to work in."""
+    """Return the inputs on one device, to which numbers move, and the real type to work in."""
     for i, each in enumerate(inputs):
         if not isinstance(each, Tensor | Number):
             raise TypeError(f"Input {i} must be a torch.Tensor, not {type(each).__name__}.")
     given = [each for each in inputs if isinstance(each, Tensor)]
     devices = [*{each.device: None for each in given if each.ndim or not each.is_cpu}]
-    if devices[1:]:
+    if len(devices) > 1:
         raise mixed_devices(("One input", "another"), devices[:2])
     real = reduce(torch.promote_types, [each.dtype for each in given], torch.float32).to_real()
     device = devices[0] if devices else "cpu"

@@ -16,7 +16,7 @@ _Function = TypeVar("_Function", bound=Callable[..., Any])
 
 
 def eager_if_old(function: _Function) -> _Function:
-    """Under an older torch, keep a function out of compiled graphs and refuse transforms of it."""
+    """Keep a function out of an older torch's compiled graphs, and refuse its transforms."""
     if IS_RECENT:
         return function
     needs = f"needs torch 2.10 or later with cupyops, but this is {torch.__version__}"

@@ -36,7 +36,7 @@ def _backward(arrays: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
 
 
 def _region(inputs: Sequence[Spec], options: Options, part: Region) -> Region:
-    """The same pixels, with every channel."""
+    """Return the same pixels as the part's, with every channel."""
     checked = check(inputs, options)
     pairs = zip(checked.layout.letters, part, strict=True)
     return tuple(range(checked.inputs) if letter == "C" else each for letter, each in pairs)

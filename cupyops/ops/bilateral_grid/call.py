@@ -56,7 +56,7 @@ class GridCall:
 
     @property
     def images_per_grid(self) -> int:
-        """Those that read one grid, which follow each other in the batch."""
+        """The number of images that read one grid. They follow each other in the batch."""
         pairs = zip(self.x.shape, self.grid.shape[:-4], strict=False)
         return prod(images for images, grids in pairs if grids == 1)
 
@@ -79,7 +79,7 @@ def scale_of(image: Spec) -> float:
 
 
 def check(inputs: Sequence[Spec], options: Options) -> GridCall:
-    """`inputs` are x, the grid and perhaps the guide."""
+    """Return the checked call. `inputs` are x, the grid and perhaps the guide."""
     x, grid, *guide = inputs
     for name, image in zip(("x", "guide"), (x, *guide), strict=False):
         checks.image_type(name, image)

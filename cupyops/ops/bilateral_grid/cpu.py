@@ -99,7 +99,10 @@ def _depth(call: GridCall, guide: np.ndarray) -> _Place:
 
 
 def _place(call: GridCall, coordinates: np.ndarray, nodes: int) -> _Place:
-    """`coordinates` run from 0 to 1. NaN takes the first two nodes, and stays in the fraction."""
+    """Return the places of coordinates along an axis of the grid.
+
+    `coordinates` run from 0 to 1. NaN takes the first two nodes, and stays in the fraction.
+    """
     positions = coordinates * (nodes - 1)
     node = np.minimum(np.nan_to_num(positions).astype(int), max(nodes - 2, 0))
     return _Place(node, (positions - node).astype(call.real), nodes - 1)

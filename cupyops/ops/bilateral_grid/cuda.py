@@ -61,7 +61,7 @@ def _cells_along(call: GridCall) -> list[int]:
 
 
 def _cells(call: GridCall) -> int:
-    """Count those of all the grids."""
+    """Count the cells of all the grids."""
     return call.grids * prod(_cells_along(call))
 
 
@@ -118,7 +118,10 @@ def _settings(call: GridCall, result: Spec) -> dict[str, str | int]:
 
 
 def _slice(call: GridCall, result: Spec, gradients: dict[int, tuple[int, Spec]]) -> Launch:
-    """Given the slots and specs of x's or the guide's `gradients`, `result` is the upstream one."""
+    """Plan grid_slice.cu, in either direction.
+
+    Given the slots and specs of x's or the guide's `gradients`, `result` is the upstream one.
+    """
     (x_slot, of_x), (guide_slot, of_guide) = (gradients.get(i, (None, None)) for i in (0, 2))
     shares = ceil_div(_cell_pixels(call), _SLICE_SHARE)
     parameters = struct(
@@ -128,7 +131,7 @@ def _slice(call: GridCall, result: Spec, gradients: dict[int, tuple[int, Spec]])
             nodes=_node_strides(call, call.grid),
             result=_strides(call, result),
             grad_x=_strides(call, of_x),
-            grad_guide=_strides(call, of_guide and with_all_axes(of_guide, call.layout)),
+            grad_guide=_strides(call, with_all_axes(of_guide, call.layout) if of_guide else None),
         ),
     )
     settings = _settings(call, result)

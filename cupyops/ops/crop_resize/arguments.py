@@ -70,7 +70,7 @@ def _has_pictures(images: Sequence[ArrayLike]) -> bool:
 
 
 def _is_plain(value: Any) -> bool:
-    """Whether it is a Python number or a sequence of numbers, which need be no array."""
+    """Whether a value is a Python number or a sequence of numbers, which need be no array."""
     if isinstance(value, (tuple, list)):
         return all(isinstance(each, (int, Number)) for each in value)
     return isinstance(value, (int, float))

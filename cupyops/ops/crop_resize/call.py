@@ -25,7 +25,7 @@ _WANTED = {
 
 
 class Options(NamedTuple):
-    """The inputs are the images, and then the arrays whose names are in `given`."""
+    """The options of a call, whose inputs are the images and then the arrays named in `given`."""
 
     size: tuple[int, ...] | None
     resized: tuple[int, ...] | None = None  # the shorter side, or both, unless that is an array
@@ -81,7 +81,10 @@ class CropCall:
 
     @property
     def totals(self) -> Totals:
-        """Of all the images, in every call of a stack. A batch's lengths are only its sides."""
+        """The totals of all images, in every call of a stack.
+
+        A batch's lengths are only its sides.
+        """
         if self.options.totals:
             calls, each = prod(self.batch[:-1]), Totals(*self.options.totals)
             return Totals(calls * each.elements, calls * each.lengths, each.widest_stride)
@@ -191,7 +194,7 @@ def _check_statistics(options: Options, channels: int) -> None:
 
 def _check_out_layout(options: Options, layout: Layout, channels: int) -> Layout:
     stack = "V" * layout.stacked
-    own = "N" * bool(options.listed) + layout.letters.removeprefix(stack)
+    own = ("N" if options.listed else "") + layout.letters.removeprefix(stack)
     if options.out_layout is None:
         return Layout(stack + own)
     batch = own.rstrip("CHW")

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cupyops.ops.crop_resize.call import MAX_SIDE, CropCall
 from cupyops.ops.resize.arguments import filter_settings
 from cupyops.ops.resize.weights import FILTERS, Axis
-from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div, divisor
+from cupyops.runtime.kernel import MOST_BLOCKS, Kernel, Launch, Limits, ceil_div, divisor
 from cupyops.runtime.layout import Layout
 from cupyops.runtime.lists import LEADING_COLUMNS
 from cupyops.runtime.spec import FLOAT_TYPES, Spec, bits_type, dense, item_size
@@ -21,12 +21,11 @@ _THREADS = 256
 _MOST_LANES = 4  # the channels of a block
 _TILE_INPUTS = 2**15  # the pixels under a tile, above which it is halved
 _JOB_BYTES, _TILE_BYTES, _RANGE_BYTES = 136, 12, 8  # of the structs in crop_job.cuh
-_MOST_BLOCKS = 2**31 - 1
 _NEVER = 2**62
 
 
 class _Room(NamedTuple):
-    """What is set aside, under the names of crop_plan.cu."""
+    """The blocks and the memory that are set aside, under the names of crop_plan.cu."""
 
     allowance: tuple[int, int, int]
     blocks: int
@@ -56,7 +55,7 @@ def launches(call: CropCall, upstream: Spec | None, limits: Limits) -> list[Step
     slots = {name: numbers if a.host else i for i, (name, a) in enumerate(call.arrays.items(), 1)}
     room, lanes = _room(call, backward), min(call.channels, _MOST_LANES)
     groups = ceil_div(call.channels, lanes)
-    if room.blocks * groups > _MOST_BLOCKS:
+    if room.blocks * groups > MOST_BLOCKS:
         raise MemoryError(f"A result of shape {call.result.shape} is too large for one call.")
 
     strides = {
@@ -155,8 +154,7 @@ def _strides(layout: Layout, array: Spec, of_images: CropCall | None = None) -> 
     item = item_size(array.dtype)
     if of_images and of_images.options.listed:
         return 0, 0, 0, item
-    pairs = zip(layout.sizes(array.shape, "NCHW"), layout.strides(array, "NCHW"), strict=True)
-    return tuple(stride * item * (n > 1) for n, stride in pairs)
+    return tuple(stride * item for stride in layout.moving_strides(array, "NCHW"))
 
 
 def _integers(call: CropCall, name: str, places: dict[str, int]) -> Struct:

@@ -30,7 +30,7 @@ class ModeSeekingCall:
     @property
     def batch_axes(self) -> int:
         """The number of first axes that no sum of differences crosses."""
-        return self.stacked + self.per_sample
+        return self.stacked + 1 if self.per_sample else self.stacked
 
     @property
     def groups(self) -> int:
@@ -51,7 +51,10 @@ class ModeSeekingCall:
         return self.inputs[i].like(dtype=dtype, outermost=self.batch_axes if self.stacked else 0)
 
     def signs(self, pair: int) -> Spec:
-        """Each sign plus 1, or 3 for NaN, of the images' (0) or the latents' (1) differences."""
+        """Return the spec of the codes for the images' (0) or the latents' (1) differences.
+
+        A code is the sign plus 1, or 3 for NaN.
+        """
         return self.like(2 * pair, "uint8")
 
     def batches(self, *others: Spec) -> list[Batch]:

@@ -15,12 +15,12 @@ _FINISH_THREADS = 1024
 
 
 def scratch(call: ModeSeekingCall) -> tuple[Spec, ...]:
-    """The forward pass's partial sums, for the images and for the latents."""
+    """Return the forward pass's partial sums, for the images and for the latents."""
     return (dense((most_partials(call.result.size * call.groups),), "float64"),) * 2
 
 
 def forward(call: ModeSeekingCall, wrt: Wrt, limits: Limits) -> list[Launch]:
-    """The launches on (*inputs, result, *saved, *scratch)."""
+    """Return the launches on (*inputs, result, *saved, *scratch)."""
     partials = 5 + len(call.saved(wrt))
     signs = {pair: at for at, pair in enumerate(pairs_in(wrt), 6)}
     launches, counts = [], []
@@ -50,13 +50,15 @@ def forward(call: ModeSeekingCall, wrt: Wrt, limits: Limits) -> list[Launch]:
 def backward(
     call: ModeSeekingCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limits
 ) -> list[Launch]:
-    """The launches on `arrays`, which are (*inputs, upstream, slopes, *signs, *gradients)."""
+    """Return the launches on `arrays`, which are (*inputs, upstream, slopes, *signs,
+    *gradients)."""
     slopes, upstream_stride = arrays[5], arrays[4].merged_stride(call.stacked)
     gradients = {i: at for at, i in enumerate(wrt, len(arrays) - len(wrt))}
     launches = []
     for signs, pair in enumerate(pairs_in(wrt), 6):
         outputs = [gradients.get(i) for i in (2 * pair, 2 * pair + 1)]
-        walk = walk_of([arrays[at or signs] for at in (*outputs, signs)], call.batch_axes)
+        specs = [arrays[signs if at is None else at] for at in (*outputs, signs)]
+        walk = walk_of(specs, call.batch_axes)
         group_stride = slopes.merged_stride(call.stacked + 1)
         slopes_at = pair * slopes.strides[-1], group_stride, upstream_stride
         pointers = (*outputs, signs, None, 4, 5)
@@ -72,8 +74,11 @@ def _launch(
     slopes_at: tuple[int, int, int],
     pointers: tuple[int | None, ...],
 ) -> Launch:
-    """`teams` counts those of one group. `slopes_at` has the first slope's offset, and the strides
-    of the slopes and of the upstream gradient."""
+    """Plan distance.cu for one pair.
+
+    `teams` counts those of one group. `slopes_at` has the first slope's offset, and the strides of
+    the slopes and of the upstream gradient.
+    """
     signs, partials = pointers[2:4]
     kernel = Kernel.of(
         "distance",

@@ -35,7 +35,10 @@ class Options(NamedTuple):
 
 
 def _means(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The image's last axes are rows, columns and channels. The result lacks its margins."""
+    """Describe the non-local means.
+
+    The image's last axes are rows, columns and channels. The result lacks its margins.
+    """
     (x,), (patch, search) = inputs, options
     *stack, height, width, channels = x.shape
     rows, columns = height - 2 * options.margin, width - 2 * options.margin
@@ -80,7 +83,10 @@ def _means_on_cpu(image: np.ndarray, options: Options) -> np.ndarray:
 
 
 def _extremes(inputs: Sequence[Spec], options: None, wrt: Wrt) -> Pass:
-    """The result has a last axis of 2, for the lowest element and the highest."""
+    """Describe the search for the extremes.
+
+    The result has a last axis of 2, for the lowest element and the highest.
+    """
     (x,), stack = inputs, inputs[0].shape[: inputs[0].stacked]
     length, threads = x.size // prod(stack), _SEARCHING_THREADS
     blocks = min(ceil_div(length, 4 * threads), _MOST_SEARCHING_BLOCKS)

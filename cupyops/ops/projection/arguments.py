@@ -95,8 +95,7 @@ def on_host(name: str, value: Any) -> np.ndarray:
 
 def _finite(name: str, value: Any) -> np.ndarray:
     array = on_host(name, value)
-    if array.dtype.kind in "bc":
-        raise TypeError(f"{name} has type {array.dtype}, but it must hold real numbers.")
+    checks.real_type(name, array.dtype)
     array = array.astype("float64")
     if (bad := np.argwhere(~np.isfinite(np.atleast_1d(array)))).size:
         raise ValueError(f"{name} must be finite, but that of view {bad[0, 0]} is not.")

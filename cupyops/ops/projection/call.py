@@ -43,7 +43,8 @@ class Matrix:
 
     @cached_property
     def is_upright(self) -> bool:
-        """See `Rays.are_upright`. fbp's scans are circular, and it follows no ray along an axis."""
+        """Whether the scan is 3D and its rays `are_upright`. fbp's always count as that, since its
+        scans are circular and it follows no ray along an axis."""
         *rows, _ = self.geometry.detector
         return bool(rows and (self.window or self.rays.are_upright(*rows)))
 
@@ -86,7 +87,7 @@ def writes_sinogram(function: str, options: Options) -> bool:
 
 
 def check(function: str, source: Spec, options: Options) -> ProjectionCall:
-    """`function` is the public one's name."""
+    """Return the checked call of the public function that is named `function`."""
     to_sinogram = writes_sinogram(function, options)
     name = "x" if to_sinogram else "y"
     checks.image_type(name, source)

@@ -77,7 +77,8 @@ def _joseph(matrix: Matrix, rays: Rays, tie: float) -> Iterator[tuple[np.ndarray
     shape, axes = matrix.volume_shape, len(matrix.volume_shape)
     moves = _centred(matrix.geometry.detector)[:, ::-1] @ rays.steps
     points = (rays.points[:, None] + moves).reshape(-1, axes)
-    directions = (rays.directions[:, None] + rays.diverge * moves).reshape(-1, axes)
+    turns = moves if rays.diverge else np.zeros_like(moves)
+    directions = (rays.directions[:, None] + turns).reshape(-1, axes)
     speeds = abs(directions)
     main_axes = axes - 1 - (tie * speeds >= speeds.max(1, keepdims=True))[:, ::-1].argmax(1)
     for main, planes in enumerate(shape):
@@ -92,7 +93,7 @@ def _joseph(matrix: Matrix, rays: Rays, tie: float) -> Iterator[tuple[np.ndarray
 
 
 def _smeared(matrix: Matrix, rays: Rays) -> Iterator[tuple[np.ndarray, ...]]:
-    """Yield the same for the last step of fbp, in which each voxel samples each view."""
+    """Yield weights with their pixels and voxels for fbp, in which each voxel samples each view."""
     detector, maps = matrix.geometry.detector, rays.landings()
     *landings, depths = (
         maps[..., :-1] @ _centred(matrix.volume_shape).T + maps[..., -1:]

@@ -90,18 +90,21 @@ def _items_in_run(call: ProjectionCall) -> int:
 
 
 def _detector(call: ProjectionCall) -> tuple[int, ...]:
-    """Return its rows and columns."""
+    """Return the detector's rows and columns."""
     return (1, *call.matrix.geometry.detector)[-2:]
 
 
 def _sinogram_strides(call: ProjectionCall, sinogram: Spec) -> tuple[int, ...]:
-    """Return those of the items, views, rows and columns."""
+    """Return the strides of a sinogram's items, views, rows and columns."""
     view, *rest = sinogram.strides[call.batch_axes :]
     return sinogram.merged_stride(call.batch_axes), view, *(0, *rest)[-2:]
 
 
 def _index_type(call: ProjectionCall, specs: Sequence[Spec]) -> str:
-    """The kernels also work out the offsets of taps just outside, which they do not read."""
+    """Return the integer type of the kernels' offsets.
+
+    The kernels also work out the offsets of taps just outside, which they do not read.
+    """
     owns = [spec._replace(stacked=call.batch_axes).single for spec in specs]
     fits = all(own.extent < 2**30 for own in owns)
     return "int32" if fits else "int64"

@@ -24,7 +24,7 @@ _WIDEST_GAP = 20  # in usual gaps, and only beyond an eighth of a turn
 
 
 class Filtering(NamedTuple):
-    """The arrays are the tables of kernels_cu/projection/ramp_filter.cu, in its order."""
+    """A scan's weights and filter: the tables of ramp_filter.cu, in that kernel's order."""
 
     taps: np.ndarray  # by the distance in columns
     tangents: np.ndarray  # of each column's angle from the central ray; 0 for parallel rays
@@ -52,7 +52,10 @@ class Filtering(NamedTuple):
 
 
 def filtering_of(geometry: Geometry, window: str) -> Filtering:
-    """For a circular scan of two views or more. The weights suit a depth of 1 at the centre."""
+    """Return the filtering of a circular scan of two views or more.
+
+    Its weights suit a depth of 1 at the centre.
+    """
     places = [
         (np.arange(n) - (n - 1) / 2) * spacing + offset
         for n, spacing, offset in zip(

@@ -10,7 +10,7 @@ import numpy as np
 
 
 class Rays(NamedTuple):
-    """For each view, in voxels from the volume's centre and along the array's axes.
+    """The rays of each view, in voxels from the volume's centre and along the array's axes.
 
     The central ray passes through `points`. A step to the next column, or in 3D the next row, moves
     a ray's point by `steps`. If the rays diverge, that is added to its direction too.
@@ -33,19 +33,20 @@ class Rays(NamedTuple):
         return maps
 
     def are_upright(self, rows: int) -> bool:
-        """In 3D, whether the detector's rows are level and its columns vertical in every view, and
-        no ray comes near to having z as its main axis."""
+        """Whether a 3D detector's rows are level and its columns vertical in every view, and no ray
+        comes near to having z as its main axis."""
         if self.steps[:, 0, 0].any() or self.steps[:, 1, 1:].any():
             return False
         (upward, down, right), across = self.directions.T, self.steps[:, 0, 1:]
-        steepest = abs(upward) + self.diverge * abs(self.steps[:, 1, 0]) * rows / 2
+        spread = abs(self.steps[:, 1, 0]) * rows / 2 if self.diverge else 0
+        steepest = abs(upward) + spread
         least_level = abs(down * across[:, 1] - right * across[:, 0]) / np.hypot(*across.T)
         return bool((steepest < 0.7 * least_level).all())
 
 
 @dataclass(frozen=True, eq=False)
 class Geometry:
-    """`kind` is the name of the scan's constructor, and the rest are its arguments in full."""
+    """A checked scan. `kind` names its constructor, and the rest are that one's arguments."""
 
     kind: str
     shape: tuple[int, ...]
@@ -65,8 +66,9 @@ class Geometry:
 
     @cached_property
     def vectors(self) -> np.ndarray:
-        """For each view, in the user's units and along the array's axes: the source or the rays'
-        direction, the detector's centre, and the steps to the next column and any next row."""
+        """The vectors of each view, in the user's units and along the array's axes: the source or
+        the rays' direction, the detector's centre, and the steps to the next column and any next
+        row."""
         if self.kind == "from_vectors":
             return self.views.reshape(-1, 4, 3)[..., ::-1]
         cos, sin, zero = np.cos(self.views), np.sin(self.views), np.zeros(len(self.views))

@@ -214,7 +214,7 @@ def _scan_of(geometry: Geometry) -> Scan:
 
 
 def _arguments(geometry: Geometry) -> dict[str, Any]:
-    """Return those of its constructor, by name."""
+    """Return the arguments of a scan's constructor, by name."""
 
     def plain(values: tuple[Any, ...]) -> Any:
         return values if len(values) > 1 else values[0]

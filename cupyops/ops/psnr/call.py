@@ -30,14 +30,16 @@ class PsnrCall(ImagePair):
 
     @property
     def factors(self) -> tuple[int, int]:
-        """What takes x and y to the units of the one with the wider range. Being whole, these are
-        exact, whereas a rounded 1 / 255 would bias small differences."""
+        """The factors that take x and y to the units of the one with the wider range.
+
+        Being whole, they are exact, whereas a rounded 1 / 255 would bias small differences.
+        """
         x, y = self.scales
         return (1, 1) if x == y else (round(x / min(x, y)), round(y / min(x, y)))
 
     @property
     def scale(self) -> float:
-        """What takes those units to a range of 1."""
+        """The factor that takes those common units to a range of 1."""
         return self.scales[0] / self.factors[0]
 
     @property
@@ -46,7 +48,7 @@ class PsnrCall(ImagePair):
 
     @property
     def pixels(self) -> int:
-        """The values that are compared in one image."""
+        """The number of values that are compared in one image."""
         return prod(self.shape[self.layout.batch_axes :])
 
     @property
@@ -66,7 +68,7 @@ class PsnrCall(ImagePair):
 
 
 def check(inputs: Sequence[Spec], options: Options, numbers: Spec | None = None) -> PsnrCall:
-    """`inputs` are x, y and perhaps the mask."""
+    """Return the checked call. `inputs` are x, y and perhaps the mask."""
     pair = check_pair(inputs, options, numbers)
     checks.choice("reduction", options.reduction, ("mean", "image"))
     call = PsnrCall(**vars(pair), squares=options.squares)

@@ -35,7 +35,7 @@ def backward(call: PsnrCall, wrt: Wrt, *arrays: np.ndarray) -> list[np.ndarray]:
 
 
 def _differences(call: PsnrCall, inputs: Sequence[np.ndarray]) -> np.ndarray:
-    """Return those of the scaled images, or of their luma."""
+    """Return the differences of the scaled images, or of their luma."""
     x, y = (image.astype(call.real) * n for image, n in zip(inputs, call.factors, strict=False))
     differences = np.where(abs(x - y) < 2 * call.tie * abs(y), 0, x - y)
     if call.luma:

@@ -2,12 +2,11 @@
 
 from cupyops.ops.resize.call import ResizeCall
 from cupyops.ops.resize.weights import Axis
-from cupyops.runtime.spec import Spec, working_type
+from cupyops.runtime.kernel import MOST_BLOCKS
+from cupyops.runtime.spec import working_type
 from cupyops.runtime.structs import Struct, of_type, struct
 
-AXES = "NCDHW"  # the order of `sizes` and `strides` here
-
-_MOST_BLOCKS = 2**31 - 1
+AXES = "NCDHW"  # the order of sizes and strides in the launch plans
 
 
 def weights_type(call: ResizeCall) -> str:
@@ -46,15 +45,9 @@ def axis_struct(axis: Axis) -> Struct:
 NO_AXIS = Axis(1, 1, 1, "floor", False, False)
 
 
-def strides(call: ResizeCall, array: Spec) -> tuple[int, ...]:
-    """Return the strides of `AXES`. That of an axis of length 1 may be any number, so it is 0."""
-    pairs = zip(call.layout.sizes(array.shape, AXES), call.layout.strides(array, AXES), strict=True)
-    return tuple(stride * (n > 1) for n, stride in pairs)
-
-
 def check_fits(call: ResizeCall, *counts: int) -> None:
     """Refuse a launch with more blocks, or a longer axis, than 32 bits can count."""
-    if any(count > _MOST_BLOCKS for count in counts):
+    if any(count > MOST_BLOCKS for count in counts):
         raise MemoryError(
             f"Resizing x of shape {call.image.shape} to {call.result.shape} is too large "
             "for one call. Split it."

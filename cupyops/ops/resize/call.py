@@ -19,7 +19,7 @@ MAX_SIDE = 2**29  # so that indices along an axis fit in 32 bits
 
 
 class Options(NamedTuple):
-    """In the array API, `size` and `scale_factor` may also be one number for every axis."""
+    """A resize's options. The array API also takes one number for `size` or `scale_factor`."""
 
     size: tuple[int, ...] | None = None
     scale_factor: tuple[float, ...] | None = None
@@ -34,7 +34,7 @@ class Options(NamedTuple):
 
 
 class TileOptions(NamedTuple):
-    """For `part` of the result of resizing an image of `shape`, from `region` of that image."""
+    """The options that give `part` of a resized image of `shape`, from `region` of that image."""
 
     options: Options
     shape: tuple[int, ...]
@@ -78,7 +78,8 @@ class ResizeCall:
         return self.axes[self.layout.spatial.index(index)]
 
     def after(self, resized: Sequence[int], dtype: str) -> Spec:
-        """The image once the axes with these indices are resized, planar or channels-last."""
+        """Return the image once the axes with these indices are resized, planar or
+        channels-last."""
         sizes = enumerate(self.image.shape)
         shape = [self.axis(index).outputs if index in resized else n for index, n in sizes]
         return dense(shape, dtype, self.layout.order(self.channels_last))
@@ -89,7 +90,7 @@ class ResizeCall:
         return [index for index in self.layout.spatial if not self.axis(index).is_identity]
 
     def order(self) -> list[int]:
-        """Return those in the order in which they are resized."""
+        """Return the indices of the axes that change, in the order in which they are resized."""
         spatial = self.layout.spatial
         if self.fixed_point:
             order = list(reversed(spatial))
@@ -102,7 +103,7 @@ class ResizeCall:
 
     @property
     def vertical_first(self) -> bool:
-        """The order of the last two axes in fixed point."""
+        """Whether fixed point resizes the rows before the columns."""
         if len(self.axes) == 1:
             return False
         if self.first_pass:
@@ -163,7 +164,7 @@ def check_tile(image: Spec, tile: TileOptions) -> ResizeCall:
 def check_sizes(
     lengths: Sequence[int], size: Any, scale_factor: Any, corners: bool
 ) -> list[tuple[int, int, float]]:
-    """Each axis's length, its new length, and the step between its new samples."""
+    """Return each axis's length, its new length, and the step between its new samples."""
     if size is None and scale_factor is None:
         raise ValueError("Pass one of size and scale_factor. Neither was given.")
     if corners and size is not None and scale_factor is not None:

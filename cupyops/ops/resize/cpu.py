@@ -33,6 +33,6 @@ def along(matrix: csr_array, image: np.ndarray, axis: int) -> np.ndarray:
 
 
 def resize_matrix(axis: Axis, fixed_point: bool) -> csr_array:
-    """Without its zeros, so that a NaN spoils only the windows that hold it."""
+    """Return an axis's matrix without its zeros, so that a NaN spoils only its own windows."""
     rows, columns, values = axis.band(fixed_point).entries()
     return csr_array((values, (rows, columns)), shape=(axis.outputs, axis.inputs))

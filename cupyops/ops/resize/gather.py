@@ -46,7 +46,7 @@ def launch(call: ResizeCall, limits: Limits) -> Launch:
     image, result = call.image, call.result
     sizes = dict(zip(AXES, call.layout.sizes(result.shape, AXES), strict=True))
     source, target = (
-        dict(zip(AXES, arguments.strides(call, a), strict=True)) for a in (image, result)
+        dict(zip(AXES, call.layout.moving_strides(a, AXES), strict=True)) for a in (image, result)
     )
     # A signal has no rows, so a thread takes its column of several signals.
     row = "H"

@@ -44,7 +44,10 @@ def resize_mode(mode: Any) -> Any:
 
 
 def check_type(name: str, image: Spec, mode: str, transposed: bool) -> None:
-    """The nearest modes only move elements, so they take any numbers of up to 8 bytes."""
+    """Refuse a type that the mode cannot resize.
+
+    The nearest modes only move elements, so they take any numbers of up to 8 bytes.
+    """
     moves = mode in NEAREST_MODES and not transposed and image.dtype.startswith(_MOVABLE_TYPES)
     if not (moves and item_size(image.dtype) <= 8):
         checks.image_type(name, image, labels='mode="nearest"')

@@ -28,7 +28,7 @@ class Stage(NamedTuple):
 
 
 def _stages(call: ResizeCall) -> list[Stage]:
-    """They follow from the shapes and options alone."""
+    """Return the stages of a call, which follow from its shapes and options alone."""
     changing, last = call.changing, call.layout.spatial[-1]
     horizontal = last in changing and call.axis(last).span(1) <= MOST_TAPS
     if horizontal and len(changing) == 2 and not call.fixed_point:
@@ -97,8 +97,11 @@ def _roles(call: ResizeCall, stage: Stage, sizes: tuple[int, ...]) -> list[int]:
 
 
 def _planes_in_a_slab(columns: Axis | None, width: int, planes: int, small: bool) -> int:
-    """Narrow planes share a block, or starting the blocks would take longer than their work. So do
-    those of a small image, whose blocks then compute their weights once for several."""
+    """Return how many planes share a block.
+
+    Narrow planes share a block, or starting the blocks would take longer than their work. So do
+    those of a small image, whose blocks then compute their weights once for several.
+    """
     widest = most(width, columns.inputs) if columns else width
     return least(most(_NARROW_CELLS // widest, _SMALL_PLANES if small else 1), planes)
 
@@ -119,7 +122,7 @@ def _launch(
     roles = _roles(call, stage, sizes)
     outer, inner, channels, height, width = (sizes[index] for index in roles)
     from_steps, to_steps = (
-        tuple(arguments.strides(call, spec)[index] for index in roles)
+        tuple(call.layout.moving_strides(spec, AXES)[index] for index in roles)
         for _, spec in (source, target)
     )
 
@@ -144,7 +147,8 @@ def _launch(
         )
         if axis:
             end = filters[-1].end
-            tables += [] if cover.own_weights else filters[-1:]
+            if not cover.own_weights:
+                tables.append(filters[-1])
 
     fits = source[1].extent < 2**31 and target[1].size < 2**31
     index = stride_type((from_steps[3], to_steps[3])) if fits else "int64"

@@ -40,7 +40,7 @@ def row_pitch(axis: Axis) -> int:
 
 
 def wide_columns(real: str) -> int:
-    """The columns for each thread of a large tile, whose sums fill 32 registers."""
+    """Return the columns for each thread of a large tile, whose sums fill 32 registers."""
     return 2 if real == "float64" else 4
 
 
@@ -53,8 +53,11 @@ def cover(
     small: bool,
     real: str,
 ) -> Tiling:
-    """`channels` are innermost in memory. A `flat` row holds them and the columns in order, with no
-    gaps."""
+    """Return the tiling of one stage.
+
+    `channels` are innermost in memory. A `flat` row holds them and the columns in order, with no
+    gaps.
+    """
 
     def span(outputs: int) -> int:
         return columns.span(outputs) if columns else outputs
@@ -103,7 +106,8 @@ def _is_short(axis: Axis) -> bool:
 
 
 def _tile_width(columns: Axis | None, width: int, inputs: int, outputs: int) -> int:
-    """The width of the fewest equal tiles that have at most so many input and output columns."""
+    """Return the width of the fewest equal tiles that have at most so many input and output
+    columns."""
     fits = most(least(least(width, outputs), columns.served_by(inputs) if columns else inputs), 1)
     equal = ceil_div(width, ceil_div(width, fits))
     # Tiles that start at a multiple of 8 write whole sectors.
@@ -112,7 +116,7 @@ def _tile_width(columns: Axis | None, width: int, inputs: int, outputs: int) -> 
 
 
 def _shared_bytes(cells: int, real: str) -> int:
-    """The weights of a chunk, and the tile (resample_tile.cuh)."""
+    """Return the bytes for the weights of a chunk, and for the tile (resample_tile.cuh)."""
     real_bytes = 8 if real == "float64" else 4
     cell_bytes, packet_bytes = (ROWS, ROWS) if real == "int32" else (ROWS * real_bytes, 16)
     return CHUNK * ROWS * real_bytes + ceil_div(cells, 8) * (8 * cell_bytes + packet_bytes)

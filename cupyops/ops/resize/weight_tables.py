@@ -15,7 +15,7 @@ _LONG_WINDOW = 2048  # from which a transposed table's totals are summed once, b
 
 
 class Table(NamedTuple):
-    """The members of the kernels' struct Table, after what they describe."""
+    """A table of weights: what it describes, and then the members of the kernels' struct Table."""
 
     axis: Axis
     of_rows: bool

@@ -48,14 +48,14 @@ class Band(NamedTuple):
     weights: np.ndarray
 
     def entries(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The row, the column and the value of each entry that is not 0."""
+        """Return the row, the column and the value of each entry that is not 0."""
         places = np.flatnonzero(self.weights != 0)
         rows = places // self.weights.shape[1]
         columns = places + (self.first[rows] - rows * self.weights.shape[1])
         return rows, columns, self.weights.ravel()[places]
 
     def transposed(self, length: int) -> "Band":
-        """The transpose of this matrix of `length` columns."""
+        """Return the transpose of this matrix of `length` columns."""
         first = np.searchsorted(self.end, np.arange(length), "right")
         end = np.searchsorted(self.first, np.arange(length), "right")
         weights = np.zeros((length, max((end - first).max(), 1)), self.weights.dtype)
@@ -164,7 +164,7 @@ class Axis(NamedTuple):
         return self.window + self._rounding, most(self.step, 1e-9)
 
     def band(self, fixed_point: bool = False) -> Band:
-        """The matrix, in float64 or in Pillow's fixed point."""
+        """Return the matrix, in float64 or in Pillow's fixed point."""
         if self.tile:
             rows, start = slice(*self.tile[0]), self.tile[1][0]
             first, end, weights = whole_band(self._replace(tile=None), fixed_point)
@@ -225,7 +225,7 @@ class Axis(NamedTuple):
             counts = (end - first)[:, None]
             return Band(first, end, (np.arange(counts.max()) < counts) / counts)
         if self.mode != "nearest":
-            half = np.float32(0.5 * (self.mode == "floor-centre"))
+            half = np.float32(0.5 if self.mode == "floor-centre" else 0)
             positions = (index.astype(np.float32) + half) * np.float32(self.step)
         elif self.corners:
             positions = self._centres()

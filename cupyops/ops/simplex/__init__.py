@@ -22,7 +22,7 @@ class Options(NamedTuple):
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The input is dense."""
+    """Describe the projection of a dense array."""
     (z,), axis = inputs, len(inputs[0].shape) + options.axis
 
     def launches(limits: Limits) -> list[Launch]:
@@ -40,7 +40,10 @@ def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
 
 
 def _projected(array: np.ndarray, axis: int) -> np.ndarray:
-    """The level is the highest of those that the k largest elements would have alone."""
+    """Return the projection of each line along an axis.
+
+    The level is the highest of those that the k largest elements would have alone.
+    """
     z = np.moveaxis(array, axis, -1).astype("float64")
     z -= z.max(-1, keepdims=True)
     levels = (np.sort(z)[..., ::-1].cumsum(-1) - 1) / np.arange(1, z.shape[-1] + 1)

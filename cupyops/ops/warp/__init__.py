@@ -36,7 +36,7 @@ def with_inverse(matrix: np.ndarray) -> np.ndarray:
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The image is dense. Its axes are any stacked ones, rows, columns and channels."""
+    """Describe the warp of a dense image, with any stacked axes, rows, columns and channels."""
     x, (image, warped, is_transposed) = inputs[0], options
     stack, channels = x.shape[: x.stacked], x.shape[x.stacked + 2 :]
     result = dense((*stack, *(image if is_transposed else warped), *channels), x.dtype)

@@ -10,7 +10,8 @@ from cupyops.runtime.spec import Spec, dense
 
 
 def _forward(inputs: Sequence[Spec], options: Options, wrt: Wrt) -> Pass:
-    """The input is dense. It has any batch axes, the transformed ones, and one of channels."""
+    """Describe the transform of a dense array: any batch axes, the transformed ones, and
+    channels."""
     (x,) = inputs
     return Pass(
         (dense(x.shape, x.dtype),),

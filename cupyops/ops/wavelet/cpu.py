@@ -10,7 +10,8 @@ from cupyops.ops.wavelet.filters import Options
 
 def forward(options: Options, x: np.ndarray) -> list[np.ndarray]:
     result, axes = x.copy(), range(-1 - options.axes, -1)
-    for level in range(options.levels)[:: -1 if options.is_inverse else 1]:
+    levels = range(options.levels)
+    for level in levels[::-1] if options.is_inverse else levels:
         box: Any = ..., *[slice(x.shape[axis] >> level) for axis in axes], slice(None)
         for axis in axes:
             lines = np.moveaxis(result[box], axis, 0)
@@ -20,7 +21,10 @@ def forward(options: Options, x: np.ndarray) -> list[np.ndarray]:
 
 
 def _level(options: Options, n: int) -> csr_array:
-    """Each filter h of K taps gives `Σ h[j] x[(2i + K/2 − j) mod n]`, the low one first."""
+    """Return the matrix of one level on an axis of length n.
+
+    Each filter h of K taps gives `Σ h[j] x[(2i + K/2 − j) mod n]`, the low one first.
+    """
     filters = np.array(options.filters)
     band, i, j = np.indices((2, n // 2, filters.shape[1])).reshape(3, -1)
     places = band * (n // 2) + i, (2 * i + filters.shape[1] // 2 - j) % n

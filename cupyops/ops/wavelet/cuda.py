@@ -16,7 +16,7 @@ _MOST_SHARED_BYTES = 64 * 1024
 
 
 def scratch(x: Spec, options: Options) -> tuple[Spec, ...]:
-    """The low bands between two levels take turns in two arrays."""
+    """Return the two arrays in which the low bands between levels take turns."""
     return tuple(_corner(x, options, level) for level in range(1, min(options.levels, 3)))
 
 
@@ -30,7 +30,7 @@ def forward(x: Spec, options: Options, limits: Limits) -> list[Launch]:
         _level(x, specs[i], specs[i + 1], options)._replace(arrays=(slots[i], slots[i + 1], bands))
         for i in range(options.levels)
     ]
-    return launches[:: -1 if options.is_inverse else 1]
+    return launches[::-1] if options.is_inverse else launches
 
 
 def _corner(x: Spec, options: Options, level: int) -> Spec:
@@ -73,7 +73,10 @@ class _Tile(NamedTuple):
 
     @staticmethod
     def fitting(lengths: list[int], taps: int, size: int) -> "_Tile":
-        """A narrow array gets a narrow tile. It shrinks to fit, on its first axis first."""
+        """Return a tile that fits the shared memory.
+
+        A narrow array gets a narrow tile. It shrinks to fit, on its first axis first.
+        """
         *outer, width = _TILES[len(lengths)]
         sides = [*outer, width if lengths[-1] > 2 * WARP else WARP]
         while _Tile(sides, taps).held * size > _MOST_SHARED_BYTES:
@@ -89,11 +92,11 @@ class _Tile(NamedTuple):
 
     @property
     def run(self) -> int:
-        return min(self.sides[0], _LONGEST_RUN) if self.sides[1:] else 1
+        return min(self.sides[0], _LONGEST_RUN) if len(self.sides) > 1 else 1
 
     @property
     def threads(self) -> int:
-        """Enough for all runs in the fewest equal turns, and for a row."""
+        """The threads of a block: enough for all runs in the fewest equal turns, and for a row."""
         runs = self.held // self.run
         each_turn = ceil_div(runs, ceil_div(runs, _MOST_THREADS))
         return ceil_div(max(each_turn, self.sides[-1]), WARP) * WARP

@@ -32,6 +32,7 @@ def filters_of(name: object) -> tuple[tuple[float, ...], ...]:
     taps = filters.shape[1]
     for shift in range(0, taps, 2):
         products = filters[:, shift:] @ filters[:, : taps - shift].T
-        if abs(products - np.eye(2) * (shift == 0)).max() > _MOST_ERROR:
+        expected = 0 if shift else np.eye(2)
+        if abs(products - expected).max() > _MOST_ERROR:
             raise ValueError(f"The wavelet {name!r} is not orthogonal. {advice}")
     return tuple(map(tuple, filters.tolist()))
