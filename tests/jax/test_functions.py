@@ -14,6 +14,7 @@ from jax.test_util import check_grads
 import cupyops as co
 import cupyops.jax as cj
 from cupyops import proximal as px
+from tests.backends import cpu_and_gpu
 from tests.images import noise, noise_pair
 
 X, Y = noise_pair((2, 3, 14, 17))
@@ -142,9 +143,7 @@ def test_a_linear_operator_with_and_without_a_batch():
         operator(x[0].T)
 
 
-@pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+@cpu_and_gpu
 def test_forward_mode_through_linear_operators(jax_device):
     x, blur = (
         jax.device_put(X[0, 0, :5, :6], jax_device),
@@ -158,9 +157,7 @@ def test_forward_mode_through_linear_operators(jax_device):
         )
 
 
-@pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+@cpu_and_gpu
 def test_the_gradients_of_a_complex_operator(jax_device):
     """Not emulated: that runs a launch twice, and cannot undo one in place on JAX's memory."""
     z, x = px.Variable((3, 4), complex=True), px.Variable((3, 4))

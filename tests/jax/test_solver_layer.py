@@ -8,6 +8,7 @@ from jax.test_util import check_grads
 
 from cupyops import proximal as px
 from cupyops.jax import solver_layer
+from tests.backends import cpu_and_gpu
 from tests.images import noise
 from tests.proximal.learned import CASES
 
@@ -21,9 +22,7 @@ def denoiser(**options):
 
 
 @pytest.mark.parametrize("name", ["deblurring", "coils"])
-@pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+@cpu_and_gpu
 def test_check_grads(jax_device, name):
     _, terms, constants = CASES[name](np.random.default_rng(0))
     layer = solver_layer(px.Problem(terms), constants, eps_rel=1e-11)

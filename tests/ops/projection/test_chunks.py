@@ -6,6 +6,7 @@ import pytest
 
 import cupyops as co
 import cupyops.dask
+from tests.backends import cpu_and_gpu
 from tests.images import noise, relative_error
 from tests.ops.projection.scans import CIRCULAR, KINDS, random_scan
 
@@ -13,9 +14,7 @@ CALLS = [(name, kind) for name in ("project", "backproject") for kind in KINDS]
 CALLS += [("fbp", kind) for kind in CIRCULAR]
 
 
-@pytest.mark.parametrize(
-    "backend", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)], indirect=True
-)
+@cpu_and_gpu
 @pytest.mark.parametrize(("name", "kind"), CALLS)
 def test_chunks_of_slices_views_and_slabs(backend, name, kind):
     scan, volume, sinogram = random_scan(kind, 2)
