@@ -69,7 +69,7 @@ def test_many_frames_do_not_all_wait_for_the_last(emulator, monkeypatch):
     np.testing.assert_allclose(actual, graph.forward(vector), atol=1e-6)
 
 
-@pytest.mark.parametrize(("side", "arrays"), [(512, 12), (1024, 6)])
+@pytest.mark.parametrize(("side", "arrays"), [(1024, 12), (2048, 6)])
 def test_a_sum_joins_large_frames_as_they_come(side, arrays):
     x = px.Variable((side, side))
     program = Program("sum", [sum_of(px.sum(shifted(x, 12))._node)], [x._node])

@@ -23,7 +23,7 @@ _MOST_SUMMED_CODE = 24  # for a stencil in a sum, where neighbours share no load
 _TRIVIAL_CODE = 3  # which is never worth storing
 
 _MANY_RESULTS = 4  # of whole steps, which are worth joining in one array that sums then read
-_LARGE = 2**20  # elements, from which an array's memory matters and a further launch does not
+_LARGE = 2**22  # elements, from which a trip through memory takes longer than a further launch
 
 _MOST_DEPTH = 24
 _ELEMENTWISE_DEPTH = 0.25
