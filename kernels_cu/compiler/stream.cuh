@@ -1,7 +1,8 @@
 // What a tile that streams through a volume is written with.
 //
 // The tile is one plane thick. At each step it takes the next plane of its run through all the
-// turns, each of which works some planes behind the one before it.
+// turns, each of which works some planes behind the one before it. A place on one axis is an
+// int, even where offsets take 64 bits, since wider ones would spill.
 //
 // Compile-time: Real, Index.
 #ifndef CUPYOPS_STREAM_CUH
@@ -11,19 +12,19 @@
 
 // A block's place on the axis that it streams along. A `lag` counts back from the newest plane.
 struct Stream {
-  const Index length;
-  const Index first;  // of the planes that the block stores
-  const Index owned;
-  Index step = 0;  // from `first` to the newest plane
+  const int length;
+  const int first;  // of the planes that the block stores
+  const int owned;
+  int step = 0;  // from `first` to the newest plane
 
-  __device__ Stream(Index length, Index tile, Index run)
+  __device__ Stream(int length, int tile, int run)
       : length(length), first(tile * run), owned(min(run, length - first)) {}
 
   __device__ void start(int halo) { step = -halo; }
   __device__ bool goes_on(int lag) const { return step - lag < owned; }
   __device__ void advance() { ++step; }
 
-  __device__ Index behind(int lag) const { return wrap(first + step - lag, length); }
+  __device__ int behind(int lag) const { return wrap(first + step - lag, length); }
   __device__ bool owns(int lag) const { return within(step - lag, owned); }
 };
 

@@ -11,14 +11,14 @@
 #include "compiler/graph.cuh"
 
 // A thread's place on one axis. Its patch lies along this axis if PATCH is over 1.
-template <int THREADS, int PATCH, int HALO, int OWNED>
+template <int THREADS, int PATCH, int HALO, int OWNED, typename Place = Index>
 struct Axis {
-  const Index length;
-  Index tile_first;
+  const Place length;
+  Place tile_first;
   const int in_tile;
-  Index in_image;
+  Place in_image;
 
-  __device__ Axis(Index length, Index tile, int thread)
+  __device__ Axis(Place length, Place tile, int thread)
       : length(length), tile_first(tile * OWNED - HALO), in_tile(thread * PATCH) {
     in_image = tile_first + in_tile;
     if (within(in_image, length)) return;  // as in most tiles, whose loads then await no division
@@ -35,7 +35,7 @@ struct Axis {
   __device__ Coordinate at(int n) const { return {tile_first + in_tile, step(n)}; }
 
   __device__ Index wrapped(int n) const {
-    const Index i = in_image + step(n);
+    const Place i = in_image + step(n);
     return step(n) && i >= length ? i - length : i;
   }
 

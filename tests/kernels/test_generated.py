@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from cupyops import proximal as px
+from cupyops.compiler import structure
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.primal_dual import PockChambolle
@@ -115,6 +116,15 @@ def test_a_volume_streams_on_every_target(compiler, target):
         assert limits.fitting(launch.shared_bytes) >= tiling.resident
         assert used.registers * launch.threads * tiling.resident <= 2**16
         assert binding is check or used.spilled_bytes <= 3 * 32  # as a step is compiled thrice
+
+
+def test_a_stream_with_64_bit_indices_hardly_spills(compiler, monkeypatch):
+    monkeypatch.setattr(structure, "index_type", lambda largest: "int64")
+    iterate, _ = denoising_of((24, 400, 400), nvrtc.TARGETS[90])
+    kernel = iterate.lowered.outline[0].kernel
+    assert ("Index", "int64") in kernel.settings
+    assert iterate.lowered.tiling.stream == 0
+    assert nvrtc.compile_kernel(compiler, kernel, 90).spilled_bytes <= 3 * 32
 
 
 def test_volumes_of_a_like_size_share_their_streams():

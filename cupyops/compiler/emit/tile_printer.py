@@ -61,7 +61,8 @@ class TilePrinter(Printer):
             if number == tiling.stream:
                 self._emit(f"Stream {name}({place}, {self._size(axis.owned)});")
             else:
-                kind = f"Axis<{axis.threads}, {axis.patch}, {axis.halo}, {axis.owned}>"
+                narrow = "" if tiling.stream is None else ", int"
+                kind = f"Axis<{axis.threads}, {axis.patch}, {axis.halo}, {axis.owned}{narrow}>"
                 self._emit(f"{kind} {name}({place}, take(thread, {axis.threads}));")
 
     def _declare_turns(self) -> None:

@@ -53,6 +53,7 @@ _STREAM_THREADS = (128, 256, 384, 512, 640)
 _STREAM_WIDTHS = (2, 4, 8, 16, 32, 64, 128)
 _DEEPEST_STREAM = 4
 _MOST_STREAM_CODE = 1200  # instructions in one step, which is compiled three times
+_LONGEST_STREAM_AXIS = 2**29  # so that a place fits 32 bits
 _SECTOR_BYTES = 32
 _LONGEST_RUN = 128  # In longer ones neighbouring blocks drift apart, and sums lose digits.
 _MORE_RUNS = 8  # that are tried, beyond those that fill the device once
@@ -210,6 +211,7 @@ class StreamModel(Model):
         stream, turns = self._stream, tiling.patch * tiling.depth
         if (
             min(axis.owned for axis in tiling.axes) < 1
+            or max(self._lengths) > _LONGEST_STREAM_AXIS
             or turns * self._instructions > _MOST_STREAM_CODE
             # A plane's index wraps around the volume only once.
             or (tiling.depth + 1) * stream.span > _shortest(self._lengths[stream.axis])
