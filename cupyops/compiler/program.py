@@ -17,11 +17,12 @@ from cupyops.compiler.graph.known import (
     sources_of,
     versions_of,
 )
-from cupyops.compiler.graph.node import Argument, Array, Node
+from cupyops.compiler.graph.node import Argument, Node
 from cupyops.compiler.graph.whole import Definition
 from cupyops.compiler.lower import Graph, Lowered, Request, lower, repeated
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.runtime import steps
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import Kernel
 

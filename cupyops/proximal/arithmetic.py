@@ -7,7 +7,7 @@ from types import ModuleType
 from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.formulas import square, total
 from cupyops.compiler.graph.known import Given, Known, table
-from cupyops.compiler.graph.node import Array, Node
+from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.sums import summed
 from cupyops.proximal.arrays import as_pairs, outward
 from cupyops.proximal.expression import (
@@ -25,6 +25,7 @@ from cupyops.proximal.expression import (
     weight_from,
 )
 from cupyops.proximal.shapes import broadcasts, check_broadcasts
+from cupyops.runtime.aliases import Array
 
 
 def in_one_field(terms: Sequence[LinOp]) -> list[Node]:

@@ -1,19 +1,14 @@
 """Checks of users' arrays, and the device and the type that a call works in."""
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import DTypeLike
 
 from cupyops.compiler.graph.known import Given, Lazy, dense
-from cupyops.compiler.graph.node import Array
 from cupyops.compiler.graph.pairs import COMPLEX, paired, unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, gpu
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu
-
-# What a user may pass for an array: numbers, a list, or an array of any framework.
-ArrayLike = Any
 
 _MOST_LOADED = 2**31  # elements of a Dask array
 

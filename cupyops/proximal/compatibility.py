@@ -10,9 +10,9 @@ from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.formulas import spread
 from cupyops.compiler.graph.known import dense, first_gpu, sources_of
 from cupyops.compiler.graph.linear import constant_part, linear_part
-from cupyops.compiler.graph.node import Array, Literal
+from cupyops.compiler.graph.node import Literal
 from cupyops.compiler.program import Program
-from cupyops.proximal.arrays import ArrayLike, number_array, outward
+from cupyops.proximal.arrays import number_array, outward
 from cupyops.proximal.calls import call
 from cupyops.proximal.expression import Constant, LinOp, Variable, holds_complex, node_of, parts_of
 from cupyops.proximal.functions import parameters
@@ -23,6 +23,7 @@ from cupyops.proximal.solvers.options import SOLVERS
 from cupyops.proximal.transforms import conj, real
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import working_on
 
 Impl = {"numpy": 0, "halide": 1, "pycuda": 2}

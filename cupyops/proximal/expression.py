@@ -17,10 +17,9 @@ from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.known import Given, Known, check_reaches, first_gpu, table
-from cupyops.compiler.graph.node import Array, Leaf, Node
+from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.compiler.program import Program, evaluated
 from cupyops.proximal.arrays import (
-    ArrayLike,
     arithmetic_type,
     as_pairs,
     for_leaf,
@@ -34,6 +33,7 @@ from cupyops.proximal.arrays import (
 from cupyops.proximal.shapes import whole_numbers
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks, formats
+from cupyops.runtime.aliases import Array, ArrayLike
 
 # How tightly the text of an expression binds.
 SUM, PRODUCT, ATOM = range(3)

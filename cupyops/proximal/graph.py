@@ -13,13 +13,12 @@ from cupyops.compiler.gains import norm_bound
 from cupyops.compiler.graph.indexing import sliced, stacked
 from cupyops.compiler.graph.known import dense, first_gpu, is_dense, versions_of
 from cupyops.compiler.graph.linear import linear_part, vjp
-from cupyops.compiler.graph.node import Array, Leaf
+from cupyops.compiler.graph.node import Leaf
 from cupyops.compiler.graph.pairs import COMPLEX, part, promoted
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
 from cupyops.proximal.arrays import (
-    ArrayLike,
     arithmetic_type,
     chosen_device,
     inward,
@@ -32,6 +31,7 @@ from cupyops.proximal.expression import LinOp, holds_complex, node_of
 from cupyops.proximal.spelling import spelled
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import formats, gpu
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu, working_on
 from cupyops.runtime.installation import import_cupy
 

@@ -13,9 +13,9 @@ from cupyops.compiler.graph import borders
 from cupyops.compiler.graph.indexing import Broadcast, Flip, Subsample, sliced
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.matrices import MatMul, SparseMatMul, SparseMatrix
-from cupyops.compiler.graph.node import Array, Node
+from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.sums import summed
-from cupyops.proximal.arrays import ArrayLike, number_array
+from cupyops.proximal.arrays import number_array
 from cupyops.proximal.calls import call
 from cupyops.proximal.expression import (
     ATOM,
@@ -32,6 +32,7 @@ from cupyops.proximal.expression import (
 from cupyops.proximal.shapes import Axes, broadcasts, distinct_axes, whole_numbers
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array, ArrayLike
 
 
 def pad(x: ExpressionLike, width: ArrayLike, mode: str = "constant") -> LinOp:

@@ -18,7 +18,7 @@ from cupyops.compiler.graph.fourier import with_all_axes
 from cupyops.compiler.graph.indexing import Subsample, Transpose, moved, sliced, stacked
 from cupyops.compiler.graph.known import Known
 from cupyops.compiler.graph.matrices import MatrixProduct
-from cupyops.compiler.graph.node import Array, Node
+from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.stencils import Gradient
 from cupyops.compiler.graph.whole import Callback
 from cupyops.ops.projection.scan import Scan
@@ -40,6 +40,7 @@ from cupyops.proximal.expression import (
 )
 from cupyops.proximal.shapes import broadcasts, chosen_axes, distinct_axes, whole_numbers
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array
 
 # SciPy's names of a convolution's borders, and `numpy.pad`'s.
 _BORDERS = {"wrap": "wrap", "constant": "constant", "nearest": "edge", "valid": "valid"}

@@ -5,15 +5,14 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal import format1
-from cupyops.proximal.arrays import ArrayLike
 from cupyops.proximal.expression import Constant, Variable
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.driver import Arguments, Driver
 from cupyops.proximal.solvers.progress import Result
 from cupyops.runtime import checks, formats
+from cupyops.runtime.aliases import Array, ArrayLike
 
 
 class Problem:

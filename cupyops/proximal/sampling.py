@@ -11,7 +11,7 @@ from cupyops.compiler.graph.borders import padded
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced, stacked
 from cupyops.compiler.graph.known import Derived, Known, dense
-from cupyops.compiler.graph.node import Array, Literal, Node, Operand
+from cupyops.compiler.graph.node import Literal, Node, Operand
 from cupyops.compiler.graph.pairs import on_each_part
 from cupyops.compiler.graph.whole import Applied, Host
 from cupyops.compiler.program import Program
@@ -26,6 +26,7 @@ from cupyops.ops.resize.call import ResizeCall
 from cupyops.ops.resize.call import check as check_resize
 from cupyops.ops.resize.cpu import resize_matrix
 from cupyops.runtime import spec
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.arrays import device_of
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 

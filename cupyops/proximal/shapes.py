@@ -6,8 +6,8 @@ from numbers import Integral
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.proximal.arrays import ArrayLike
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import ArrayLike
 
 # What a user may pass for some axes. None leaves the choice to the operator.
 Axes = int | Sequence[int] | None

@@ -10,7 +10,6 @@ from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import versions_of
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.problem import Problem, driver_of
 from cupyops.proximal.solvers import options
@@ -20,6 +19,7 @@ from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.pullback import check_differentiable
 from cupyops.proximal.solvers.runner import Runner
 from cupyops.proximal.solvers.starts import first_values
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 _OPTIONS = ("solver", "max_iters", "conv_check", "eps_abs", "eps_rel", "x0")

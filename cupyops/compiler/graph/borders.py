@@ -10,7 +10,8 @@ from cupyops.compiler.emit.builder import Builder, Point, replaced
 from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import ZERO, Value, Within
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 

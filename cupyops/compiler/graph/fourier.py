@@ -13,11 +13,12 @@ from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.gathers import gathered, index_type
 from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Derived, Known, fixed, for_each_item
-from cupyops.compiler.graph.node import Array, Literal, Node, Operand
+from cupyops.compiler.graph.node import Literal, Node, Operand
 from cupyops.compiler.graph.pairs import COMPLEX, ComplexProduct
 from cupyops.compiler.graph.sums import summed
 from cupyops.compiler.graph.whole import Whole
 from cupyops.runtime import gpu
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.fourier import Transform
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 from cupyops.runtime.kernel import ceil_div

@@ -10,7 +10,8 @@ from cupyops.compiler.emit.builder import Builder, Point
 from cupyops.compiler.emit.indices import Index
 from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.graph.known import Known, table
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
 

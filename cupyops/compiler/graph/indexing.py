@@ -12,7 +12,8 @@ from cupyops.compiler.emit.builder import Builder, Point, broadcast, replaced
 from cupyops.compiler.emit.indices import Index, unflatten
 from cupyops.compiler.emit.ir import Place, Value, Within
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Array, Literal, Node, Operand
+from cupyops.compiler.graph.node import Literal, Node, Operand
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Array, Leaf, Node
+from cupyops.compiler.graph.node import Leaf, Node
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu, namespace, working_on
 
 ALIGNMENT = 16  # bytes. Generated kernels rely on it for their wide loads and stores.

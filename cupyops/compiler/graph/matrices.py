@@ -12,8 +12,9 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.gathers import index_type
 from cupyops.compiler.graph.indexing import moved, sliced
 from cupyops.compiler.graph.known import Known, fixed, table
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import Reduce, summed
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu, working_on
 
 SparseMatrix = Any  # of SciPy's, which is imported only when one is needed, or of CuPy's

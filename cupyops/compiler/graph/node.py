@@ -11,11 +11,8 @@ from cupyops.compiler.emit.builder import Builder, Point, broadcast
 from cupyops.compiler.emit.ir import Value
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.operations import OPERATIONS
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
-
-# A NumPy or CuPy array. CuPy is optional and has no annotations, so this checks nothing.
-# Public results stay `Any`: given an alias, mypy picks the first of a NumPy function's overloads.
-Array = Any
 
 # A node or a Python number. A formula on operands can also be given NumPy or CuPy arrays.
 Operand = Any

@@ -14,8 +14,9 @@ from cupyops.compiler.emit.ir import Value, Within
 from cupyops.compiler.graph.borders import cropped, padded
 from cupyops.compiler.graph.indexing import Broadcast, moved, sliced
 from cupyops.compiler.graph.known import Given, Known, dense, fixed
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 COMPLEX = {"float32": "complex64", "float64": "complex128"}

@@ -12,10 +12,11 @@ from cupyops.compiler.emit.indices import Index, flatten
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import ratio
 from cupyops.compiler.graph.indexing import sliced, stacked
-from cupyops.compiler.graph.node import Array, Node, Operand, as_node
+from cupyops.compiler.graph.node import Node, Operand, as_node
 from cupyops.compiler.graph.pairs import on_pairs, unpaired
 from cupyops.compiler.graph.sums import short_axes
 from cupyops.compiler.graph.whole import Host
+from cupyops.runtime.aliases import Array
 
 # The sides of the largest matrix that one thread decomposes.
 _MOST_ROWS, _MOST_COLUMNS = 3, 32

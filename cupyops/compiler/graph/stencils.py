@@ -15,7 +15,8 @@ from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import borders
 from cupyops.compiler.graph.fourier import kernel_gradient, periodic_gain, with_all_axes
 from cupyops.compiler.graph.known import Known, table
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 _SHARING = 4  # neighbours on an axis whose reads a thread shares

@@ -12,7 +12,8 @@ from cupyops.compiler.emit.region_printer import SUMMING_THREADS
 from cupyops.compiler.emit.sizes import LONGEST_FIXED, Shape
 from cupyops.compiler.graph.formulas import spread
 from cupyops.compiler.graph.indexing import sliced
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 from cupyops.runtime.kernel import ceil_div
 

@@ -3,15 +3,15 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf
-from typing import Any
 
 import numpy as np
 
 from cupyops.compiler.emit.ir import in_order
-from cupyops.compiler.graph.node import Array, Leaf, Node, Operand
+from cupyops.compiler.graph.node import Leaf, Node, Operand
 from cupyops.compiler.graph.pairs import unpaired
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import steps
+from cupyops.runtime.aliases import AnyOptions, Array
 from cupyops.runtime.gpu import Gpu, namespace
 from cupyops.runtime.operator import Operator, Pass
 from cupyops.runtime.spec import dense
@@ -34,7 +34,7 @@ class Applied(Whole):
     """The result of an `Operator`. For a linear one, `bound` works out its gain on a device."""
 
     operator: Operator
-    options: Any
+    options: AnyOptions
     bound: Callable[[Gpu | None], float] = field(default=lambda device: inf)
     _on_cpu: "_Passes" = field(default_factory=lambda: _Passes(), init=False)
 

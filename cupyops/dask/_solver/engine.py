@@ -8,7 +8,6 @@ import dask.array as da
 import numpy as np
 
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.graph.node import Array
 from cupyops.compiler.program import Program
 from cupyops.dask._solver import tasks
 from cupyops.dask._solver.chunks import Chunks, Folder, Graphs, Windows, WithHalos, persist
@@ -19,6 +18,7 @@ from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.restarts import Restarts
+from cupyops.runtime.aliases import Array
 
 
 class Checkpoints(NamedTuple):

@@ -7,7 +7,6 @@ from math import lcm
 from typing import NoReturn
 
 from cupyops.compiler.emit.ir import in_order
-from cupyops.compiler.graph.node import Array
 from cupyops.dask._arrays import chunk_ranges
 from cupyops.dask._solver.grid import Cut, Extent, Grid, Line
 from cupyops.dask._solver.links import (
@@ -24,6 +23,7 @@ from cupyops.proximal.expression import Constant, LinOp, Variable, node_of
 from cupyops.proximal.functions.base import ProxFn, groups_of, parameters_of
 from cupyops.proximal.functions.builtin import is_builtin
 from cupyops.proximal.solvers.model import Model
+from cupyops.runtime.aliases import Array
 
 Axis = tuple[Item, int]
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from dask.utils import format_bytes
 
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.dask._solver import tasks
 from cupyops.dask._solver.chunks import Chunks, Graphs, WithHalos, as_array, persist
@@ -25,6 +25,7 @@ from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.scales import Data
+from cupyops.runtime.aliases import Array
 
 
 class OnChunks(Method):

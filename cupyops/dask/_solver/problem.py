@@ -14,7 +14,6 @@ from dask.array.utils import meta_from_array
 from dask.base import get_scheduler
 from numpy.typing import DTypeLike
 
-from cupyops.compiler.graph.node import Array
 from cupyops.dask._arrays import lazy
 from cupyops.dask._solver import depth, tasks
 from cupyops.dask._solver.chunks import Folder, Graphs
@@ -23,7 +22,7 @@ from cupyops.dask._solver.locality import Locality
 from cupyops.dask._solver.methods import ChunkedMlem, ChunkedPockChambolle, OnChunks
 from cupyops.dask._solver.recipe import written
 from cupyops.dask._solver.window import Plan
-from cupyops.proximal.arrays import ArrayLike, lazy_array, number_array, solving_type, wants_gpu
+from cupyops.proximal.arrays import lazy_array, number_array, solving_type, wants_gpu
 from cupyops.proximal.expression import Variable, holds_complex
 from cupyops.proximal.problem import Problem, driven_by, driver_of
 from cupyops.proximal.solvers import options, starts
@@ -35,6 +34,7 @@ from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.starts import Values
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array, ArrayLike
 
 _METHODS: dict[type[Method], type[OnChunks]] = {
     PockChambolle: ChunkedPockChambolle,

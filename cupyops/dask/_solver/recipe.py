@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Array
 from cupyops.dask._arrays import lazy
 from cupyops.dask._solver.grid import Extent
 from cupyops.dask._solver.links import arguments_of, item_of
@@ -29,6 +28,7 @@ from cupyops.proximal.functions.base import ProxFn, parameters_of
 from cupyops.proximal.numpy_like import expanded_index
 from cupyops.proximal.solvers.model import Model
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array
 
 _LARGE = 2**22  # elements, which is more than a kernel has
 

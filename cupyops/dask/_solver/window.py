@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.gains import gain_of
 from cupyops.compiler.graph.formulas import spread, square
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.program import Program
 from cupyops.dask._solver import survey
 from cupyops.dask._solver.grid import Extent, Grid, Position
@@ -21,6 +21,7 @@ from cupyops.proximal.solvers.mlem import Mlem, sensitivity_of
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 # Parts of arrays. A key has the number of a block, and then the part's first index along each cut.

@@ -5,12 +5,12 @@ from math import isfinite
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import check_reaches
-from cupyops.compiler.graph.node import Array
-from cupyops.proximal.arrays import ArrayLike, number_array, real_array
+from cupyops.proximal.arrays import number_array, real_array
 from cupyops.proximal.expression import LinOp, holds_complex
 from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu, working_on
 
 

@@ -18,17 +18,10 @@ import numpy as np
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.known import dense, first_gpu
-from cupyops.compiler.graph.node import Argument, Array, Leaf
+from cupyops.compiler.graph.node import Argument, Leaf
 from cupyops.compiler.program import Program
 from cupyops.proximal import format1
-from cupyops.proximal.arrays import (
-    ArrayLike,
-    arithmetic_type,
-    inward,
-    number_array,
-    outward,
-    shown,
-)
+from cupyops.proximal.arrays import arithmetic_type, inward, number_array, outward, shown
 from cupyops.proximal.expression import (
     ExpressionLike,
     LinOp,
@@ -44,6 +37,7 @@ from cupyops.proximal.functions.parameters import NUMBERS, Parameter, Parameters
 from cupyops.proximal.spelling import spelled
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import formats, gpu
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu, working_on
 
 PUBLIC_MODULE = "cupyops.proximal"  # the `__module__` of each public class

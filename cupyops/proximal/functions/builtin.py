@@ -22,7 +22,7 @@ from cupyops.compiler.graph.formulas import (
     square,
     where,
 )
-from cupyops.compiler.graph.node import Array, Operand
+from cupyops.compiler.graph.node import Operand
 from cupyops.compiler.graph.sums import sum_of, summed
 from cupyops.compiler.program import evaluated
 from cupyops.proximal.arrays import as_pairs, outward
@@ -33,6 +33,7 @@ from cupyops.proximal.functions.base import PUBLIC_MODULE, ProxFn, parameters_of
 from cupyops.proximal.shapes import distinct_axes
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import working_on
 
 

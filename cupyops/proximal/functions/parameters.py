@@ -10,7 +10,7 @@ import numpy as np
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph import pairs
 from cupyops.compiler.graph.known import Given, Known, first_gpu, fixed, sources_of, versions_of
-from cupyops.compiler.graph.node import Array, Operand
+from cupyops.compiler.graph.node import Operand
 from cupyops.compiler.program import evaluated
 from cupyops.proximal.expression import (
     Coefficient,
@@ -21,6 +21,7 @@ from cupyops.proximal.expression import (
 )
 from cupyops.proximal.shapes import check_broadcasts
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu, working_on
 
 # A float, or else an array or a `Constant`.

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable, Sequence
 
-from cupyops.compiler.graph.node import Array
-from cupyops.proximal.arrays import ArrayLike
 from cupyops.proximal.expression import ExpressionLike, Hidden, holds_complex
 from cupyops.proximal.functions import parameters
 from cupyops.proximal.functions.base import ProxFn, ProxSum
@@ -11,6 +9,7 @@ from cupyops.proximal.functions.builtin import group_norm1, norm1
 from cupyops.proximal.operators import grad, transpose
 from cupyops.proximal.shapes import chosen_axes
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array, ArrayLike
 
 
 def tv(

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from cupyops.compiler.graph.known import dense
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal.arrays import number_array
 from cupyops.proximal.expression import ExpressionLike, holds_complex
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import Array
 
 _MOST_TRIALS = 1000
 _ROUNDINGS = 4  # a move of this many units in the last place is the last

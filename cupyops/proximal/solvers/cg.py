@@ -5,7 +5,7 @@ from functools import cached_property
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import either, ratio, square, total, where
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.program import Program
 from cupyops.proximal.expression import node_of
@@ -15,6 +15,7 @@ from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term, Unknowns, adjoint
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
+from cupyops.runtime.aliases import Array
 
 
 class LeastSquares(Method):

@@ -4,13 +4,14 @@ from collections.abc import Hashable, Mapping
 from functools import cached_property
 
 from cupyops.compiler.emit.sizes import Shape
-from cupyops.compiler.graph.node import Array, Node
+from cupyops.compiler.graph.node import Node
 from cupyops.compiler.graph.sums import sum_of
 from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.residuals import Iterate
+from cupyops.runtime.aliases import Array
 
 _LEAST_EXCESS = 2  # of a term's elements over its variables'
 

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from cupyops.compiler.graph.known import check_reaches, first_gpu, versions_of
-from cupyops.compiler.graph.node import Array
-from cupyops.proximal.arrays import ArrayLike, chosen_device, copied, outward, solving_type
+from cupyops.proximal.arrays import chosen_device, copied, outward, solving_type
 from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.graph import dot_test
@@ -30,6 +29,7 @@ from cupyops.proximal.solvers.pullback import Pullback, check_differentiable
 from cupyops.proximal.solvers.starts import Values
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import Gpu, working_on
 
 _MOST_DOT_ERROR = 1e-5  # which leaves room for an operator that works in float32

@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.runtime import checks
+from cupyops.runtime.aliases import Array
 
 
 class Items:

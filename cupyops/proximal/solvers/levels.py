@@ -6,7 +6,6 @@ from functools import cached_property
 from math import isfinite
 from typing import NamedTuple
 
-from cupyops.compiler.graph.node import Array
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
 from cupyops.proximal.functions import builtin
@@ -15,6 +14,7 @@ from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.scales import Scales
+from cupyops.runtime.aliases import Array
 
 # Shares of a function's usual curvature, at which a proximal step all but minimises it.
 _WEAK, _WEAKER = 1e-6, 1e-9

@@ -8,12 +8,13 @@ import numpy as np
 from cupyops.compiler.emit.ir import in_order
 from cupyops.compiler.graph.indexing import Slice, stacked
 from cupyops.compiler.graph.known import Given, Known, dense
-from cupyops.compiler.graph.node import Argument, Array, Leaf, Map, Node, Operand, as_node
+from cupyops.compiler.graph.node import Argument, Leaf, Map, Node, Operand, as_node
 from cupyops.compiler.graph.rewriting import merged
 from cupyops.compiler.program import Program, evaluated
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.runtime import spec
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from cupyops.compiler.graph.formulas import larger, root, spread
 from cupyops.compiler.graph.known import versions_of
-from cupyops.compiler.graph.node import Argument, Array, Leaf
+from cupyops.compiler.graph.node import Argument, Leaf
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sums
 from cupyops.compiler.program import Program
@@ -23,6 +23,7 @@ from cupyops.proximal.solvers.residuals import Residual
 from cupyops.proximal.solvers.restarts import Restarts
 from cupyops.proximal.solvers.scales import Scales
 from cupyops.proximal.solvers.scheme import Scheme
+from cupyops.runtime.aliases import Array
 
 _PATIENCE = 8  # usual checks, after which a solve is slow enough to try restarts
 

@@ -8,7 +8,7 @@ from cupyops.compiler.graph.formulas import larger, spread, where
 from cupyops.compiler.graph.fourier import FourierFilter
 from cupyops.compiler.graph.linear import weight_of
 from cupyops.compiler.graph.matrices import MatMul, MatrixProduct, SparseMatMul
-from cupyops.compiler.graph.node import Array, Map, Node, Operand, is_exactly
+from cupyops.compiler.graph.node import Map, Node, Operand, is_exactly
 from cupyops.compiler.graph.pairs import ComplexProduct
 from cupyops.compiler.graph.stencils import Convolve, Gradient
 from cupyops.compiler.program import evaluated
@@ -19,6 +19,7 @@ from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.model import Model, Term
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
+from cupyops.runtime.aliases import Array
 
 _ROUNDINGS = 16  # of its largest element, which a Fourier transform's error stays within
 _NEGLIGIBLE = 1e-6  # of a kernel's largest tap

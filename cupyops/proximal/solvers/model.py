@@ -11,7 +11,7 @@ from cupyops.compiler.graph import linear
 from cupyops.compiler.graph.formulas import total
 from cupyops.compiler.graph.fourier import Fourier
 from cupyops.compiler.graph.known import Known, sources_of, versions_of
-from cupyops.compiler.graph.node import Array, Leaf, Literal, Map, Node, Operand
+from cupyops.compiler.graph.node import Leaf, Literal, Map, Node, Operand
 from cupyops.compiler.graph.operations import OPERATIONS
 from cupyops.compiler.graph.pairs import on_pairs
 from cupyops.compiler.graph.rewriting import substituted
@@ -36,6 +36,7 @@ from cupyops.proximal.functions.builtin import is_builtin, least_of
 from cupyops.proximal.functions.coupled import patch_NLM
 from cupyops.proximal.functions.priors import denoiser
 from cupyops.proximal.spelling import names_of
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 # A node for each variable.

@@ -10,7 +10,7 @@ from cupyops.compiler.gains import factors_of
 from cupyops.compiler.graph.formulas import either, ratio, root, square
 from cupyops.compiler.graph.known import Derived, Known, fixed
 from cupyops.compiler.graph.matrices import MOST_DECOMPOSED, MatMul, MatrixProduct, SparseMatMul
-from cupyops.compiler.graph.node import Argument, Array, Leaf, Node, Operand
+from cupyops.compiler.graph.node import Argument, Leaf, Node, Operand
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import sum_of
 from cupyops.compiler.graph.whole import Callback, Loop
@@ -19,6 +19,7 @@ from cupyops.proximal.expression import Variable, coefficients_of, node_of
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Term, adjoint
 from cupyops.proximal.solvers.pack import Pack
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
 
 _POWER_ITERATIONS = 60

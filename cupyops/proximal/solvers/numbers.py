@@ -4,12 +4,13 @@ from collections.abc import Hashable, Mapping, Sequence
 from math import prod
 
 from cupyops.compiler.graph.known import Known
-from cupyops.compiler.graph.node import Array, Node, Operand, as_node
+from cupyops.compiler.graph.node import Node, Operand, as_node
 from cupyops.compiler.graph.rewriting import merged
 from cupyops.compiler.program import Program
 from cupyops.proximal.solvers.machine import Machine, first_row
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.runtime import spec
+from cupyops.runtime.aliases import Array
 from cupyops.runtime.kernel import ceil_div
 
 

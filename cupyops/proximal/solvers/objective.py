@@ -6,13 +6,14 @@ from math import inf, isnan, nan
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Array, Node, Operand
+from cupyops.compiler.graph.node import Node, Operand
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions.algebra import Prox
 from cupyops.proximal.functions.base import ProxFn
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.model import Model, Term, Unknowns
 from cupyops.proximal.solvers.pack import Pack
+from cupyops.runtime.aliases import Array
 
 _PROJECTING_RHO = 1e20  # at which a proximal step only moves a point into the function's domain
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from cupyops.compiler.emit.sizes import VECTOR, Shape
 from cupyops.compiler.graph.indexing import Transpose, sliced, stacked, starts_of
-from cupyops.compiler.graph.node import Array, Leaf, Node
+from cupyops.compiler.graph.node import Leaf, Node
+from cupyops.runtime.aliases import Array
 
 # The name of a part: a variable, a term, a node, a string, or a tuple of those. It is not
 # `Hashable`, since a mapping from variables must count as one from keys.

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.graph.formulas import smaller
-from cupyops.compiler.graph.node import Argument, Array, Node, Operand, is_exactly
+from cupyops.compiler.graph.node import Argument, Node, Operand, is_exactly
 from cupyops.compiler.program import Program
 from cupyops.proximal.expression import node_of
 from cupyops.proximal.solvers import least_squares, norms
@@ -17,6 +17,7 @@ from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
+from cupyops.runtime.aliases import Array
 
 _RELAXATION = 1.5
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Array, Node, Operand, as_node
+from cupyops.compiler.graph.node import Node, Operand, as_node
 from cupyops.compiler.schedule.launches import Tiles
 from cupyops.compiler.schedule.pixels import CannotTile, grid_of
 from cupyops.proximal.expression import Variable
@@ -19,6 +19,7 @@ from cupyops.proximal.solvers.model import Term, Unknowns, adjoint
 from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.residuals import Iterate
 from cupyops.proximal.solvers.scales import MISFIT
+from cupyops.runtime.aliases import Array
 
 _RELAXATION = 1.7
 _FREE_STEP = 1e6  # times the usual one, for a variable whose step no operator limits

@@ -7,7 +7,6 @@ from typing import Literal
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.balance import Hints
 from cupyops.proximal.solvers.gap import Gap
@@ -16,6 +15,7 @@ from cupyops.proximal.solvers.objective import largest
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import Residual
 from cupyops.proximal.solvers.tolerance import Tolerance
+from cupyops.runtime.aliases import Array
 
 Status = Literal["converged", "stalled", "max_iters", "diverged", "stopped"]
 

@@ -13,7 +13,7 @@ import numpy as np
 from cupyops.compiler.graph import derivatives
 from cupyops.compiler.graph.formulas import root, square
 from cupyops.compiler.graph.known import Given
-from cupyops.compiler.graph.node import Argument, Array, Leaf, Node
+from cupyops.compiler.graph.node import Argument, Leaf, Node
 from cupyops.compiler.graph.rewriting import substituted
 from cupyops.compiler.graph.sums import each_sum
 from cupyops.compiler.program import Program
@@ -27,6 +27,7 @@ from cupyops.proximal.solvers.options import Stopping
 from cupyops.proximal.solvers.pack import Key, Pack
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.runtime import spec
+from cupyops.runtime.aliases import Array
 
 _ROUNDINGS = 4  # of w, within which its change cannot be expected to fall
 

@@ -9,11 +9,11 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers.engine import Checked
 from cupyops.proximal.solvers.machine import Machine
 from cupyops.proximal.solvers.numbers import Numbers
 from cupyops.proximal.solvers.pack import Key
+from cupyops.runtime.aliases import Array
 
 _FEWEST_STATES = 3
 # Shares of the iterations so far: before a mean is tried, and before it is given up.

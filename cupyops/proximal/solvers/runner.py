@@ -8,7 +8,6 @@ from functools import cached_property
 import numpy as np
 
 from cupyops.compiler.graph.known import Given, check_reaches
-from cupyops.compiler.graph.node import Array
 from cupyops.compiler.graph.whole import Applied
 from cupyops.proximal.expression import Variable
 from cupyops.proximal.functions import parameters
@@ -20,6 +19,7 @@ from cupyops.proximal.solvers.model import Model
 from cupyops.proximal.solvers.pack import Pack
 from cupyops.proximal.solvers.primal_dual import PockChambolle
 from cupyops.proximal.solvers.pullback import Pullback, check_differentiable
+from cupyops.runtime.aliases import Array
 
 _NEVER_NEGATIVE = ("alpha", "gamma", "delta", "bp", "radius")
 _ADVICE = "Raise max_iters, or eps_rel."

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cupyops.compiler.graph.node import Array
-from cupyops.proximal.arrays import ArrayLike, as_pairs, lazy_array, number_array
+from cupyops.proximal.arrays import as_pairs, lazy_array, number_array
 from cupyops.proximal.expression import Variable, holds_complex
 from cupyops.proximal.solvers.model import Model
 from cupyops.runtime import arrays as interchange
+from cupyops.runtime.aliases import Array, ArrayLike
 from cupyops.runtime.gpu import working_on
 
 Values = dict[Variable, Array]

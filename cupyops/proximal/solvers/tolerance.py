@@ -4,13 +4,13 @@ from collections.abc import Mapping
 from functools import cached_property
 from math import sqrt
 
-from cupyops.compiler.graph.node import Array
 from cupyops.proximal.solvers.gap import Estimate, Gap
 from cupyops.proximal.solvers.method import Check, Method
 from cupyops.proximal.solvers.model import Term
 from cupyops.proximal.solvers.objective import largest
 from cupyops.proximal.solvers.pack import Key
 from cupyops.proximal.solvers.residuals import ratio
+from cupyops.runtime.aliases import Array
 
 # At a method's own eps_rel, the objective is within these shares of the optimum's height and of the
 # start's, and a constraint within the first of its scale. A height is measured from the `Floor`.
