@@ -13,7 +13,7 @@ from jax.custom_derivatives import SymbolicZero
 from cupyops.jax._callback import in_place, varying_like
 from cupyops.jax._reverse import tangent_of
 from cupyops.jax._stacks import stackable
-from cupyops.proximal.expression import Constant
+from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.problem import Problem
 from cupyops.proximal.solver_layer import SolverLayer
 from cupyops.runtime.aliases import Array, ArrayLike
@@ -63,7 +63,7 @@ class _Layer(SolverLayer):
         rows = [_rows(array, c, real) for array, c in zip(arrays, self._inputs, strict=True)]
         unknowns = solve(*varying_like(rows, rows))
         results = [
-            jax.lax.complex(part[..., 0], part[..., 1]) if v._is_complex else part
+            jax.lax.complex(part[..., 0], part[..., 1]) if holds_complex(v) else part
             for v, part in zip(
                 self._variables, self._split(unknowns if batch else unknowns[0]), strict=True
             )
@@ -121,9 +121,9 @@ class _Layer(SolverLayer):
 
 
 def _rows(array: jax.Array, constant: Constant, real: Any) -> jax.Array:
-    if constant._is_complex:
+    if holds_complex(constant):
         array = jnp.stack([array.real, array.imag], -1)
-    return array.astype(real).reshape(array.size // constant._node.size, constant._node.size)
+    return array.astype(real).reshape(array.size // node_of(constant).size, node_of(constant).size)
 
 
 def _no_second_derivative(*_: Any) -> NoReturn:

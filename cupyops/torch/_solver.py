@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import torch
 from torch import Tensor
 
-from cupyops.proximal.expression import Constant
+from cupyops.proximal.expression import Constant, holds_complex, node_of
 from cupyops.proximal.problem import Problem
 from cupyops.proximal.solver_layer import SolverLayer
 from cupyops.proximal.solvers.runner import Runner
@@ -56,7 +56,7 @@ class _Layer(SolverLayer):
         rows = [_rows(tensor, c, real) for tensor, c in zip(tensors, self._inputs, strict=True)]
         unknowns = _Solve.apply(self, batch[0] if batch else 1, *rows)
         results = [
-            torch.view_as_complex(part.clone()) if v._is_complex else part
+            torch.view_as_complex(part.clone()) if holds_complex(v) else part
             for v, part in zip(
                 self._variables, self._split(unknowns if batch else unknowns[0]), strict=True
             )
@@ -123,9 +123,9 @@ def _as_tensors(inputs: Sequence[Any]) -> tuple[list[Tensor], torch.dtype]:
 
 
 def _rows(tensor: Tensor, constant: Constant, real: torch.dtype) -> Tensor:
-    if constant._is_complex:
+    if holds_complex(constant):
         tensor = torch.view_as_real(tensor.to(real.to_complex()).resolve_conj())
-    return tensor.to(real).resolve_neg().reshape(-1, constant._node.size).contiguous()
+    return tensor.to(real).resolve_neg().reshape(-1, node_of(constant).size).contiguous()
 
 
 def _type_of(tensor: Tensor) -> str:

@@ -12,7 +12,7 @@ from cupyops.compiler.graph.node import Node, Operand
 from cupyops.dask._solver.grid import Position
 from cupyops.dask._solver.window import Block, Pieces, Plan, Shares, Window
 from cupyops.proximal.arrays import inward
-from cupyops.proximal.expression import Variable
+from cupyops.proximal.expression import Variable, holds_complex, node_of
 from cupyops.proximal.solvers import options
 from cupyops.proximal.solvers.method import Method
 from cupyops.proximal.solvers.mlem import Mlem
@@ -39,7 +39,8 @@ class Stepper:
     ) -> None:
         self._window = window = Window(plan, position, data, device)
         for constant in window.constants:
-            constant._node.go_live(window.machine.put(constant._node.array))
+            leaf = node_of(constant)
+            leaf.go_live(window.machine.put(leaf.array))
         self._masks = _Masks(window)
         kind = _Mlem if options.SOLVERS[plan.solver] is Mlem else _PockChambolle
         self._method = kind(window, self._masks, order)
@@ -49,8 +50,8 @@ class Stepper:
         if position != window.position:
             window.position = position
             for constant, array in zip(window.constants, data, strict=True):
-                array = inward(array, constant._is_complex, machine.device, machine.dtype)
-                constant._node.overwrite(array)
+                array = inward(array, holds_complex(constant), machine.device, machine.dtype)
+                node_of(constant).overwrite(array)
             self._masks.refresh()
 
     def release(self) -> None:

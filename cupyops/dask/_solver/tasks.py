@@ -12,7 +12,7 @@ import numpy as np
 
 from cupyops.dask._solver.grid import Position
 from cupyops.dask._solver.stepper import Round, Stepper
-from cupyops.dask._solver.window import Pieces, Plan, Shares, Window, owned
+from cupyops.dask._solver.window import Pieces, Plan, Shares, Window, copy_of, owned
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime import gpu
 from cupyops.runtime.gpu import Gpu, working_on
@@ -80,7 +80,7 @@ def halo(site: Site, position: Position, c: int, *held: Pieces) -> Pieces:
             start, stop = max(run.start, first), min(run.stop, first + piece.shape[line.axis])
             if start < stop:
                 part = piece[(*[slice(None)] * line.axis, slice(start - first, stop - first))]
-                found[(number, *corner[:c], start, *corner[c + 1 :])] = part.copy(order="K")
+                found[(number, *corner[:c], start, *corner[c + 1 :])] = copy_of(part)
     return found
 
 

@@ -5,6 +5,8 @@ from functools import cached_property, partial
 from math import inf
 from typing import NamedTuple
 
+import numpy as np
+
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.gains import gain_of
 from cupyops.compiler.graph.formulas import spread, square
@@ -69,7 +71,7 @@ class Window:
                 start = cut.offset(i, line, first)
                 box[line.axis] = slice(start, start + piece.shape[line.axis])
             is_here = interchange.device_of(piece) is self.machine.device
-            view[(*box,)] = piece if is_here else self.machine.put(piece)
+            _assign(view[(*box, ...)], piece if is_here else self.machine.put(piece))
 
     def cropped(self, layout: Pack, flat: Array) -> Pieces:
         """Return copies of the chunk's own parts of a flat array."""
@@ -149,7 +151,7 @@ class Window:
     def _kept(self, array: Array) -> Array:
         if (device := self.machine.device) and not self.plan.stays_on_gpu:
             return device.to_host(array)
-        return array.copy(order="K")
+        return copy_of(array)
 
     def _flat(self, x: Pieces) -> Array:
         flat = self.machine.packed(self.unknowns, {})
@@ -185,6 +187,23 @@ def owned(
         if (part := array[(*plan.grid.box(position, extent), ...)]).size:
             pieces[(number, *corner)] = copy(part)
     return pieces
+
+
+def copy_of(array: Array) -> Array:
+    """Return a dense copy whose axes lie in memory in the same order."""
+    axes = _outermost_first(array)
+    return array.transpose(axes).copy().transpose(np.argsort(axes).tolist())
+
+
+def _assign(target: Array, source: Array) -> None:
+    axes = _outermost_first(target)
+    target.transpose(axes)[...] = source.transpose(axes)
+
+
+def _outermost_first(array: Array) -> list[int]:
+    """Return the axes in their order in memory. CuPy copies along the last axis whatever its
+    stride, and that of a planar state's channels is the largest."""
+    return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
 
 
 def _largest(array: Array) -> float:
