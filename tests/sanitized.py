@@ -28,6 +28,7 @@ def operators(put):
     co.ssim(*map(put, images))
     train(put, co.ssim, *images, reduction="none", padding="reflect")
     train(put, co.ssim, *volumes, window=5, padding="valid")
+    train(put, co.ssim, *images, window=(41, 3))
     train(put, co.l1_ssim_loss, *colours, mask=put(noise((37, 70, 1)) > 0.5), layout="HWC")
     train(put, co.ms_ssim, *images, weights=(0.4, 0.6), window=5)
     train(put, co.resize, images[0], size=(20, 150), mode="bicubic")
@@ -95,6 +96,9 @@ def solvers(put):
         px.sum_squares(coarse - put(noise(coarse.shape))) + 0.1 * px.tv(x),
     ):
         px.Problem(terms).solve(max_iters=14, conv_check=11, eps_rel=0)
+    volume = px.Variable((50, 47, 53))  # large enough that its tiles stream
+    terms = px.sum_squares(volume - put(noise(volume.shape))) + 0.1 * px.tv(volume)
+    px.Problem(terms).solve(max_iters=9, conv_check=8, eps_rel=0)
     y = px.Variable((18, 21))
     for seen in (y, px.conv(np.ones((3, 3)) / 9, y)):  # by cosines, and by conjugate gradients
         terms = px.sum_squares(seen - put(noise(y.shape))) + 0.1 * px.tv(y)
