@@ -19,7 +19,7 @@ from cupyops.runtime.kernel import Limits
 from cupyops.runtime.spec import dense, item_size, numpy_dtype
 from tests.emulator.memory import Allocation
 
-HEADER = Path(__file__).with_name("cuda.h")
+HEADER, FIBRES = (Path(__file__).with_name(name) for name in ("cuda.h", "fibres.cpp"))
 
 # Few multiprocessors, so that a small image is cut into a few bands of several steps each.
 SMALL_H100 = Limits(3, 227 * 1024, 228 * 1024)
@@ -196,24 +196,34 @@ class Emulator:
 
     def _build(self, launch):
         """The build fails unless each member lies in C where Python puts it, under its name."""
-        kernel, header = launch.kernel, _precompiled_header(self._cache)
+        kernel, (header, fibres) = launch.kernel, _shared_parts(self._cache)
         members = [f"HAS_MEMBER({kernel.name}, {n}, {at})" for n, at in launch.parameters.offsets]
         parts = [self._edit(kernel.source()), f"EMULATE({kernel.name})", *members]
         source = "\n".join([f'#include "{header}"', *parts, ""])
         library = self._cache / f"{_digest(source)}.so"
-        libraries = ["-nodefaultlibs", "-lm", "-lc", "-lgcc"]  # C++'s own is slow to link
+        libraries = [
+            "-nodefaultlibs",
+            "-x",
+            "none",
+            fibres,
+            "-lm",
+            "-lc",
+            "-lgcc",
+        ]  # C++'s own is slow to link
         _compile_once(library, source, "-shared", "-x", "c++", "-", *libraries)
-        function = ctypes.CDLL(str(library)).emulate
+        function = ctypes.PyDLL(str(library)).emulate  # which holds the GIL, for one grid at a time
         function.restype = ctypes.c_char_p
         return function
 
 
 @cache
-def _precompiled_header(folder):
-    """The path to include. g++ takes the .gch beside it in its place."""
-    header = folder / f"{_digest(HEADER.read_text())}.h"
+def _shared_parts(folder):
+    """Return the header to include, whose .gch g++ takes in its place, and the library to link."""
+    name = _digest("".join(p.read_text() for p in (HEADER, FIBRES, FIBRES.with_suffix(".h"))))
+    header, fibres = folder.absolute() / f"{name}.h", folder.absolute() / f"{name}.so"
     _compile_once(header.with_suffix(".h.gch"), "", "-x", "c++-header", HEADER)
-    return header
+    _compile_once(fibres, "", "-shared", "-fno-semantic-interposition", FIBRES)
+    return header, fibres
 
 
 def _compile_once(target, source, *arguments):
