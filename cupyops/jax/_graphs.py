@@ -13,7 +13,6 @@ from cupyops.compiler.operator import GRAPH, Pair
 from cupyops.compiler.program import Program
 from cupyops.jax._binding import call
 from cupyops.proximal.expression import LinOp
-from cupyops.proximal.graph import CompGraph
 from cupyops.proximal.layer import Layer
 
 
@@ -54,18 +53,17 @@ class _Layer(Layer):
 
         self._compiled = jax.jit(linear_operator, static_argnums=0)
 
-    @staticmethod
-    def _pair_of(graph: CompGraph) -> Pair:
+    def _pair_of(self, forward: Program, adjoint: Program) -> Pair:
         """Return the graph's two programs on complex arrays.
 
         JAX has no real view of a complex array, so the operator takes that as it is. JAX's
         transpose is the adjoint with both its sides conjugated.
         """
-        (takes, gives), (root,), (u,) = graph._sides, graph._adjoint.roots, graph._adjoint.leaves
-        if gives.is_complex:
+        takes_complex, (root,), (u,) = any(self._complex), adjoint.roots, adjoint.leaves
+        if self._gives_complex:
             (root,) = substituted([root], {u: _conjugated(u)})
-        transpose = Program("adjoint", [_conjugated(root) if takes.is_complex else root], [u])
-        return Pair(graph._forward, transpose, (takes.is_complex, gives.is_complex))
+        transpose = Program("adjoint", [_conjugated(root) if takes_complex else root], [u])
+        return Pair(forward, transpose, (takes_complex, self._gives_complex))
 
     def __call__(self, *variables: jax.Array) -> jax.Array:
         batch = self._batch_shape([jnp.shape(variable) for variable in variables])

@@ -6,6 +6,7 @@ from typing import Any
 
 from cupyops.compiler.emit.sizes import Shape
 from cupyops.compiler.operator import Pair
+from cupyops.compiler.program import Program
 from cupyops.proximal.expression import LinOp, holds_complex
 from cupyops.proximal.graph import CompGraph, programs_of
 from cupyops.proximal.spelling import spelled
@@ -20,18 +21,17 @@ class Layer:
     """
 
     def __init__(self, expr: LinOp) -> None:
-        graph, self._expr = CompGraph(expr), expr
-        self._pair = self._pair_of(graph)
+        programs, self._expr = programs_of(CompGraph(expr)), expr
         self._shapes = [variable.shape for variable in expr.variables()]
         self._sizes = [variable.size for variable in expr.variables()]
         self._shape = expr.shape
         self._complex = [holds_complex(variable) for variable in expr.variables()]
         self._gives_complex = holds_complex(expr)
+        self._pair = self._pair_of(*programs)
 
-    @staticmethod
-    def _pair_of(graph: CompGraph) -> Pair:
+    def _pair_of(self, forward: Program, adjoint: Program) -> Pair:
         """Return a graph's programs on real numbers, so complex rows must be viewed as pairs."""
-        return Pair(*programs_of(graph))
+        return Pair(forward, adjoint)
 
     def __reduce__(self) -> tuple[Any, ...]:
         adapter = sys.modules[type(self).__module__.rpartition(".")[0]]

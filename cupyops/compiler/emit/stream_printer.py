@@ -106,14 +106,14 @@ class StreamPrinter(TilePrinter):
         inputs, state = self._stream.inputs, self._stream.volume.formulas.state
         self._set_lag(lag)
         with self._for_patch():
-            super()._keep({store: inputs[load] for load, store in state.items()}, [], lag)
+            self._write_owned({store: inputs[load] for load, store in state.items()}, [], lag)
 
-    def _keep(self, stores: Stores, summands: Summands, lag: str = "") -> None:
+    def _keep(self, stores: Stores, summands: Summands) -> None:
         """Store and sum each result of a single turn at its own lag."""
         lags = self._stream.lags
         for each in range(self._stream.lag + 1):
             due = {store: value for store, value in stores.items() if lags[value] == each}
-            super()._keep(due, [(k, v) for k, v in summands if lags[v] == each], str(each))
+            self._write_owned(due, [(k, v) for k, v in summands if lags[v] == each], str(each))
 
     def _value(self, value: ir.Value, rank: int = 0) -> str:
         if isinstance(value, ir.Kept) and not self._known(value):

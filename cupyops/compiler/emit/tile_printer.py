@@ -186,7 +186,10 @@ class TilePrinter(Printer):
         aside = [d * self._tiling.stride(axis) for axis, d in enumerate(offset) if axis != along]
         return offset[along], sum(aside)
 
-    def _keep(self, stores: Stores, summands: Summands, lag: str = "") -> None:
+    def _keep(self, stores: Stores, summands: Summands) -> None:
+        self._write_owned(stores, summands)
+
+    def _write_owned(self, stores: Stores, summands: Summands, lag: str = "") -> None:
         """Store and sum where the tile owns the pixel, which in a stream lies at a `lag`."""
         places = [lag if axis == self._tiling.stream else "n" for axis in range(len(self._axes))]
         tests = [f"{axis}.owns({place})" for axis, place in zip(self._axes, places, strict=True)]

@@ -25,6 +25,7 @@ from cupyops.proximal.solvers.pack import Pack
 from cupyops.runtime import arrays as interchange
 from cupyops.runtime.aliases import Array
 from cupyops.runtime.gpu import Gpu
+from cupyops.runtime.spec import Spec
 
 # Parts of arrays. A key has the number of a block, and then the part's first index along each cut.
 Pieces = dict[tuple[int, ...], Array]
@@ -203,7 +204,7 @@ def _assign(target: Array, source: Array) -> None:
 def _outermost_first(array: Array) -> list[int]:
     """Return the axes in their order in memory. CuPy copies along the last axis whatever its
     stride, and that of a planar state's channels is the largest."""
-    return sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    return Spec(array.shape, array.strides, "uint8").memory_order()
 
 
 def _largest(array: Array) -> float:
