@@ -1,4 +1,4 @@
-"""Prove the package on a GPU: pytest with every sweep in full, then compute-sanitizer's tools."""
+"""Prove the package on a GPU: pytest with every sweep in full, beside compute-sanitizer's tools."""
 
 import subprocess
 import sys
@@ -24,11 +24,9 @@ def sanitize(tool):
 def main():
     if not has_gpu():
         sys.exit("This needs an NVIDIA GPU and CuPy.")
-    suite = subprocess.run(
-        [sys.executable, "-m", "pytest", "-n", "auto", "--sweeps", *sys.argv[1:]]
-    )
-    subprocess.run(SUBSET, check=True)  # so that the tools find the kernels compiled
-    with ThreadPoolExecutor() as threads:
+    pytest = [sys.executable, "-m", "pytest", "-n", "auto", "--sweeps", *sys.argv[1:]]
+    with subprocess.Popen(pytest) as suite, ThreadPoolExecutor() as threads:
+        subprocess.run(SUBSET, check=True)  # so that the tools find the kernels compiled
         clean = dict(zip(TOOLS, threads.map(sanitize, TOOLS), strict=True))
     passed = {"pytest": not suite.returncode, **clean}
     for name, verdict in passed.items():
