@@ -51,6 +51,8 @@ def operators(put):
     result, pullback = co.vjp(co.crop_resize, strips, size=(3, 5))
     pullback(result)
     train(put, co.joint_bilateral, *volumes, *sigmas, radius=2)
+    result, pullback = co.vjp(co.joint_bilateral, *map(put, volumes), 1, 0.3, wrt=(0, 1, 2, 3))
+    pullback(result)  # in two halves, since the sigmas are on the host
     train(put, co.bilateral, colours[0], *sigmas, radius=3, layout="HWC")
     holes = put(noise((37, 70)) > 0.3)
     train(put, co.bilateral, colours[0], *sigmas, radius=2, mask=holes, layout="HWC")

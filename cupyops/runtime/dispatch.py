@@ -140,16 +140,13 @@ def _plan_on_gpu(
     step = describe_folded(describe, specs, options, wrt)
     run = device.runner(step, len(specs))
     if on_host:
-        to_host = tuple(i for i, spec in enumerate(step.outputs) if spec.host)
-        run = partial(_run_with_numbers, run, device, on_host, to_host)
+        run = partial(_run_with_numbers, run, on_host)
     return with_warnings(step, run)
 
 
 def _run_with_numbers(
     run: _Plan,
-    device: Gpu,
     on_host: Sequence[int],
-    to_host: Sequence[int],
     arrays: Sequence[Array],
     numbers: Sequence[float] | None = None,
 ) -> list[Array]:
@@ -158,10 +155,7 @@ def _run_with_numbers(
         numbers = [number for i in on_host for number in inputs[i].ravel().tolist()]
     for i in on_host:
         inputs[i] = inputs[0]  # any array on the GPU, since no launch names this one
-    outputs = run(inputs, numbers)
-    for i in to_host:
-        outputs[i] = device.to_host(outputs[i])
-    return outputs
+    return run(inputs, numbers)
 
 
 def _spec(shape: tuple[int, ...], strides: tuple[int, ...], dtype: np.dtype) -> Spec:

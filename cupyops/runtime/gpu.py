@@ -5,7 +5,7 @@ from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -125,6 +125,22 @@ class Gpu:
                 size, kind = min(8 * count - start, _MOST_COPIED), runtime.memcpyHostToDevice
                 runtime.memcpyAsync(address + start, source + start, size, kind, stream)
 
+    def mark(self, stream: int) -> Any:
+        """Return an event that happens when a stream has done what it has queued by now."""
+        with self.current():
+            return self._borrowed(stream).record()
+
+    def download(self, copies: Iterable[tuple[int, int, int]], mark: Any) -> None:
+        """Wait for a mark alone, and copy bytes: each a source, a target on the host and a size."""
+        runtime = self.xp.cuda.runtime
+        with self.current():
+            mark.synchronize()
+            for source, target, size in copies:
+                runtime.memcpyAsync(
+                    target, source, size, runtime.memcpyDeviceToHost, self._aside.ptr
+                )
+            self._aside.synchronize()
+
     def address(self, array: Array) -> int:
         return array.data.ptr  # type: ignore[no-any-return]
 
@@ -177,7 +193,8 @@ class Gpu:
         It may be given the first of its outputs and scratch arrays, as `into`.
         """
         launches = step.cuda(self.limits)
-        allocators = tuple(allocator(self.xp, spec) for spec in step.arrays_for(launches, inputs))
+        specs = step.arrays_for(launches, inputs)
+        allocators = tuple(allocator(np if spec.host else self.xp, spec) for spec in specs)
         return partial(self._run, self.load(launches), allocators, len(step.outputs))
 
     def _run(
@@ -194,10 +211,18 @@ class Gpu:
                 return self._run(launcher, allocators, outputs, inputs, numbers, into)
         made = [*into, *[allocate() for allocate in allocators[len(into) :]]]
         stream = self.xp.cuda.get_current_stream(self.index)
-        launcher([each.data.ptr for each in (*inputs, *made)], stream.ptr, numbers)
+        addresses = [
+            a.ctypes.data if type(a) is np.ndarray else a.data.ptr for a in (*inputs, *made)
+        ]
+        launcher(addresses, stream.ptr, numbers)
         if stream.ptr and stream.is_capturing():
             keep_for_replays(made[0], (*inputs, *made[1:]))
         return made[:outputs]
+
+    @cached_property
+    def _aside(self) -> Any:
+        """A stream that waits for no other. Read it with this device current."""
+        return self.xp.cuda.Stream(non_blocking=True)
 
     def _fourier(self, transform: fourier.Transform) -> fourier.Plan:
         with self.current():

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from cupyops.runtime.aliases import Array
 from cupyops.runtime.fourier import Transform
 from cupyops.runtime.kernel import Kernel, Launch, ceil_div
-from cupyops.runtime.spec import Spec
+from cupyops.runtime.spec import Spec, item_size
 from cupyops.runtime.structs import of_type, struct
 
 # Runs steps, given the addresses of their arrays, a CUDA stream's handle, and the call's numbers.
@@ -60,6 +60,19 @@ class Upload(NamedTuple):
                 send([addresses[0] + 8 * start], stream, array("d", [len(packet)]) + packet)
 
         return upload
+
+
+class Download(NamedTuple):
+    """Copies to the outputs that are on the host. Its `steps` are queued first, and the host waits
+    only for what came before them."""
+
+    copies: tuple[tuple[int, int, Spec], ...]  # each a dense source, its target, and their spec
+    steps: tuple["Step", ...]
+    arrays: tuple[int, ...]
+
+    def load(self, device: Device) -> Launcher:
+        copies = tuple((a, b, spec.size * item_size(spec.dtype)) for a, b, spec in self.copies)
+        return partial(_download, device, copies, load(device, self.steps))
 
 
 class Host(NamedTuple):
@@ -127,7 +140,7 @@ class Linked(NamedTuple):
     arrays: tuple[int, ...]
 
 
-Step = Launch | Fft | Upload | Host | Nested | Repeat | Linked
+Step = Launch | Fft | Upload | Download | Host | Nested | Repeat | Linked
 
 
 def load(device: Device, steps: Sequence[Step]) -> Launcher:
@@ -175,7 +188,7 @@ def flattened(steps: Sequence[Step]) -> Iterator[Step]:
     """Yield the steps, each followed by those inside it."""
     for step in steps:
         yield step
-        if isinstance(step, Nested | Repeat):
+        if isinstance(step, Download | Nested | Repeat):
             yield from flattened(step.steps)
 
 
@@ -191,6 +204,24 @@ def renumbered(step: Step, arrays: Sequence[int]) -> Step:
     """Return the step of an inner pass, whose array i is the outer one's `arrays[i]`."""
     slots: Any = tuple(None if i is None else arrays[i] for i in step.arrays)
     return step._replace(arrays=slots)
+
+
+def _download(
+    device: Device,
+    copies: Sequence[tuple[int, int, int]],
+    meanwhile: Launcher,
+    addresses: list[int],
+    stream: int,
+    numbers: Sequence[float],
+) -> None:
+    if device.capturing(stream):
+        raise ValueError(
+            "A CUDA graph cannot capture the gradient of a number that is on the host. Keep that "
+            "number in an array on the GPU."
+        )
+    written = device.mark(stream)
+    meanwhile(addresses, stream, numbers)
+    device.download([(addresses[a], addresses[b], size) for a, b, size in copies], written)
 
 
 def _on_own(launcher: Launcher, arrays: Sequence[Any], addresses: list[int], *rest: Any) -> None:

@@ -86,8 +86,8 @@ def _specs(forms: Sequence[Form], stacked: int) -> list[Spec]:
 
 
 def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
-    dtype = getattr(torch, spec.dtype)
-    return partial(torch.empty_strided, spec.shape, spec.strides, dtype=dtype, device=device)
+    dtype, place = getattr(torch, spec.dtype), "cpu" if spec.host else device
+    return partial(torch.empty_strided, spec.shape, spec.strides, dtype=dtype, device=place)
 
 
 @cached_plans
@@ -120,9 +120,8 @@ def _plan_on_gpu(forms: Sequence[Form], options: AnyOptions, task: Task, target:
     launches = step.cuda(target.limits)
     allocators = tuple(allocator(spec, device) for spec in step.arrays_for(launches, len(forms)))
     on_host = tuple(i for i, form in enumerate(forms) if form[3] != device)
-    to_host = tuple(i for i, spec in enumerate(step.outputs) if spec.host)
     launcher, outputs = target.load(launches), len(step.outputs)
-    run = partial(_run_on_gpu, launcher, device.index, allocators, outputs, on_host, to_host)
+    run = partial(_run_on_gpu, launcher, device.index, allocators, outputs, on_host)
     finish = None
     if step.saves_gradients and not task.stacked:
         finish = _finisher(task, forms, step.outputs, options, target)
@@ -135,7 +134,6 @@ def _run_on_gpu(
     allocators: Sequence[Callable[[], Tensor]],
     outputs: int,
     on_host: Sequence[int],
-    to_host: Sequence[int],
     tensors: Sequence[Tensor],
     numbers: Sequence[float] = (),
 ) -> list[Tensor]:
@@ -143,8 +141,6 @@ def _run_on_gpu(
     if on_host and not numbers:
         numbers = [number for i in on_host for number in flat(tensors[i])]
     launcher([tensor.data_ptr() for tensor in (*tensors, *made)], stream_of(index), numbers)
-    for i in to_host:
-        made[i] = made[i].cpu()
     return made[:outputs]
 
 

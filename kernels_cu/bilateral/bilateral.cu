@@ -40,7 +40,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     // which is more accurate and costs nothing.
     Pixel own[RUN];
     Real sums[RUN][GROUP + 1] = {};
-    const auto add_row = [&](const Pixel* run, Real dz, Real dy, Real(&to)[RUN][GROUP + 1]) {
+    const auto add_row = [&](const Pixel* run, int dz, int dy, Real(&to)[RUN][GROUP + 1]) {
       const Real row = weights.of_row(dz, dy);
 #pragma unroll(UNROLL)
       for (int dx = -RADIUS_X; dx <= RADIUS_X; ++dx) {

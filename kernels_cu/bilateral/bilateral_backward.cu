@@ -5,7 +5,9 @@
 //   dsigma = sum over pairs {p, q} of u_pq (their distance along that sigma's axis)^2 / sigma^3
 //
 // A block owns a tile, as in the forward pass. It leaves a partial sum for each sigma, for which it
-// takes each pair once, from the pixel on the left. Bound by reads of registers.
+// takes each pair once, from its earlier pixel. So the planes behind an output add nothing to
+// those, and a second launch may take them, and add to the images' gradients. Bound by reads of
+// registers.
 //
 // Compile-time: those of bilateral_weights.cuh; X (the stored type); FOR_X, FOR_GUIDE, FOR_SPATIAL
 // and FOR_RANGE (the gradients wanted). If x is the guide, dx + dg goes to x's gradient.
@@ -22,9 +24,6 @@ constexpr int HY_WORD = NEEDS_U ? H_WORD + GROUP : 0;
 // An output's sums: dx, then dg. There is always one, since an array cannot be empty.
 constexpr int DG_SUM = FOR_X ? GROUP : 0;
 constexpr int SUMS = FOR_X || FOR_GUIDE ? DG_SUM + FOR_GUIDE * GUIDES : 1;
-
-// The offsets along x that are unrolled as one piece: all, if they are few enough.
-constexpr int NEAR = RADIUS_X <= UNROLL ? RADIUS_X : 0;
 
 struct BilateralBackward {
   Filter filter;
@@ -56,67 +55,43 @@ __device__ __forceinline__ Real add_tap(const Tap& tap, const Pixel& p, const Pi
   return u;
 }
 
-// Adds a row of the window. `moments` are the sums of u times each sigma's squared distance.
+// Adds a row of the window. `moments` are the sums of u times each sigma's squared distance, to
+// which a row that is COUNTED adds.
+template <bool COUNTED>
 __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&own)[RUN],
-                                        const Pixel* run, Real dz, Real dy, Real (&sums)[RUN][SUMS],
+                                        const Pixel* run, int dz, int dy, Real (&sums)[RUN][SUMS],
                                         Real (&moments)[4]) {
   const Real row = weights.of_row(dz, dy);
-  const auto add = [&](int r, int dx, Real& column, Real& along_range) {
-    const Pixel q = run[r + dx];
-    const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
-    const Real u = add_tap(tap, own[r], q, sums[r]);
-    column += u;
-    along_range = fma(u, tap.squared, along_range);
-  };
-
-  // An output takes all its taps at once, so that its own pixel is read from the registers least.
-  Real columns[NEAR + 1], within_column = -0.0, along_range = -0.0, unused = 0;
-#pragma unroll
-  for (int dx = 0; dx <= NEAR; ++dx) {
-    columns[dx] = -0.0;
-  }
-#pragma unroll
-  for (int r = 0; r < RUN; ++r) {
-#pragma unroll
-    for (int dx = -NEAR; dx <= NEAR; ++dx) {
-      dx < 0 ? add(r, dx, unused, unused)
-             : add(r, dx, columns[dx], dx ? along_range : within_column);
-    }
-  }
-
-  // A pair within one column is seen from both of its pixels.
-  Real total = Real(0.5) * columns[0], along_x = -0.0;
-  along_range = fma(Real(0.5), within_column, along_range);
-  const auto count = [&](int dx, Real column) {
-    total += column;
-    along_x = fma(column, Real(dx * dx), along_x);
-  };
-#pragma unroll
-  for (int dx = 1; dx <= NEAR; ++dx) {
-    count(dx, columns[dx]);
-  }
-
-  // The rest of a wide window goes a column at a time.
+  Real total = -0.0, along_x = -0.0, along_range = -0.0;
 #pragma unroll(UNROLL)
-  for (int dx = NEAR + 1; dx <= RADIUS_X; ++dx) {
+  for (int dx = -RADIUS_X; dx <= RADIUS_X; ++dx) {
     Real column = -0.0;
 #pragma unroll
     for (int r = 0; r < RUN; ++r) {
-      add(r, dx, column, along_range);
+      const Pixel q = run[r + dx];
+      const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
+      const Real u = add_tap(tap, own[r], q, sums[r]);
+      column += u;
+      along_range = fma(u, tap.squared, along_range);
     }
-    count(dx, column);
+    total += column;
+    along_x = fma(column, Real(dx * dx), along_x);
   }
-#pragma unroll(UNROLL)
-  for (int dx = -NEAR - 1; dx >= -RADIUS_X; --dx) {
-#pragma unroll
-    for (int r = 0; r < RUN; ++r) {
-      add(r, dx, unused, unused);
-    }
+  if constexpr (COUNTED) {
+    const Real share = dz || dy ? 1 : 0.5;  // A pair within one row is seen from both its pixels.
+    moments[0] = fma(total, Real(dz * dz), moments[0]);
+    moments[1] = fma(total, Real(dy * dy), moments[1]);
+    moments[2] = fma(share, along_x, moments[2]);
+    moments[3] = fma(share, along_range, moments[3]);
   }
-  moments[0] = fma(total, dz * dz, moments[0]);
-  moments[1] = fma(total, dy * dy, moments[1]);
-  moments[2] += along_x;
-  moments[3] += along_range;
+}
+
+// A second launch adds what the first has left. It reads all before it stores, so the reads
+// overlap.
+template <typename T>
+__device__ __forceinline__ Real with_first(Real value, const Image<T>& gradient, Index c,
+                                           Point at) {
+  return LAST_Z < 0 ? value + Real(gradient(c, at)) : value;
 }
 
 // Leaves the block's share of each sigma's gradient. `unit` is that of x in a pixel.
@@ -181,8 +156,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
     };
     Pixel own[RUN];
     walk_window(place, own, sums, load,
-                [&](const Pixel* run, Real dz, Real dy, Real(&to)[RUN][SUMS]) {
-                  add_row(weights, own, run, dz, dy, to, moments);
+                [&](const Pixel* run, int dz, int dy, Real(&to)[RUN][SUMS]) {
+                  if (FOR_SIGMAS && (dz > 0 || (dz == 0 && dy >= 0))) {
+                    add_row<true>(weights, own, run, dz, dy, to, moments);
+                  } else {
+                    add_row<false>(weights, own, run, dz, dy, to, moments);
+                  }
                 });
 
     if constexpr (FOR_X) {
@@ -190,7 +169,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
       const auto take = [&](int r, int c) {
         const Real gradient = SELF ? sums[r][c] + guide_gradient(r, c) : sums[r][c];
         sums[r][c] = 0;
-        return gradient;
+        return with_first(gradient, grad_x, min(group.first + c, group.end - 1), place.output(r));
       };
       store_runs<GROUP>(place, take, [&](Point at, int c, Real value) {
         if (!group.has(c)) return;
@@ -201,7 +180,10 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
 
   if constexpr (FOR_GUIDE && !SELF) {
     const Image grad_guide(grad_guide_batch, p.grad_guide, place.image);
-    store_runs<GUIDES>(place, guide_gradient,
+    const auto take = [&](int r, int c) {
+      return with_first(guide_gradient(r, c), grad_guide, c, place.output(r));
+    };
+    store_runs<GUIDES>(place, take,
                        [&](Point at, int c, Real value) { grad_guide(c, at) = Guide(value); });
   }
   store_partials(p, weights, moments, reciprocal(x_scale), spatial_partials, range_partials);

@@ -7,10 +7,11 @@
 // The window's planes and rows are taken in stages of STAGE_Z by STAGE_Y offsets, and shared memory
 // holds what one stage needs. So a window of any size fits, and a small one is a single stage.
 //
-// Compile-time: Real (the working type), Index (within an image), RADIUS_Z, RADIUS_Y, RADIUS_X,
-// RUN, PATCH_X, WARPS_Z, WARPS_Y, WARPS_X, STAGE_Z, STAGE_Y, WORDS (the numbers in a pixel),
-// PIXEL_ALIGNMENT, LONG_SUMS (whether each row is summed apart, which keeps the rounding of
-// thousands of taps small).
+// Compile-time: Real (the working type), Index (within an image), FIRST_Z and LAST_Z (the offsets
+// of the planes to walk), RADIUS_Y, RADIUS_X, RUN, PATCH_X, WARPS_Z, WARPS_Y, WARPS_X, STAGE_Z,
+// STAGE_Y, WORDS (the numbers in a pixel), PIXEL_ALIGNMENT, LONG_SUMS (whether each row is summed
+// apart, which keeps the rounding of thousands of taps small), UNROLL_ROWS (whether a plane's rows,
+// which must be in one stage, are unrolled).
 #ifndef CUPYOPS_WINDOW_CUH
 #define CUPYOPS_WINDOW_CUH
 
@@ -85,6 +86,13 @@ struct Place {
     return {corner.z + patch.z, corner.y + patch.y, corner.x + patch.x};
   }
 
+  // The thread's output r in the image, or the nearest pixel if it lies outside.
+  __device__ Point output(int r) const {
+    const Point first = patch_in_image();
+    return {min(first.z, size.z - 1), min(first.y + row, size.y - 1),
+            min(first.x + column + r, size.x - 1)};
+  }
+
   // The first pixel of the thread's run, moved by an offset within the stage.
   __device__ Pixel* run(int planes, int rows) const {
     Tile& tile = shared_memory<Tile>();
@@ -139,26 +147,30 @@ template <int SUMS, typename Load, typename AddRow>
 __device__ __forceinline__ void walk_window(const Place& place, Pixel (&own)[RUN],
                                             Real (&sums)[RUN][SUMS], const Load& load,
                                             const AddRow& add_row) {
+  constexpr int TOP_Z = LAST_Z < 0 ? 0 : LAST_Z;  // the outputs' own plane is always loaded
   constexpr int STAGES_Y = (2 * RADIUS_Y + STAGE_Y) / STAGE_Y;
-  constexpr int STAGES = (2 * RADIUS_Z + STAGE_Z) / STAGE_Z * STAGES_Y;
-  constexpr int CENTRAL_STAGE = RADIUS_Z / STAGE_Z * STAGES_Y + RADIUS_Y / STAGE_Y;
+  constexpr int STAGES = (TOP_Z - FIRST_Z + STAGE_Z) / STAGE_Z * STAGES_Y;
+  constexpr int CENTRAL_STAGE = -FIRST_Z / STAGE_Z * STAGES_Y + RADIUS_Y / STAGE_Y;
   const Point patch = place.patch_in_image();
   const bool working = patch.z < place.size.z && patch.y < place.size.y && patch.x < place.size.x;
 
   const auto add_stage = [&](int first_z, int first_y) {
-    const int end_z = min(min(first_z + STAGE_Z, RADIUS_Z + 1), place.size.z - patch.z);
-    const int end_y = min(min(first_y + STAGE_Y, RADIUS_Y + 1), place.size.y - patch.y);
+    const int end_z = min(min(first_z + STAGE_Z, LAST_Z + 1), place.size.z - patch.z);
+    const int begin_y = UNROLL_ROWS ? -RADIUS_Y : max(first_y, 1 - PATCH_Y - patch.y);
+    const int end_y = UNROLL_ROWS
+                          ? RADIUS_Y + 1
+                          : min(min(first_y + STAGE_Y, RADIUS_Y + 1), place.size.y - patch.y);
 #pragma unroll 1
     for (int dz = max(first_z, -patch.z); dz < end_z; ++dz) {
-#pragma unroll 1
-      for (int dy = max(first_y, 1 - PATCH_Y - patch.y); dy < end_y; ++dy) {
+#pragma unroll(UNROLL_ROWS ? STAGE_Y : 1)
+      for (int dy = begin_y; dy < end_y; ++dy) {
         Real row_sums[RUN][SUMS];
 #pragma unroll
         for (int i = 0; i < RUN * SUMS; ++i) {
           // Adding to minus zero changes nothing, so the compiler leaves that addition out.
           row_sums[i / SUMS][i % SUMS] = LONG_SUMS ? Real(-0.0) : sums[i / SUMS][i % SUMS];
         }
-        add_row(place.run(dz - first_z, dy - first_y), Real(dz), Real(dy), row_sums);
+        add_row(place.run(dz - first_z, dy - first_y), dz, dy, row_sums);
 #pragma unroll
         for (int i = 0; i < RUN * SUMS; ++i) {
           Real& sum = sums[i / SUMS][i % SUMS];
@@ -171,14 +183,14 @@ __device__ __forceinline__ void walk_window(const Place& place, Pixel (&own)[RUN
 #pragma unroll 1
   for (int i = 0; i < STAGES; ++i) {
     const int stage = (CENTRAL_STAGE + i) % STAGES;
-    const int first_z = stage / STAGES_Y * STAGE_Z - RADIUS_Z;
+    const int first_z = stage / STAGES_Y * STAGE_Z + FIRST_Z;
     const int first_y = stage % STAGES_Y * STAGE_Y - RADIUS_Y;
     load_stage(place, first_z, first_y, load);
     __syncthreads();
     if (i == 0) {
 #pragma unroll
       for (int r = 0; r < RUN; ++r) {
-        own[r] = read_apart(place.run(RADIUS_Z % STAGE_Z, RADIUS_Y % STAGE_Y)[r]);
+        own[r] = read_apart(place.run(-FIRST_Z % STAGE_Z, RADIUS_Y % STAGE_Y)[r]);
       }
     }
     if (working) add_stage(first_z, first_y);

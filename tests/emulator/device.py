@@ -16,7 +16,7 @@ import numpy as np
 
 from cupyops.runtime import steps
 from cupyops.runtime.kernel import Limits
-from cupyops.runtime.spec import dense, item_size, numpy_dtype
+from cupyops.runtime.spec import allocator, dense, item_size, numpy_dtype
 from tests.emulator.memory import Allocation
 
 HEADER, FIBRES = (Path(__file__).with_name(name) for name in ("cuda.h", "fibres.cpp"))
@@ -84,6 +84,13 @@ class Emulator:
     def upload(self, address, numbers, stream):
         self.view(address, dense((len(numbers),), "float64"))[...] = numbers
 
+    def mark(self, stream):
+        pass
+
+    def download(self, copies, mark):
+        for source, target, size in copies:
+            ctypes.memmove(target, source, size)
+
     def stream(self):
         return 0
 
@@ -146,7 +153,8 @@ class Emulator:
         return partial(self._run_pass, self.load(launches), specs, len(step.outputs))
 
     def _run_pass(self, launcher, specs, outputs, inputs, numbers=(), into=()):
-        made = [*into, *map(self.empty, specs[len(into) :])]
+        new = specs[len(into) :]
+        made = [*into, *[allocator(np, s)() if s.host else self.empty(s) for s in new]]
         launcher([array.ctypes.data for array in (*inputs, *made)], 0, numbers)
         return made[:outputs]
 

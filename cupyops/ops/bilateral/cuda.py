@@ -10,6 +10,7 @@ from cupyops.ops.reduction import finish_sum
 from cupyops.runtime.kernel import Kernel, Launch, Limits, ceil_div
 from cupyops.runtime.operator import Wrt
 from cupyops.runtime.spec import Spec, dense
+from cupyops.runtime.steps import Download, Step
 from cupyops.runtime.structs import Struct, of_type, struct
 from cupyops.runtime.symbols import where
 
@@ -29,33 +30,30 @@ def forward(call: BilateralCall, arrays: Sequence[Spec], limits: Limits) -> list
 
 
 def scratch(call: BilateralCall, wrt: Wrt) -> tuple[Spec, ...]:
-    """Return the backward pass's partial sums, for each sigma that is wanted."""
-    wanted = call.wanted(wrt)
-    counts = [
-        n for n, is_wanted in ((len(call.radii), wanted.spatial), (1, wanted.range)) if is_wanted
-    ]
-    empty = call.x.size == 0
-    blocks = 0 if empty or not counts else _blocks(call, choose_block(call, wanted))
-    return tuple(dense((count * blocks,), "float64") for count in counts)
+    """Return the backward pass's partial sums for each sigma that is wanted, and then room on the
+    GPU for each gradient that goes to the host."""
+    sigmas = _wanted_sigmas(call, wrt)
+    blocks = _blocks(call, _backward_blocks(call, wrt)[0][1]) if call.x.size and sigmas else 0
+    counts = [len(call.radii) if i == call.inputs - 2 else 1 for i in sigmas]
+    return (
+        *[dense((count * blocks,), "float64") for count in counts],
+        *[dense(sigma.shape, sigma.dtype) for sigma in sigmas.values() if sigma.host],
+    )
 
 
-def backward(call: BilateralCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Launch]:
-    """Return the launches on `arrays`, which are (*inputs, upstream, result, *saved, *gradients),
+def backward(call: BilateralCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limits) -> list[Step]:
+    """Return the steps on `arrays`, which are (*inputs, upstream, result, *saved, *gradients),
     and then on the scratch."""
-    count = call.inputs
-    upstream, result, norm, *exact = list(enumerate(arrays))[count : -len(wrt)]
+    upstream, result, norm, *exact = list(enumerate(arrays))[call.inputs : -len(wrt)]
     gradients = dict(zip(wrt, list(enumerate(arrays))[-len(wrt) :], strict=True))
-    sigmas = [i for i in wrt if i >= count - 2]
-    partials = dict(zip(sigmas, enumerate(scratch(call, wrt), len(arrays)), strict=True))
-    sums = [
-        finish_sum(gradients[i][1], spec.size // gradients[i][1].size, 1, at, gradients[i][0])
-        for i, (at, spec) in partials.items()
-    ]
-    if call.x.size == 0:
-        return sums
+    sigmas, spare = _wanted_sigmas(call, wrt), enumerate(scratch(call, wrt), len(arrays))
+    partials = {i: next(spare) for i in sigmas}
+    for_host = {i: next(spare) for i, sigma in sigmas.items() if sigma.host}
+    sums = []
+    for i, (at, spec) in partials.items():
+        out, gradient = (gradients | for_host)[i]
+        sums.append(finish_sum(gradient, spec.size // gradient.size, 1, at, out))
 
-    wanted = call.wanted(wrt)
-    block = choose_block(call, wanted)
     images = {
         "upstream": upstream,
         "y": (exact or [result])[0],
@@ -63,12 +61,54 @@ def backward(call: BilateralCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limi
         "grad_x": gradients.get(0),
         "grad_guide": None if call.self_guided else gradients.get(1),
     }
+    rest = (*images.values(), partials.get(call.inputs - 2), partials.get(call.inputs - 1))
+    pointers = [array and array[0] for array in rest]
+    walks = [
+        _backward_launch(call, wanted, block, limits, images, pointers)
+        for wanted, block in (_backward_blocks(call, wrt) if call.x.size else ())
+    ]
+    if not for_host:
+        return [*walks, *sums]
+    copies = tuple((at, gradients[i][0], spec) for i, (at, spec) in for_host.items())
+    every = tuple(range(len(arrays) + len(partials) + len(for_host)))
+    return [*walks[:1], *sums, Download(copies, tuple(walks[1:]), every)]
+
+
+def _wanted_sigmas(call: BilateralCall, wrt: Wrt) -> dict[int, Spec]:
+    sigmas = dict(enumerate((call.sigma_spatial, call.sigma_range), call.inputs - 2))
+    return {i: sigmas[i] for i in wrt if i in sigmas}
+
+
+def _backward_blocks(call: BilateralCall, wrt: Wrt) -> list[tuple[Wanted, Block]]:
+    """Return the gradients and the block of each launch that walks the window.
+
+    The sigmas' gradients need only the planes ahead. So if the host waits for those, the planes
+    behind come second, and keep the GPU busy while the host gets to its next call.
+    """
+    wanted = call.wanted(wrt)
+    ahead = wanted, choose_block(call, wanted, "ahead")
+    if not (wanted.x or wanted.guide):
+        return [ahead]
+    is_awaited = any(sigma.host for sigma in _wanted_sigmas(call, wrt).values())
+    adds_exactly = call.x.dtype == call.real and (call.guide.dtype == call.real or not wanted.guide)
+    if is_awaited and adds_exactly and ahead[1].radii[0]:
+        of_images = wanted._replace(spatial=False, range=False)
+        return [ahead, (of_images, choose_block(call, of_images, "behind"))]
+    return [(wanted, choose_block(call, wanted))]
+
+
+def _backward_launch(
+    call: BilateralCall,
+    wanted: Wanted,
+    block: Block,
+    limits: Limits,
+    images: dict[str, _Array | None],
+    pointers: Sequence[int | None],
+) -> Launch:
     blocks_per_call = _blocks(call, block) // call.calls
     partials_at = tuple(axis * blocks_per_call for axis in _padded(block.axes, 0))
-    rest = (*images.values(), partials.get(count - 2), partials.get(count - 1))
-    pointers = [array and array[0] for array in rest]
     flags = {f"FOR_{name.upper()}": flag for name, flag in zip(Wanted._fields, wanted, strict=True)}
-    launch = _launch(
+    return _launch(
         "bilateral_backward",
         call,
         block,
@@ -79,7 +119,6 @@ def backward(call: BilateralCall, wrt: Wrt, arrays: Sequence[Spec], limits: Limi
         **of_type("int64", partials_at=partials_at),
         **of_type("int32", blocks_per_call=blocks_per_call),
     )
-    return [launch, *sums]
 
 
 def _padded(values: Sequence[int], missing: int) -> tuple[int, ...]:
@@ -150,7 +189,7 @@ def _launch(
     specs |= {key: array[1] if array else call.x for key, array in images.items()}
     index = "int32" if all(spec.extent < 2**31 for spec in specs.values()) else "int64"
     spatial, range_ = call.sigma_spatial, call.sigma_range
-    by_axis = {"RADIUS": block.radii, "WARPS": block.warps, "STAGE": stage}
+    by_axis = {"WARPS": block.warps, "STAGE": stage}
     kernel = Kernel.of(
         name,
         X=call.x.dtype,
@@ -167,9 +206,14 @@ def _launch(
         MASK=call.mask is not None,
         WORDS=block.words,
         PIXEL_ALIGNMENT=block.alignment,
+        FIRST_Z=block.planes[0],
+        LAST_Z=block.planes[1],
+        RADIUS_Y=block.radii[1],
+        RADIUS_X=block.radii[2],
         RUN=block.run,
         PATCH_X=block.patch_width,
         UNROLL=block.unroll,
+        UNROLL_ROWS=block.unrolls_rows and stage[1] == block.widths[1],
         LONG_SUMS=block.long_sums,
         BLOCKS=resident_blocks(block, shared_bytes, limits),
         **{f"{key}_{'ZYX'[i]}": n for key, each in by_axis.items() for i, n in enumerate(each)},

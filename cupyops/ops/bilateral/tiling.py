@@ -2,7 +2,7 @@
 
 from itertools import product
 from math import prod
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from cupyops.ops.bilateral.call import BilateralCall, Wanted
 from cupyops.runtime.kernel import WARP, Limits, ceil_div
@@ -13,11 +13,15 @@ _MOST_IN_GROUP = 4
 _MOST_PLAIN_TAPS = 512  # of a window whose sums are taken in one go
 _STATE_REGISTERS = 88  # for a run's own pixels, its sums and the pixels under it
 _UNROLLED_INSTRUCTIONS = 1400
+_UNROLLED_PLANE = 4400  # instructions
 _LEAST_SHARED_BYTES = 64 * 1024  # of any GPU
 _USUAL_ROOM = 113 * 1024  # for each of two blocks, on the GPUs that the shapes are tuned for
 _REDUCTION_BYTES = 4 * WARP * 8
 
 Triple = tuple[int, int, int]
+
+# The window's planes that a launch walks. An output's own plane is among those ahead.
+Part = Literal["whole", "ahead", "behind"]
 
 
 class Block(NamedTuple):
@@ -25,12 +29,14 @@ class Block(NamedTuple):
 
     axes: tuple[int, ...]  # the indices, among the spatial axes, of the kernel's last ones
     radii: Triple
+    planes: tuple[int, int]  # the offsets of the first and the last that it walks
     group: int
     words: int
     word_bytes: int
     alignment: int
     run: int
     unroll: int
+    unrolls_rows: bool  # whether it should, if all a plane's rows are in one stage
     long_sums: bool
     lean: bool  # whether a thread needs so few registers that more blocks could be resident
     warps: Triple
@@ -42,6 +48,11 @@ class Block(NamedTuple):
         return self.warps[0], self.warps[1] * patch_height, self.warps[2] * self.patch_width
 
     @property
+    def widths(self) -> tuple[int, int]:
+        """The planes and rows of the window to load, which include the outputs' own."""
+        return max(self.planes[1], 0) - self.planes[0] + 1, 2 * self.radii[1] + 1
+
+    @property
     def threads(self) -> int:
         return prod(self.warps) * WARP
 
@@ -51,7 +62,7 @@ class Block(NamedTuple):
         return max(pixels * self.words * self.word_bytes, _REDUCTION_BYTES)
 
 
-def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
+def choose_block(call: BilateralCall, wanted: Wanted | None, part: Part = "whole") -> Block:
     """Return the block for the forward pass, or for a backward pass that computes `wanted`."""
     # Lanes lie along the kernel's x and y, so a short side would leave most of them idle there.
     sides = [call.x.shape[axis] for axis in call.layout.spatial]
@@ -83,16 +94,20 @@ def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
     else:
         run, warps = 1, (1, 1, 8)
     unroll = max(_UNROLLED_INSTRUCTIONS // (run * cost * (2 if wanted else 1)), 1)
+    plane = (2 * y + 1) * (2 * x + 1) * run * cost
+    for_sigmas = wanted and (wanted.spatial or wanted.range)  # whose rows are of two kinds
     lean = run * registers <= _STATE_REGISTERS // 2 and run == 8
     block = Block(
         axes,
         (z, y, x),
+        (0 if part == "ahead" else -z, -1 if part == "behind" else z),
         group,
         words,
         size,
         alignment,
         run,
         unroll,
+        z > 0 and plane <= _UNROLLED_PLANE and not for_sigmas,
         long_sums,
         lean,
         warps,
@@ -101,8 +116,7 @@ def choose_block(call: BilateralCall, wanted: Wanted | None) -> Block:
     # Fewer planes are better than a second stage, which loads most of them again.
     if warps[0] == 8:
         thinner = (block._replace(warps=(planes, 1, 1)) for planes in (8, 7, 6))
-        whole = (2 * z + 1, 2 * y + 1)
-        block = next((each for each in thinner if each.shared_bytes(whole) <= _USUAL_ROOM), block)
+        block = next((b for b in thinner if b.shared_bytes(b.widths) <= _USUAL_ROOM), block)
     while block.threads > WARP and block.shared_bytes((1, 1)) > _LEAST_SHARED_BYTES:
         most = block.warps.index(max(block.warps))
         z, y, x = (n // 2 if i == most else n for i, n in enumerate(block.warps))
@@ -143,7 +157,7 @@ def choose_stage(call: BilateralCall, block: Block, limits: Limits) -> tuple[int
             f"{limits.shared_per_block}. Use a smaller radius, fewer channels or float32."
         )
     room = max(limits.room(2), least)
-    widths = [2 * radius + 1 for radius in block.radii[:2]]
+    widths = block.widths
     even = [sorted({ceil_div(width, n) for n in range(1, width + 1)}) for width in widths]
     return min(
         (stage for stage in product(even[0], even[1]) if block.shared_bytes(stage) <= room),

@@ -84,3 +84,26 @@ def test_a_graph_follows_sigmas_on_the_device(cupy):
         range_ *= 0.3
         graph.launch()
         assert all(map(cupy.array_equal, actual, train(x, guide, spatial, range_, radius=3)))
+
+
+def test_the_gradient_of_a_sigma_on_the_host_follows_a_busy_stream(cupy):
+    x, guide = map(cupy.asarray, noise_pair((1, 1, 20, 30, 40)))
+    expected = train(x, guide, (1, 1, 1), 0.3)
+    late = cupy.zeros_like(x)
+    cupy.cuda.Device().synchronize()
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        with torch.cuda.stream(torch.cuda.ExternalStream(stream.ptr)):
+            torch.cuda._sleep(100_000_000)
+        late += x
+        actual = train(late, guide, (1, 1, 1), 0.3)
+        assert [each.tolist() for each in actual[::-1]] == [e.tolist() for e in expected[::-1]]
+
+
+def test_a_graph_refuses_the_gradient_of_a_sigma_on_the_host(cupy):
+    x = cupy.asarray(noise((60, 70)))
+    with cupy.cuda.Stream() as stream:
+        train(x, x, 1.0, 0.3)
+        stream.begin_capture()
+        with pytest.raises(ValueError, match="Keep that number in an array on the GPU"):
+            train(x, x, 1.0, 0.3)
+        stream.end_capture()
