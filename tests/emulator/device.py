@@ -3,6 +3,7 @@
 import ctypes
 import hashlib
 import os
+import shlex
 import subprocess
 import threading
 import weakref
@@ -20,6 +21,18 @@ from cupyops.runtime.spec import allocator, dense, item_size, numpy_dtype
 from tests.emulator.memory import Allocation
 
 HEADER, FIBRES = (Path(__file__).with_name(name) for name in ("cuda.h", "fibres.cpp"))
+
+FLAGS = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-fPIC", "-fno-semantic-interposition"]
+# Most kernels take far longer to build than to run, so they go without the slowest parts of -O1.
+# Under -O0, the few that run for long would lose more than the rest gain.
+QUICKLY = shlex.split(
+    """-fno-exceptions -fno-asynchronous-unwind-tables -fira-region=one
+    -fno-tree-loop-optimize -fno-move-loop-invariants -fno-tree-ch
+    -fno-tree-fre -fno-tree-dominator-opts -fno-tree-pta -fno-tree-dse -fno-dse -fno-tree-sink
+    -fno-tree-slsr -fno-tree-reassoc -fno-tree-bit-ccp -fno-ipa-modref -fno-ipa-pure-const
+    -fno-forward-propagate -fno-if-conversion -fno-if-conversion2 -fno-cprop-registers
+    -fno-shrink-wrap -fno-thread-jumps -fno-reorder-blocks"""
+)
 
 # Few multiprocessors, so that a small image is cut into a few bands of several steps each.
 SMALL_H100 = Limits(3, 227 * 1024, 228 * 1024)
@@ -209,36 +222,36 @@ class Emulator:
         parts = [self._edit(kernel.source()), f"EMULATE({kernel.name})", *members]
         source = "\n".join([f'#include "{header}"', *parts, ""])
         library = self._cache / f"{_digest(source)}.so"
-        libraries = [
-            "-nodefaultlibs",
-            "-x",
-            "none",
-            fibres,
-            "-lm",
-            "-lc",
-            "-lgcc",
-        ]  # C++'s own is slow to link
-        _compile_once(library, source, "-shared", "-x", "c++", "-", *libraries)
+        # The C library comes with the fibres, and the linker would take long to read it again.
+        libraries = ["-nostdlib", "-x", "none", fibres, "-lgcc"]
+        _compile_once(library, source, *_kernel_flags(), "-shared", "-x", "c++", "-", *libraries)
         function = ctypes.PyDLL(str(library)).emulate  # which holds the GIL, for one grid at a time
         function.restype = ctypes.c_char_p
         return function
 
 
 @cache
+def _kernel_flags():
+    """Where the CPU has instructions for fma and floor, use them, but fuse nothing else."""
+    has_fma = "fma" in Path("/proc/cpuinfo").read_text().split()
+    return [*QUICKLY, "-ffp-contract=off", *(["-mfma"] if has_fma else [])]
+
+
+@cache
 def _shared_parts(folder):
     """Return the header to include, whose .gch g++ takes in its place, and the library to link."""
-    name = _digest("".join(p.read_text() for p in (HEADER, FIBRES, FIBRES.with_suffix(".h"))))
+    texts = [path.read_text() for path in (HEADER, FIBRES, FIBRES.with_suffix(".h"))]
+    name = _digest("".join([*texts, *FLAGS, *_kernel_flags()]))
     header, fibres = folder.absolute() / f"{name}.h", folder.absolute() / f"{name}.so"
-    _compile_once(header.with_suffix(".h.gch"), "", "-x", "c++-header", HEADER)
-    _compile_once(fibres, "", "-shared", "-fno-semantic-interposition", FIBRES)
+    _compile_once(header.with_suffix(".h.gch"), "", *_kernel_flags(), "-x", "c++-header", HEADER)
+    _compile_once(fibres, "", "-shared", FIBRES, "-Wl,--no-as-needed", "-lm")
     return header, fibres
 
 
 def _compile_once(target, source, *arguments):
     if not target.exists():
         unfinished = target.with_suffix(f".{os.getpid()}.{threading.get_ident()}")
-        flags = ["-std=c++17", "-O1", "-fno-strict-aliasing", "-fPIC"]
-        command = ["g++", *flags, *arguments, "-o", unfinished]
+        command = ["g++", *FLAGS, *arguments, "-o", unfinished]
         subprocess.run(command, input=source, text=True, check=True)
         unfinished.replace(target)
 

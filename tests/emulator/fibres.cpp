@@ -16,7 +16,7 @@ namespace emulator {
 
 constexpr int LANES_IN_WARP = 32;
 constexpr int MOST_THREADS = 1024;
-constexpr size_t STACK_BYTES = 64 * 1024;
+constexpr size_t STACK_BYTES = 64 * 1024 + 320;  // at a power of two, they would share cache lines
 constexpr size_t GUARD_BYTES = 4096;
 constexpr unsigned char POISON = 0xff;  // a NaN in every float type
 
@@ -37,7 +37,7 @@ unsigned char* shared;
 const char* error;
 
 static Fibre fibres[MOST_THREADS];
-static char stacks[MOST_THREADS][STACK_BYTES];
+alignas(64) static char stacks[MOST_THREADS][STACK_BYTES];
 static int ready;  // the first so many fibres wait at the top of `serve`
 static Place scheduler;
 static void (*run_thread)(void**);
@@ -156,8 +156,9 @@ const char* run_grid(void (*thread)(void**), void** values, int blocks, int thre
     blockIdx.x = backwards ? blocks - 1 - i : i;
     memset(shared, POISON, shared_bytes + GUARD_BYTES);
     run_block(backwards);
-    for (size_t k = 0; k < GUARD_BYTES; ++k) {
-      if (shared[shared_bytes + k] != POISON) error = "a write past the end of shared memory";
+    const unsigned char* guard = shared + shared_bytes;
+    if (guard[0] != POISON || memcmp(guard, guard + 1, GUARD_BYTES - 1)) {
+      error = "a write past the end of shared memory";
     }
   }
   free(shared);
