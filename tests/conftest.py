@@ -1,4 +1,5 @@
 import fcntl
+import gc
 import os
 import random
 import shutil
@@ -42,6 +43,14 @@ def pytest_collection_modifyitems(config, items):
         left_out.update(random.Random(cases[0].nodeid).sample(cases, max(len(cases) - kept, 0)))
     config.hook.pytest_deselected(items=[*left_out])
     items[:] = [item for item in items if item not in left_out]
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector off the millions of objects that the imports made, and run it
+    less often. Not on a GPU, where garbage holds the device's memory."""
+    if not backends.has_gpu():
+        gc.freeze()
+        gc.set_threshold(20_000)
 
 
 def pytest_runtest_setup(item):
