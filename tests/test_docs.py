@@ -250,6 +250,9 @@ def test_a_notebook(name, pictures):
     from nbclient import NotebookClient
 
     notebook = nbformat.read(ROOT / f"examples/{name}.ipynb", 4)
+    if name == "learned_weights":  # on the CPU, it trains for a third of its steps
+        (cell,) = (cell for cell in notebook.cells if '("cpu", 32, 4, 120)' in cell.source)
+        cell.source = cell.source.replace('("cpu", 32, 4, 120)', '("cpu", 32, 4, 40)')
     NotebookClient(notebook).execute(env=IN_CHECKOUT)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", ())]
     assert sum("image/png" in output.get("data", ()) for output in outputs) == pictures
