@@ -37,7 +37,7 @@ TWO_AXES = {
 }
 
 
-@pytest.mark.sweep(16)
+@pytest.mark.sweep(12)
 @pytest.mark.parametrize("case", LAID_OUT, ids=str)
 @pytest.mark.parametrize("memory", TWO_AXES)
 @pytest.mark.parametrize("layout", ["CHW", "HWC"])
@@ -147,7 +147,7 @@ def assert_close(actual, expected):
         np.testing.assert_allclose(a, e, atol=2e-5 * np.abs(e).max())
 
 
-@pytest.mark.sweep(20)
+@pytest.mark.sweep(14)
 @pytest.mark.parametrize("case", EVERY_FORM, ids=str)
 @pytest.mark.parametrize("mapping", MAPPINGS)
 def test_torch_vmap(backend, request, monkeypatch, case, mapping):

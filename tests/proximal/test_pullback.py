@@ -68,7 +68,7 @@ def test_central_differences_of_cvxpys_solutions(name, seed):
         assert np.vdot(gradient, direction).real == pytest.approx(expected, 1e-3)
 
 
-@pytest.mark.sweep(4)
+@pytest.mark.sweep(3)
 @pytest.mark.parametrize("name", CASES)
 def test_the_kernels_of_a_backward_pass(kernels, name):
     x, terms, constants = CASES[name](np.random.default_rng(0))

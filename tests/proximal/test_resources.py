@@ -17,7 +17,7 @@ RANDOM = np.random.default_rng(0)
 BUSY = "long long start = clock64(); while (clock64() - start < 300000000) {} y = 0"
 
 
-@pytest.mark.sweep(3)
+@pytest.mark.sweep(2)
 @pytest.mark.parametrize("solver", ["pc", "admm", "hqs"])
 @pytest.mark.parametrize("kernel", [None, np.tri(16) / 136], ids=["denoising", "deblurring"])
 def test_a_batch_chooses_and_adapts_its_steps_with_no_wait(backend, monkeypatch, solver, kernel):

@@ -364,6 +364,7 @@ def test_other_problems_split_only_where_they_must(on_h100, operator, steps, rea
     assert reason in last
 
 
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("solver", ["pc", "admm", "ladmm", "hqs"])
 @pytest.mark.parametrize(
     "operator",

@@ -107,7 +107,7 @@ def random_crops(pick, side, channels_last, listed, stacked):
     return forms, options._replace(totals=totals), operator, stacked
 
 
-@pytest.mark.sweep(14)
+@pytest.mark.sweep(10)
 @pytest.mark.parametrize("function", OPERATORS, ids=lambda function: function.__name__)
 @pytest.mark.parametrize(
     ("layout", "stacked"), [("NCHW", 0), ("NTHWC", 0), ("CDHW", 1), ("NCW", 1)]

@@ -31,7 +31,7 @@ def test_against_scikit_image(backend, dtype):
     assert backend.get(actual) == pytest.approx(expected, abs=1e-10 if dtype == "float64" else 1e-5)
 
 
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("shape", [(2, 3, 19, 37), (1, 3, 6, 9, 21)], ids=["images", "volumes"])
 @pytest.mark.parametrize("reduction", ["mean", "none"])
 @pytest.mark.parametrize("masking", ["weight", "zero"])

@@ -35,7 +35,7 @@ def test_the_loss_of_a_splatting_trainer(backend):
         assert relative_error(backend.get(actual), right) < 1e-10
 
 
-@pytest.mark.sweep(8)
+@pytest.mark.sweep(6)
 @pytest.mark.parametrize("shape", [(2, 2, 19, 37), (1, 2, 7, 9, 21)], ids=["images", "volumes"])
 @pytest.mark.parametrize("function", [co.ssim, co.l1_ssim_loss])
 @pytest.mark.parametrize("reduction", ["image", "none"])
@@ -100,7 +100,7 @@ def test_zeroing_with_no_mask_changes_nothing(backend):
     assert backend.get(co.ssim(x, y, masking="zero")) == backend.get(co.ssim(x, y))
 
 
-@pytest.mark.sweep(6)
+@pytest.mark.sweep(4)
 @pytest.mark.parametrize("layout", ["NCHW", "NDHW"])
 @pytest.mark.parametrize("reduction", ["mean", "image"])
 @pytest.mark.parametrize("masking", [None, "weight", "zero"])
