@@ -8,7 +8,7 @@ import subprocess
 import threading
 import weakref
 from contextlib import nullcontext
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from math import prod
 from pathlib import Path
 from types import SimpleNamespace
@@ -219,7 +219,7 @@ class Emulator:
         """The build fails unless each member lies in C where Python puts it, under its name."""
         kernel, (header, fibres) = launch.kernel, _shared_parts(self._cache)
         members = [f"HAS_MEMBER({kernel.name}, {n}, {at})" for n, at in launch.parameters.offsets]
-        parts = [self._edit(kernel.source()), f"EMULATE({kernel.name})", *members]
+        parts = [self._edit(_source(kernel)), f"EMULATE({kernel.name})", *members]
         source = "\n".join([f'#include "{header}"', *parts, ""])
         library = self._cache / f"{_digest(source)}.so"
         # The C library comes with the fibres, and the linker would take long to read it again.
@@ -228,6 +228,11 @@ class Emulator:
         function = ctypes.PyDLL(str(library)).emulate  # which holds the GIL, for one grid at a time
         function.restype = ctypes.c_char_p
         return function
+
+
+@lru_cache(512)
+def _source(kernel):
+    return kernel.source()
 
 
 @cache
