@@ -160,10 +160,9 @@ class Definition:
 
     def __init__(self, roots: Sequence[Node], leaves: Sequence[Node]) -> None:
         self._roots, self._leaves = roots, leaves
-        order = [node for node in in_order(roots) if node not in leaves]
-        last_uses = {
-            source: node for node in order for source in node.inputs if source not in roots
-        }
+        given, kept = set(leaves), set(roots)
+        order = [node for node in in_order(roots) if node not in given]
+        last_uses = {source: node for node in order for source in node.inputs if source not in kept}
         self._steps = [(n, {s for s in n.inputs if last_uses.get(s) is n}) for n in order]
 
     def __call__(self, dtype: str, arrays: Sequence[Array]) -> list[Array]:
