@@ -63,19 +63,47 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
                                         Real (&moments)[4]) {
   const Real row = weights.of_row(dz, dy);
   Real total = -0.0, along_x = -0.0, along_range = -0.0;
-#pragma unroll(UNROLL)
-  for (int dx = -RADIUS_X; dx <= RADIUS_X; ++dx) {
-    Real column = -0.0;
-#pragma unroll
-    for (int r = 0; r < RUN; ++r) {
-      const Pixel q = run[r + dx];
-      const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
-      const Real u = add_tap(tap, own[r], q, sums[r]);
-      column += u;
-      along_range = fma(u, tap.squared, along_range);
-    }
+  const auto add = [&](int r, int dx, Real& column) {
+    const Pixel q = run[r + dx];
+    const Tap tap(weights, weights.of_tap(row, dx), own[r], q);
+    const Real u = add_tap(tap, own[r], q, sums[r]);
+    column += u;
+    along_range = fma(u, tap.squared, along_range);
+  };
+  const auto count = [&](int dx, Real column) {
     total += column;
-    along_x = fma(column, Real(dx * dx), along_x);
+    if (dx) along_x = fma(column, Real(dx * dx), along_x);
+  };
+
+  if constexpr (RADIUS_X <= UNROLL) {
+    // A pixel meets all its outputs at once, so that it is read from the registers least.
+    Real columns[RADIUS_X + 1];
+#pragma unroll
+    for (int dx = 0; dx <= RADIUS_X; ++dx) {
+      columns[dx] = -0.0;
+    }
+#pragma unroll
+    for (int at = -RADIUS_X; at < RUN + RADIUS_X; ++at) {
+#pragma unroll
+      for (int r = 0; r < RUN; ++r) {
+        const int distance = max(at - r, r - at);
+        if (distance <= RADIUS_X) add(r, at - r, columns[distance]);
+      }
+    }
+#pragma unroll
+    for (int dx = 0; dx <= RADIUS_X; ++dx) {
+      count(dx, columns[dx]);
+    }
+  } else {
+#pragma unroll(UNROLL)
+    for (int dx = -RADIUS_X; dx <= RADIUS_X; ++dx) {
+      Real column = -0.0;
+#pragma unroll
+      for (int r = 0; r < RUN; ++r) {
+        add(r, dx, column);
+      }
+      count(dx, column);
+    }
   }
   if constexpr (COUNTED) {
     const Real share = dz || dy ? 1 : 0.5;  // A pair within one row is seen from both its pixels.

@@ -13,7 +13,7 @@ _MOST_IN_GROUP = 4
 _MOST_PLAIN_TAPS = 512  # of a window whose sums are taken in one go
 _STATE_REGISTERS = 88  # for a run's own pixels, its sums and the pixels under it
 _UNROLLED_INSTRUCTIONS = 1400
-_UNROLLED_PLANE = 4400  # instructions
+_UNROLLED_PLANE = 2400  # instructions; it pays only in a volume's forward pass
 _LEAST_SHARED_BYTES = 64 * 1024  # of any GPU
 _USUAL_ROOM = 113 * 1024  # for each of two blocks, on the GPUs that the shapes are tuned for
 _REDUCTION_BYTES = 4 * WARP * 8
@@ -95,7 +95,6 @@ def choose_block(call: BilateralCall, wanted: Wanted | None, part: Part = "whole
         run, warps = 1, (1, 1, 8)
     unroll = max(_UNROLLED_INSTRUCTIONS // (run * cost * (2 if wanted else 1)), 1)
     plane = (2 * y + 1) * (2 * x + 1) * run * cost
-    for_sigmas = wanted and (wanted.spatial or wanted.range)  # whose rows are of two kinds
     lean = run * registers <= _STATE_REGISTERS // 2 and run == 8
     block = Block(
         axes,
@@ -107,7 +106,7 @@ def choose_block(call: BilateralCall, wanted: Wanted | None, part: Part = "whole
         alignment,
         run,
         unroll,
-        z > 0 and plane <= _UNROLLED_PLANE and not for_sigmas,
+        z > 0 and not wanted and plane <= _UNROLLED_PLANE,
         long_sums,
         lean,
         warps,
