@@ -57,8 +57,9 @@ SMALL_SSIM_VALUE = Race("SSIM of 1×3×1080×1920, value", "fused-ssim", "ssim",
 SMALL_SSIM = Race("SSIM of 1×3×1080×1920, training", "fused-ssim", "ssim", "1×3*, train",
                   (1.14, 2.3))
 ONE_THREAD = Race("the same, with autograd on one thread", "fused-ssim", "ssim", "*one thread",
-                  (2.51, 3.33))
-LOSS = Race("L1 + SSIM at 4K, training", "fused-ssim and torch", "ssim_losses", "*L1 + SSIM, train")
+                  (2.36, 3.33))
+LOSS = Race("L1 + SSIM at 4K, training", "fused-ssim and torch", "ssim_losses", "*L1 + SSIM, train",
+            (3.95, 5.22))
 VOLUME = Race("SSIM of 256³, value and training", "fused-ssim", "ssim_losses", "1×1×256³*")
 MS_SSIM = Race("MS-SSIM of 5×5×1080×1920, training", "pytorch-msssim", "ssim_losses", "*MS-SSIM*")
 JAX_SSIM = Race("SSIM of 5×5×1080×1920, training in JAX", "plain `jax.jit`", "adapters",
@@ -67,12 +68,12 @@ PSNR = Race("PSNR of 16×3×1080×1920, value", "plain torch", "scores", "*, PSN
 LUMA = Race("SSIM of the same images' luma, value", "torch, then our SSIM", "scores", "*SSIM of*")
 GRID_VALUE = Race("bilateral grid at 1080p, value", "`grid_sample`", "splatting", "grid*value")
 GRID = Race("bilateral grid at 1080p, training", "`grid_sample`", "splatting", "grid*train",
-            (43.4, 59.9))
+            (18.9, 59.9))
 STEP = Race("a splatting step's grid, masked loss and backward pass", "torch and fused-ssim",
-            "splatting", "step*", (15.4, 22.2))
+            "splatting", "step*", (10.1, 22.2))
 SEEKING_VALUE = Race("mode-seeking loss, value", "`torch.compile`", "mode_seeking", "*, value")
 SEEKING = Race("mode-seeking loss of 16×3×1024², training", "`torch.compile`", "mode_seeking",
-               "16×3*train", (1.48, 1.67))
+               "16×3*train", (1.48, 1.7))
 
 RESIZE = Race("antialiased resize of large batches, forward", "torch", "resize", "[!1]*, forward")
 RESIZE_BACK = Race("the same, backward", "torch", "resize", "[!1]*, backward")
@@ -81,31 +82,31 @@ NEAREST = Race("`interpolate`, nearest modes", "torch", "interpolate", "*nearest
 INTERPOLATE = Race("`interpolate`, all other modes", "torch", "interpolate", "*, [!n]*",
                    has_memory=False)
 PHOTOGRAPH = Race("a uint8 photograph of a new size to 224²", "torch, in float", "changing",
-                  "a uint8 photograph*", (1.11, 1.14), False)
+                  "a uint8 photograph*", (1.06, 1.14), False)
 NEW_TARGET = Race("12×3×400² to a new size", "torch", "changing", "12×3*", (1.33, 1.93), False)
 CROPS = Race("RandomResizedCrop of 256 photographs", "a torchvision loop", "crop_resize",
-             "*256 photographs, uint8", (25.7, 27.2), False)
+             "*256 photographs, uint8", (25.7, 28.6), False)
 BILATERAL_VALUE = Race("joint bilateral filter of 256³, forward", "the original extension",
                        "bilateral", "256³*forward")
 BILATERAL = Race("joint bilateral filter of 256³, training", "the original extension", "bilateral",
                  "256³*train")
 UNFOLD = Race("bilateral filter of 3×1080×1920, training", "torch's `unfold`", "bilateral",
-              "3×1080*train")
+              "3×1080*train", (70.9, 86.8))
 
 PROJECT = Race("cone-beam projection of 256³ and 512³", "ASTRA", "projection", "cone*, project",
                has_memory=False)
 BACKPROJECT = Race("cone-beam backprojection of 256³ and 512³", "ASTRA's inexact one", "projection",
                    "cone*, backproject", has_memory=False)
-GRAPH_P = Race("graph P, forward and adjoint", "`jax.jit`", "proximal", "graph P*", (2.45, 2.84),
+GRAPH_P = Race("graph P, forward and adjoint", "`jax.jit`", "proximal", "graph P*", (2.45, 2.98),
                False)
-GRAPH_T = Race("graph T, forward and adjoint", "`jax.jit`", "proximal", "graph T*", (2.35, 2.78),
+GRAPH_T = Race("graph T, forward and adjoint", "`jax.jit`", "proximal", "graph T*", (2.24, 2.78),
                False)
 CAMERA = Race("`linear_operator`: blur and halve 256×128²", "torch's `conv2d`", "proximal",
-              "*linear_operator*", (1.4, 1.83))
+              "*linear_operator*", (1.33, 1.83))
 TV = Race("TV denoising of 4096², 100 iterations", "a JAX loop", "iterations", "TV, 4096²",
           has_memory=False)
 SMALL_TV = Race("TV denoising of 512², 100 iterations", "a JAX loop", "iterations", "TV, 512²",
-                (1.77, 1.93), False)
+                (1.77, 2.04), False)
 VOLUME_TV = Race("TV denoising of 256³, 100 iterations", "a JAX loop", "iterations", "TV, 256³",
                  has_memory=False)
 INPAINTING = Race("colour inpainting of 2048², 100 iterations", "a JAX loop", "iterations",
@@ -189,9 +190,9 @@ def host() -> Table:
         "CuPy arrays": (21.4, 26.9),
         "torch, no_grad": (22.5, 29.8),
         "torch, recording": (31.7, 42.6),
-        "torch.compile": (98.8, 140),
-        "JAX, under jit": (64.6, 94.7),
-        "JAX, outside jit": (93.8, 140),
+        "torch.compile": (98.8, 166),
+        "JAX, under jit": (64.6, 102),
+        "JAX, outside jit": (93.8, 151),
     }
     rows: Table = [("SSIM of 16×16, called from", "a call takes")]
     for name, hosts in extremes.items():
@@ -307,7 +308,7 @@ def _kept_by_the_host() -> Table:
             _at_most(bound + 10, f"a call of two launches (SSIM): {front_end}", ssim),
         ]
 
-    new = Cases("changing", "*arrays, each size new", "L1*size new").slowdown().over_hosts(1, 2.3)
+    new = Cases("changing", "*arrays, each size new", "L1*size new").slowdown().over_hosts(1, 2.47)
     in_torch = Cases("changing", "torch.vmap*").slowdown().over_hosts(1.01, 1.11)
     in_jax = Cases("changing", "jax.vmap*").slowdown()
     return [

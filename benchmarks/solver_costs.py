@@ -126,7 +126,7 @@ def report_iteration(title: str, terms: Any, solver: str) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--large", action="store_true", help="also 1024³, which takes 60 GiB")
+    parser.add_argument("--large", action="store_true", help="also 1024³, which takes 56 GiB")
     is_large = parser.parse_args().large
 
     report_memory("TV, 512³", denoising, (512,) * 3)
