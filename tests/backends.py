@@ -2,7 +2,6 @@
 
 import os
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ import torch
 
 from cupyops.runtime import arrays, gpu
 from cupyops.runtime.plans import cached_plans
-from cupyops.torch import _execute
+from cupyops.torch import _execute, _plain
 from tests.emulator.memory import is_emulated
 
 # For a test on `backend` that the emulator cannot run, or not soon enough.
@@ -68,23 +67,20 @@ def on_emulator(emulator, monkeypatch):
 
 def emulate_tensors(emulator, monkeypatch):
     """CPU tensors run the emulator's kernels, and their outputs lie in its memory."""
-    plain_allocator = _execute.allocator
+    guards = torch._C._dynamo.guards
 
-    def allocator(spec, device):
-        # A compiler's fake tensors have no memory to guard.
-        if torch._C._len_torch_dispatch_stack() or device.type == "meta" or spec.size == 0:
-            return plain_allocator(spec, device)
-        return partial(empty, spec)
+    def empty(shape, strides, dtype):
+        tensor = guards._empty_strided_cpu(shape, strides, dtype)
+        if tensor.nbytes:
+            memory = emulator.allocate(tensor.nbytes).bytes
+            tensor.set_(torch.from_numpy(memory).untyped_storage(), 0, shape, strides)
+        return tensor
 
-    def empty(spec):
-        dtype = getattr(torch, spec.dtype)
-        memory = emulator.allocate(spec.size * dtype.itemsize).bytes
-        storage = torch.from_numpy(memory).untyped_storage()
-        return torch.empty(0, dtype=dtype).set_(storage, 0, spec.shape, spec.strides)
-
-    monkeypatch.setattr(_execute, "allocator", allocator)
+    monkeypatch.setattr(guards, "_empty_strided_cuda", empty)
     monkeypatch.setattr(_execute, "gpu_of", lambda device: emulator)
+    monkeypatch.setattr(_execute, "current_index", lambda: None)
     monkeypatch.setattr(_execute, "stream_of", lambda index: 0)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", emulator.capturing)
-    # The cache must not mix these plans with the CPU's.
-    monkeypatch.setattr(_execute, "_plan", cached_plans(_execute._plan.__wrapped__))
+    # The caches must not mix these plans with the CPU's.
+    for module, name in ((_execute, "plan_of"), (_plain, "prepared")):
+        monkeypatch.setattr(module, name, cached_plans(getattr(module, name).__wrapped__))

@@ -198,6 +198,7 @@ _most = deferred(max, "{1} if {1} > {0} else {0}")
 _where = deferred(lambda test, then, otherwise: then if test else otherwise, "{1} if {0} else {2}")
 
 to_float: Callable[[Any], float] = deferred(float)
+to_int: Callable[[Any], int] = deferred(int)
 
 
 def least(a: _Value, b: _Value) -> _Value:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from operator import attrgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ from cupyops.runtime.operator import Describe, Operator, Pass, Wrt
 from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warnings
 from cupyops.runtime.spec import NOT_IN_NUMPY, Spec, dense
 from cupyops.runtime.steps import Launcher
+from cupyops.runtime.symbols import to_int
 from cupyops.torch._parameters import flat
 
 # Turns the saved gradients into the wanted ones in place, given the upstream gradient.
@@ -44,14 +45,14 @@ class Plan(NamedTuple):
 
 def run(task: Task, tensors: Sequence[Tensor], options: AnyOptions) -> list[Tensor]:
     """Return the outputs of a pass, which autograd does not see."""
-    return plan_for(task, tensors, options).run(tensors)
+    return plan_of(forms_of(task.operator, tensors), options, task).run(tensors)
 
 
-def plan_for(task: Task, tensors: Sequence[Tensor], options: AnyOptions) -> Plan:
-    if task.operator.stage:
-        return Plan(partial(_run_staged, task, options))
-    forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
-    return _plan(forms, options, task)
+def forms_of(operator: Operator, tensors: Sequence[Tensor]) -> tuple[Form, ...]:
+    """Return what a plan depends on. An operator that stages its inputs looks at them later."""
+    if operator.stage:
+        return ()
+    return tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
 
 
 def _run_staged(task: Task, options: AnyOptions, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -61,7 +62,7 @@ def _run_staged(task: Task, options: AnyOptions, tensors: Sequence[Tensor]) -> l
     forms = tuple([(t.shape, t.stride(), t.dtype, t.device, False) for t in (first, *later)])
     device, unit = first.device, first.element_size()
     staging = Staging(task.operator, forms, options, listed, _READER, task.stacked, unit)
-    plan = _plan(staging.forms, staging.options, task)
+    plan = plan_of(staging.forms, staging.options, task)
     values = [t.numpy() if t.is_cpu and not t.is_floating_point() else None for t in later]
     staged = staging.checked(values, [i for i, t in enumerate(later, 1) if t.device != device])
     if not gpu_of(device):
@@ -85,13 +86,27 @@ def _specs(forms: Sequence[Form], stacked: int) -> list[Spec]:
     ]
 
 
-def allocator(spec: Spec, device: torch.device) -> Callable[[], Tensor]:
+def empty(spec: Spec, device: torch.device) -> Tensor:
     dtype, place = getattr(torch, spec.dtype), "cpu" if spec.host else device
-    return partial(torch.empty_strided, spec.shape, spec.strides, dtype=dtype, device=place)
+    return torch.empty_strided(spec.shape, spec.strides, dtype=dtype, device=place)
+
+
+def _allocator(spec: Spec) -> Callable[[], Tensor]:
+    """Return a function that makes a tensor on the current GPU, or on the host if `spec` says so.
+
+    It is the one that Inductor's programs call, which skips the dispatcher and takes only ints.
+    """
+    guards: Any = torch._C._dynamo.guards
+    make = guards._empty_strided_cpu if spec.host else guards._empty_strided_cuda
+    shape, strides = (tuple(map(to_int, each)) for each in (spec.shape, spec.strides))
+    return partial(make, shape, strides, getattr(torch, spec.dtype))
 
 
 @cached_plans
-def _plan(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
+def plan_of(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
+    """Return the plan for the tensors' `forms_of`."""
+    if not forms:
+        return Plan(partial(_run_staged, task, options))
     if any(form[4] for form in forms):
         return Plan(lambda tensors: run(task, [t.resolve_neg() for t in tensors], options))
     device = forms[0][3]
@@ -102,10 +117,9 @@ def _plan(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
     if target:
         return _plan_on_gpu(forms, options, task, target)
     step = describe_tensors(task, forms, options)
-    make_outputs = [allocator(spec, device) for spec in step.outputs]
 
     def run_on_host(tensors: Sequence[Tensor]) -> list[Tensor]:
-        outputs = [make() for make in make_outputs]
+        outputs = [empty(spec, device) for spec in step.outputs]
         if device.type != "meta":
             for output, value in zip(outputs, step.cpu(*map(_to_numpy, tensors)), strict=True):
                 output.copy_(torch.from_numpy(np.require(value, requirements="W")))
@@ -118,7 +132,7 @@ def _plan(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
 def _plan_on_gpu(forms: Sequence[Form], options: AnyOptions, task: Task, target: Gpu) -> Plan:
     step, device = describe_tensors(task, forms, options), forms[0][3]
     launches = step.cuda(target.limits)
-    allocators = tuple(allocator(spec, device) for spec in step.arrays_for(launches, len(forms)))
+    allocators = tuple(map(_allocator, step.arrays_for(launches, len(forms))))
     on_host = tuple(i for i, form in enumerate(forms) if form[3] != device)
     launcher, outputs = target.load(launches), len(step.outputs)
     run = partial(_run_on_gpu, launcher, device.index, allocators, outputs, on_host)
@@ -137,6 +151,9 @@ def _run_on_gpu(
     tensors: Sequence[Tensor],
     numbers: Sequence[float] = (),
 ) -> list[Tensor]:
+    if current_index() != index:
+        with torch.cuda.device(index):
+            return _run_on_gpu(launcher, index, allocators, outputs, on_host, tensors, numbers)
     made = [allocate() for allocate in allocators]
     if on_host and not numbers:
         numbers = [number for i in on_host for number in flat(tensors[i])]
@@ -196,6 +213,10 @@ def gpu_of(device: torch.device) -> Gpu | None:
     if kind not in ("cuda", "cpu", "meta"):
         raise TypeError(f"The tensors are on {device}. Move them to a CUDA GPU or to the CPU.")
     return gpu(device.index) if kind == "cuda" else None
+
+
+def current_index() -> int:
+    return torch._C._cuda_getDevice()
 
 
 def stream_of(index: int) -> int:

@@ -73,7 +73,7 @@ def register(name: str, operator: Operator, describe: Describe) -> Any:
         if operator.listed(options):
             forms, options = summarised(forms, options, stacked)
         step = _execute.describe_tensors(Task(operator, describe, wrt, stacked), forms, options)
-        return [_execute.allocator(spec, tensors[0].device)() for spec in step.outputs]
+        return [_execute.empty(spec, tensors[0].device) for spec in step.outputs]
 
     def batched(
         info: Any, axes: Any, tensors: Sequence[Tensor], bits: int, stacked: int, *rest: Any

@@ -1,13 +1,17 @@
 """The adapter under torch's modes and transforms. What is not supported raises."""
 
+from contextlib import contextmanager
+
+import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils.checkpoint import checkpoint
 
+from cupyops import proximal as px
 from cupyops.ops.ssim.call import Options
-from cupyops.torch import ssim
+from cupyops.torch import _execute, linear_operator, ssim
 from tests.torch.tensors import pair
 
 SHAPE = (3, 2, 20, 30)
@@ -75,6 +79,43 @@ def test_saved_tensors_that_come_back_in_another_order(device, loss):
     with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda t: t):
         actual = gradients(loss, x, y)
     torch.testing.assert_close(actual, gradients(loss, x, y))
+
+
+@pytest.mark.parametrize("device", ["emulated"], indirect=True)
+def test_memory_is_taken_on_the_tensors_own_gpu(device, monkeypatch):
+    """Machines with two GPUs are rare, so this one pretends that another is current."""
+    current, taken_on, guards = ["another"], set(), torch._C._dynamo.guards
+    empty = guards._empty_strided_cuda
+
+    @contextmanager
+    def switched(index):
+        current.append(index)
+        yield
+        current.pop()
+
+    monkeypatch.setattr(torch.cuda, "device", switched)
+    monkeypatch.setattr(_execute, "current_index", lambda: current[-1])
+    monkeypatch.setattr(
+        guards, "_empty_strided_cuda", lambda *spec: taken_on.add(current[-1]) or empty(*spec)
+    )
+    gradients(lambda x, y: ssim(x, y, reduction="none").sum(), *pair(SHAPE, device))
+    assert taken_on == {device.index}
+    assert current == ["another"]
+
+
+def test_a_call_of_known_shapes_follows_what_now_needs_a_gradient(device, loss):
+    x, y = pair(SHAPE, device)
+    both = gradients(loss, x, y)
+    for _ in range(2):
+        torch.testing.assert_close(gradients(lambda x: loss(x, y), x)[0], both[0])
+        torch.testing.assert_close(gradients(lambda y: loss(x, y), y)[0], both[1])
+        torch.testing.assert_close(gradients(loss, x, y), both)
+
+
+def test_sizes_may_be_numpys_integers(device):
+    x = torch.arange(6.0, device=device)
+    differences = linear_operator(px.grad(px.Variable((np.int64(6),))))
+    assert gradients(lambda x: differences(x).sum(), x)[0].tolist() == [-1, 0, 0, 0, 0, 1]
 
 
 def test_checkpointing(device, loss):
