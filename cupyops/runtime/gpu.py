@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cached_property, lru_cache, partial
+from operator import attrgetter
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -23,6 +24,8 @@ from cupyops.runtime.streams import using
 
 _MOST_TRANSFORMS = 64
 _MOST_COPIED = 2**16  # bytes: a longer copy from ordinary memory may wait for its stream
+
+_address: Callable[[Array], int] = attrgetter("data.ptr")
 
 
 class Gpu:
@@ -142,7 +145,7 @@ class Gpu:
             self._aside.synchronize()
 
     def address(self, array: Array) -> int:
-        return array.data.ptr  # type: ignore[no-any-return]
+        return _address(array)
 
     def stream(self) -> int:
         """Return the handle of CuPy's current stream."""
@@ -195,26 +198,25 @@ class Gpu:
         launches = step.cuda(self.limits)
         specs = step.arrays_for(launches, inputs)
         allocators = tuple(allocator(np if spec.host else self.xp, spec) for spec in specs)
-        return partial(self._run, self.load(launches), allocators, len(step.outputs))
+        address = _address_anywhere if any(spec.host for spec in specs) else _address
+        return partial(self._run, self.load(launches), allocators, len(step.outputs), address)
 
     def _run(
         self,
         launcher: Launcher,
         allocators: Sequence[Callable[[], Array]],
         outputs: int,
+        address: Callable[[Array], int],
         inputs: Sequence[Array],
         numbers: Sequence[float] = (),
         into: Sequence[Array] = (),
     ) -> list[Array]:
         if self._get_device() != self.index:
             with self.current():
-                return self._run(launcher, allocators, outputs, inputs, numbers, into)
+                return self._run(launcher, allocators, outputs, address, inputs, numbers, into)
         made = [*into, *[allocate() for allocate in allocators[len(into) :]]]
         stream = self.xp.cuda.get_current_stream(self.index)
-        addresses = [
-            a.ctypes.data if type(a) is np.ndarray else a.data.ptr for a in (*inputs, *made)
-        ]
-        launcher(addresses, stream.ptr, numbers)
+        launcher([*map(address, (*inputs, *made))], stream.ptr, numbers)
         if stream.ptr and stream.is_capturing():
             keep_for_replays(made[0], (*inputs, *made[1:]))
         return made[:outputs]
@@ -258,6 +260,10 @@ class Gpu:
 def keep_for_replays(result: Array, arrays: Iterable[Array]) -> None:
     """Keep the pool from reusing arrays that a CUDA graph names, while its result can be read."""
     weakref.finalize(result, list.clear, [*arrays])
+
+
+def _address_anywhere(array: Array) -> int:
+    return array.ctypes.data if type(array) is np.ndarray else _address(array)
 
 
 def _wait_for(stream: Any) -> None:

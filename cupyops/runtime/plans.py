@@ -43,7 +43,6 @@ def cached_plans(build: Callable[..., _Plan]) -> Callable[..., _Plan]:
             pass  # Perhaps an option cannot be hashed. The checks have the better message for that.
         return build(*key)
 
-    plan.cache_clear = cached.cache_clear  # type: ignore[attr-defined]
     return plan
 
 
