@@ -17,6 +17,10 @@
 constexpr bool FOR_SIGMAS = FOR_SPATIAL || FOR_RANGE;
 constexpr bool NEEDS_U = FOR_GUIDE || FOR_SIGMAS;
 
+// The sigmas' gradients along one axis need only the taps to the right.
+constexpr bool ONE_SIDED = AXES == 1 && !FOR_X && !FOR_GUIDE;
+constexpr int FIRST_X = ONE_SIDED ? 0 : -RADIUS_X;
+
 // After the guide and x, a pixel holds h and h y. Without u, it needs only the guide and h.
 constexpr int H_WORD = NEEDS_U ? X_WORD + GROUP : GUIDES;
 constexpr int HY_WORD = NEEDS_U ? H_WORD + GROUP : 0;
@@ -83,11 +87,11 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
       columns[dx] = -0.0;
     }
 #pragma unroll
-    for (int at = -RADIUS_X; at < RUN + RADIUS_X; ++at) {
+    for (int at = FIRST_X; at < RUN + RADIUS_X; ++at) {
 #pragma unroll
       for (int r = 0; r < RUN; ++r) {
-        const int distance = max(at - r, r - at);
-        if (distance <= RADIUS_X) add(r, at - r, columns[distance]);
+        const int dx = at - r;
+        if (FIRST_X <= dx && dx <= RADIUS_X) add(r, dx, columns[max(dx, -dx)]);
       }
     }
 #pragma unroll
@@ -96,7 +100,7 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
     }
   } else {
 #pragma unroll(UNROLL)
-    for (int dx = -RADIUS_X; dx <= RADIUS_X; ++dx) {
+    for (int dx = FIRST_X; dx <= RADIUS_X; ++dx) {
       Real column = -0.0;
 #pragma unroll
       for (int r = 0; r < RUN; ++r) {
@@ -106,7 +110,8 @@ __device__ __forceinline__ void add_row(const Weights& weights, const Pixel (&ow
     }
   }
   if constexpr (COUNTED) {
-    const Real share = dz || dy ? 1 : 0.5;  // A pair within one row is seen from both its pixels.
+    // A pair within one row is seen from both its pixels.
+    const Real share = dz || dy || ONE_SIDED ? 1 : 0.5;
     moments[0] = fma(total, Real(dz * dz), moments[0]);
     moments[1] = fma(total, Real(dy * dy), moments[1]);
     moments[2] = fma(share, along_x, moments[2]);

@@ -49,6 +49,12 @@ def test_each_gradient_alone(backend, wrt):
     assert_matches_definition(backend, [*map(backend.put, noise_pair((20, 40)))], 1.0, 0.3, wrt)
 
 
+@pytest.mark.parametrize("radius", [3, 32])  # unrolled, and not
+def test_the_sigmas_alone_along_one_axis(backend, radius):
+    images = [*map(backend.put, noise_pair((2, 3, 300)))]
+    assert_matches_definition(backend, images, radius / 2, 0.3, (2, 3), radius=radius, layout="NCW")
+
+
 def test_only_the_wanted_gradients_are_computed(emulator, monkeypatch):
     x, guide = map(backends.on_emulator(emulator, monkeypatch).put, noise_pair((20, 40)))
     co.vjp(co.joint_bilateral, x, guide, 1.0, 0.3)[1](x)
