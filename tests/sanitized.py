@@ -62,6 +62,9 @@ def operators(put):
     train(put, co.psnr, *colours, luma=True, **options)
     train(put, co.bilateral_grid, colours[0], noise((12, 11, 2, 2)), layout="HWC")
     train(put, co.bilateral_grid, images[0], noise((1, 8, 3, 50, 4)), guide=put(images[1][:, 0]))
+    frame, grid = put(noise((1, 601, 599))), put(noise((2, 3, 3, 2)))
+    result, pullback = co.vjp(co.bilateral_grid, frame, grid, guide=frame[0])
+    pullback(result)  # in runs, which only so many pixels get
     train(put, co.mode_seeking_loss, *images, *noise_pair((2, 9)))
 
 

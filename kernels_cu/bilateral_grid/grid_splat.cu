@@ -13,6 +13,7 @@
 #include "bilateral_grid/cell.cuh"
 #include "common/reduce.cuh"
 
+constexpr int CORNERS = 4;  // top left, top right, bottom left and bottom right
 constexpr int WARPS = THREADS / WARP;
 
 // On a multiprocessor. Three leave a thread 80 registers, which is enough for 48 words of sums.
@@ -38,7 +39,7 @@ __device__ __forceinline__ void load_stage(const GridSplat& p, const Share& shar
 #pragma unroll
   for (int turn = 0; turn < STAGED / THREADS; ++turn) {
     const int i = turn * THREADS + threadIdx.x;
-    const Pixel pixel = share.load(p.cover, first + i, x, guide);
+    const Pixel pixel = share.load(p.cover, share.top(first + i), x, guide);
     const Result* own = upstream + pixel.at(p.upstream);
 #pragma unroll
     for (int k = 0; k < OUTPUTS; ++k) {
@@ -58,13 +59,15 @@ __device__ __forceinline__ void load_stage(const GridSplat& p, const Share& shar
 
 __device__ __forceinline__ void add_pixel(const Stage& stage, int i, Real level_weight,
                                           Sums& sums) {
-  const Corners weights = corner_weights(stage.down[i], stage.across[i]);
+  const Real down = stage.down[i], across = stage.across[i];
+  const Real weights[CORNERS] = {(1 - down) * (1 - across), (1 - down) * across,
+                                 down * (1 - across), down * across};
 #pragma unroll
   for (int k = 0; k < OUTPUTS; ++k) {
     const Real upstream = level_weight * stage.upstream[k][i];
 #pragma unroll
     for (int corner = 0; corner < CORNERS; ++corner) {
-      const Real part = upstream * weights.v[corner];
+      const Real part = upstream * weights[corner];
       Real* row = &sums[corner][k * (INPUTS + 1)];
 #pragma unroll
       for (int c = 0; c < INPUTS; ++c) {
@@ -83,7 +86,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, BLOCKS)
   const unsigned which = blockIdx.x / blocks_per_share;
   const int level = blockIdx.x % blocks_per_share * WARPS + threadIdx.x / WARP;
   const int lane = threadIdx.x % WARP;
-  const Share share(p.cover, which);
+  const Share share(p.cover, which, 1);  // Each pixel is a run.
   Stage& stage = shared_memory<Stage>();
 
   Sums sums = {};

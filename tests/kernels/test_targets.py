@@ -65,9 +65,12 @@ SSIM_FAMILY_CALLS = {
     "psnr": (PSNR, IMAGES, None, PSNR.options()),
     "psnr of luma": (PSNR, IMAGES, "float16", PSNR.options(luma=True)),
 }
+MUST_NOT_SPILL = ("value", "training", "float32", "volume", "photographs", "slices", "cone")
+MUST_NOT_SPILL += ("grid", "grid in runs")
 # The shapes of x, the grid and any guide, and their type.
 GRID_CALLS = {
     "grid": ([IMAGES, (2, 12, 8, 16, 16)], "float32"),
+    "grid in runs": ([(1, 3, 1080, 1920), (1, 12, 8, 16, 16)], "float32"),
     "largest grid": ([(2, 4, 99, 99), (1, 20, 64, 64, 64), (2, 99, 99)], "float64"),
 }
 # x's shape and type, and the options.
@@ -237,11 +240,7 @@ def test_compiles_and_fits(compiler, call, target):
         assert used.static_shared_bytes == 0  # the runtime offers it all as dynamic memory
         assert launch.shared_bytes <= limits.shared_per_block
         assert used.registers * launch.threads <= 64 * 1024
-        if (
-            call
-            in ("value", "training", "float32", "volume", "photographs", "grid", "slices", "cone")
-            and target == 90
-        ):
+        if call in MUST_NOT_SPILL and target == 90:
             # A few words may spill. An array that has left its registers would be hundreds.
             assert used.spilled_bytes <= 64
 

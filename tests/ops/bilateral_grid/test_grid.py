@@ -4,6 +4,9 @@ import numpy as np
 import pytest
 
 import cupyops as co
+from cupyops.ops.bilateral_grid import BILATERAL_GRID
+from cupyops.ops.bilateral_grid.call import MAX_SIDE, Options
+from cupyops.runtime.dispatch import call
 from tests import backends
 from tests.images import VIEWS, noise, photograph_pair, relative_error
 from tests.references import sampled_grid, with_gradients
@@ -57,6 +60,50 @@ def test_guides_that_leave_the_unit_range(backend, shape, nodes, guided):
     if guided:
         arrays.append(1.6 * noise((shape[0], *shape[2:]), "float64", 2) - 0.3)
     assert_matches(backend, list(map(backend.put, arrays)))
+
+
+# Cells with enough pixels for runs on the emulator's small GPU. A real one takes 64 times the rows.
+RUNS = {
+    "ragged": ((1, 3, 131, 123), (1, 12, 8, 4, 3)),
+    "shared": ((5, 3, 43, 111), (1, 12, 5, 7, 2)),
+    "narrow": ((2, 3, 2001, 3), (2, 12, 3, 3, 1)),
+    "one level": ((1, 3, 101, 157), (1, 12, 1, 1, 2)),
+}
+
+
+def assert_runs_match(backend, shape, nodes, by_columns):
+    """The guide stays within a level for some rows, and crosses one between others."""
+    ramp = np.linspace(-0.1, 1.1, shape[2])[:, None] * np.linspace(1, 0.5, shape[3])
+    x = (ramp + 0.05 * noise(shape)).astype("float32")
+    guide = x[:, 0].round(3) + np.float32(4e-4)  # clear of the levels, where a slope jumps
+    arrays = map(backend.put, (x, noise(nodes, seed=1), guide))
+    assert_matches(backend, [a.swapaxes(-1, -2) if by_columns else a for a in arrays])
+
+
+@pytest.mark.parametrize(("shape", "nodes"), RUNS.values(), ids=RUNS)
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_runs_down_a_column(emulator, monkeypatch, shape, nodes, by_columns):
+    assert_runs_match(backends.on_emulator(emulator, monkeypatch), shape, nodes, by_columns)
+    assert all(dict(each.kernel.settings)["TURN"] > 1 for each in emulator.launched[:2])
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("shape", "nodes"), RUNS.values(), ids=RUNS)
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_runs_on_a_whole_gpu(cupy, shape, nodes, by_columns):
+    assert_runs_match(backends.on_gpu(), (*shape[:2], 64 * shape[2], shape[3]), nodes, by_columns)
+
+
+@pytest.mark.parametrize("columns", [4097, 9999])
+@pytest.mark.parametrize("by_columns", [False, True])
+def test_the_far_corner_of_the_longest_image(backend, columns, by_columns):
+    """A tile, as Dask cuts it, where the cells' edges are most open to rounding."""
+    x, grid = noise((3, 9000, 2), "float64"), noise((4, 2, 1, columns), "float64", 1)
+    options = Options("CHW", (1, MAX_SIDE - 9000, 3, MAX_SIDE))
+    expected = call(BILATERAL_GRID, (x.swapaxes(1, 2), grid), options)
+    tile = backend.put(x).swapaxes(1, 2) if by_columns else backend.put(x.swapaxes(1, 2))
+    actual = call(BILATERAL_GRID, (tile, backend.put(grid)), options)
+    np.testing.assert_allclose(backend.get(actual), expected, atol=1e-9)
 
 
 @pytest.mark.gpu
