@@ -10,7 +10,7 @@ import torch
 
 from cupyops.runtime import arrays, gpu
 from cupyops.runtime.plans import cached_plans
-from cupyops.torch import _execute, _plain
+from cupyops.torch import _execute, _latest
 from tests.emulator.memory import is_emulated
 
 # For a test on `backend` that the emulator cannot run, or not soon enough.
@@ -82,5 +82,5 @@ def emulate_tensors(emulator, monkeypatch):
     monkeypatch.setattr(_execute, "stream_of", lambda index: 0)
     monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", emulator.capturing)
     # The caches must not mix these plans with the CPU's.
-    for module, name in ((_execute, "plan_of"), (_plain, "prepared")):
-        monkeypatch.setattr(module, name, cached_plans(getattr(module, name).__wrapped__))
+    monkeypatch.setattr(_execute, "_plan", cached_plans(_execute._plan.__wrapped__))
+    monkeypatch.setattr(_latest, "_LATEST", {})

@@ -42,16 +42,16 @@ class DriverLauncher:
         self._spare: list[_Arguments] = []  # a call takes one out, so threads never share one
 
     def launch(
-        self, sizes: Sequence[Sized], addresses: list[int], stream: int, numbers: Sequence[float]
+        self,
+        sizes: Sequence[Sized],
+        addresses: list[int],
+        stream: int,
+        numbers: Sequence[float],
+        is_current: bool = False,
     ) -> None:
-        if self._driver.ctxGetCurrent() == self._context:
-            return self._launch(sizes, addresses, stream, numbers)
-        with self._make_current():
-            return self._launch(sizes, addresses, stream, numbers)
-
-    def _launch(
-        self, sizes: Sequence[Sized], addresses: list[int], stream: int, numbers: Sequence[float]
-    ) -> None:
+        if not is_current and self._driver.ctxGetCurrent() != self._context:
+            with self._make_current():
+                return self.launch(sizes, addresses, stream, numbers, is_current=True)
         try:
             arguments = self._spare.pop()
         except IndexError:

@@ -11,21 +11,21 @@ from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor, is_grad_enabled
+from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
 from cupyops.runtime import checks
 from cupyops.runtime.aliases import AnyOptions
 from cupyops.runtime.operator import Operator, Wrt
-from cupyops.torch import _parameters, _plain
-from cupyops.torch._calls import Call, Context, are_plain, is_transformed, no_second_derivative
-from cupyops.torch._execute import Task, forms_of, run
+from cupyops.torch import _parameters
+from cupyops.torch._calls import Call, Context, are_plain, as_wrt, no_second_derivative
+from cupyops.torch._latest import remembered
 from cupyops.torch._library import decode, options_as_lists, register, to_bits
+from cupyops.torch._plain import prepare, record
 from cupyops.torch._versions import eager_if_old
 from cupyops.torch._vmap import stacks
 
 _Returned = TypeVar("_Returned")  # a tensor, or perhaps a tuple if the operator has extras
-
-_WHOLE_LIST: Wrt = (0,)  # A list is one input, whichever of its tensors need gradients.
 
 
 class Binding(Generic[_Returned]):
@@ -66,20 +66,15 @@ class Binding(Generic[_Returned]):
 
     def apply(self, inputs: Sequence[Tensor], options: AnyOptions, stacked: int) -> _Returned:
         """Run on tensors that open with `stacked` axes of vmap, with settled options."""
+        if are_plain(inputs):
+            prepared = remembered(prepare, inputs, options, self, stacked, is_grad_enabled())
+            if prepared[1]:
+                return record(prepared, *inputs)  # type: ignore[no-any-return]
+            return self.operator.returned(prepared[0].run(inputs), options)  # type: ignore[no-any-return]
         operator = self.operator
-        if not (plain := are_plain(inputs)):
-            _check_tensors(operator, inputs, options)
-        wrt: Wrt = ()
-        if is_grad_enabled():
-            for i, tensor in enumerate(inputs):
-                if tensor.requires_grad:
-                    wrt = _WHOLE_LIST if operator.stage else (*wrt, i)
-        if plain and wrt:
-            prepared = _plain.prepared(forms_of(operator, inputs), options, self, wrt, stacked)
-            return _plain.record(prepared, *inputs)  # type: ignore[no-any-return]
-        if plain:
-            outputs = run(Task(operator, operator.forward, wrt, stacked), inputs, options)
-        elif not torch.compiler.is_compiling() and is_transformed():
+        _check_tensors(operator, inputs, options)
+        wrt = as_wrt(operator, [t.requires_grad for t in inputs]) if is_grad_enabled() else ()
+        if not torch.compiler.is_compiling() and _is_transformed():
             outputs = _Transformed.apply(Call(self, options, wrt, stacked), *inputs)
         else:
             outputs = self.forward(list(inputs), *self.arguments(options, wrt, stacked))
@@ -131,6 +126,11 @@ class _Transformed(torch.autograd.Function):
         return _Transformed.apply(call.deeper(), *tensors), 0
 
 
+def _is_transformed() -> bool:
+    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+
+
 def _check_tensors(operator: Operator, inputs: Sequence[Any], options: AnyOptions) -> None:
     for name, value in zip(operator.names(options), inputs, strict=True):
         if not isinstance(value, Tensor):
@@ -150,9 +150,7 @@ def _needed_gradients(
         return [None] * len(needed)
     call: Call = ctx.call
     kept = ctx.saved_tensors
-    wrt = tuple([i for i, wanted in enumerate(needed) if wanted])
-    if wrt and call.binding.operator.stage:
-        wrt = _WHOLE_LIST
+    wrt = as_wrt(call.binding.operator, needed)
     if wrt != call.wrt and call.binding.operator.backward:
         # Inside a transform, a tensor does not show what an outer one wants, so that was not saved.
         call, inputs = Call(call.binding, call.options, wrt, call.stacked), kept[: len(needed)]

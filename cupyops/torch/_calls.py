@@ -9,10 +9,11 @@ from torch import Tensor, is_grad_enabled
 from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
+from torch.nn import Parameter
 
 from cupyops.runtime import lists
 from cupyops.runtime.aliases import AnyOptions
-from cupyops.runtime.operator import Wrt
+from cupyops.runtime.operator import Operator, Wrt
 from cupyops.torch._execute import Task, run
 from cupyops.torch._vmap import is_in_old_vmap, stacks, through_old_vmap
 
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from cupyops.torch._autograd import Binding
 
 Context: TypeAlias = Any  # autograd's, which carries a `call` from one pass to the other
-
-_PLAIN_TYPES = frozenset((Tensor, torch.nn.Parameter))
 
 
 class Call:
@@ -105,18 +104,25 @@ class _Backward(torch.autograd.Function):
         return _Backward.apply(call.deeper(), *stacks(tensors, axes[1:])), 0
 
 
+def as_wrt(operator: Operator, needed: Sequence[bool]) -> Wrt:
+    """Return the inputs whose gradients are needed. A list is one, if any of its tensors' is."""
+    wrt = tuple([i for i, is_needed in enumerate(needed) if is_needed])
+    return (0,) if wrt and operator.stage else wrt
+
+
 def are_plain(tensors: Sequence[Tensor]) -> bool:
     """Whether these are ordinary tensors, and nothing in torch needs to see the operator run."""
-    return (
-        not is_dynamo_compiling()
-        and _PLAIN_TYPES.issuperset(map(type, tensors))
-        and not (is_transformed() or _len_torch_dispatch_stack() or _is_tracing())
+    if is_dynamo_compiling():
+        return False
+    for tensor in tensors:
+        if type(tensor) is not Tensor and type(tensor) is not Parameter:
+            return False
+    return not (
+        _are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
     )
-
-
-def is_transformed() -> bool:
-    """Whether a `torch.func` transform or forward-mode differentiation is under way."""
-    return _are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def no_second_derivative(*_: Any) -> NoReturn:

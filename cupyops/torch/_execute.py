@@ -19,10 +19,16 @@ from cupyops.runtime.plans import Form, cached_plans, for_any_size, with_warning
 from cupyops.runtime.spec import NOT_IN_NUMPY, Spec, dense
 from cupyops.runtime.steps import Launcher
 from cupyops.runtime.symbols import to_int
+from cupyops.torch._latest import remembered
 from cupyops.torch._parameters import flat
 
 # Turns the saved gradients into the wanted ones in place, given the upstream gradient.
 Finish = Callable[[Tensor, Sequence[Tensor]], None]
+
+# The current GPU's index, and the handle of a GPU's current stream. The public calls take as long
+# as a launch. A torch without CUDA has neither, and needs neither.
+current_index: Any = getattr(torch._C, "_cuda_getDevice", None)
+stream_of: Any = getattr(torch._C, "_cuda_getCurrentRawStream", None)
 
 _READER = Reader(Tensor.stride, device=attrgetter("device"))
 
@@ -45,14 +51,14 @@ class Plan(NamedTuple):
 
 def run(task: Task, tensors: Sequence[Tensor], options: AnyOptions) -> list[Tensor]:
     """Return the outputs of a pass, which autograd does not see."""
-    return plan_of(forms_of(task.operator, tensors), options, task).run(tensors)
+    return remembered(plan_for, tensors, options, task).run(tensors)
 
 
-def forms_of(operator: Operator, tensors: Sequence[Tensor]) -> tuple[Form, ...]:
-    """Return what a plan depends on. An operator that stages its inputs looks at them later."""
-    if operator.stage:
-        return ()
-    return tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
+def plan_for(tensors: Sequence[Tensor], options: AnyOptions, task: Task) -> Plan:
+    if task.operator.stage:
+        return Plan(partial(_run_staged, task, options))
+    forms = tuple([(t.shape, t.stride(), t.dtype, t.device, t.is_neg()) for t in tensors])
+    return _plan(forms, options, task)
 
 
 def _run_staged(task: Task, options: AnyOptions, tensors: Sequence[Tensor]) -> list[Tensor]:
@@ -62,7 +68,7 @@ def _run_staged(task: Task, options: AnyOptions, tensors: Sequence[Tensor]) -> l
     forms = tuple([(t.shape, t.stride(), t.dtype, t.device, False) for t in (first, *later)])
     device, unit = first.device, first.element_size()
     staging = Staging(task.operator, forms, options, listed, _READER, task.stacked, unit)
-    plan = plan_of(staging.forms, staging.options, task)
+    plan = _plan(staging.forms, staging.options, task)
     values = [t.numpy() if t.is_cpu and not t.is_floating_point() else None for t in later]
     staged = staging.checked(values, [i for i, t in enumerate(later, 1) if t.device != device])
     if not gpu_of(device):
@@ -103,10 +109,7 @@ def _allocator(spec: Spec) -> Callable[[], Tensor]:
 
 
 @cached_plans
-def plan_of(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
-    """Return the plan for the tensors' `forms_of`."""
-    if not forms:
-        return Plan(partial(_run_staged, task, options))
+def _plan(forms: Sequence[Form], options: AnyOptions, task: Task) -> Plan:
     if any(form[4] for form in forms):
         return Plan(lambda tensors: run(task, [t.resolve_neg() for t in tensors], options))
     device = forms[0][3]
@@ -213,15 +216,6 @@ def gpu_of(device: torch.device) -> Gpu | None:
     if kind not in ("cuda", "cpu", "meta"):
         raise TypeError(f"The tensors are on {device}. Move them to a CUDA GPU or to the CPU.")
     return gpu(device.index) if kind == "cuda" else None
-
-
-def current_index() -> int:
-    return torch._C._cuda_getDevice()
-
-
-def stream_of(index: int) -> int:
-    # The public torch.cuda.current_stream() takes as long as a launch.
-    return torch._C._cuda_getCurrentRawStream(index)
 
 
 def _to_numpy(tensor: Tensor) -> np.ndarray:

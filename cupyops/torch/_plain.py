@@ -8,34 +8,35 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd.graph import increment_version
 
 from cupyops.runtime.aliases import AnyOptions
-from cupyops.runtime.operator import Wrt
-from cupyops.runtime.plans import Form, cached_plans
-from cupyops.torch import _execute
-from cupyops.torch._calls import Call, Context, are_plain
-from cupyops.torch._execute import Plan, Task
+from cupyops.torch._calls import Call, Context, are_plain, as_wrt
+from cupyops.torch._execute import Plan, Task, plan_for
 from cupyops.torch._versions import IS_RECENT
 from cupyops.torch._vmap import is_in_old_vmap
 
 if TYPE_CHECKING:
     from cupyops.torch._autograd import Binding
 
-# The forward pass, and the call from which the backward pass works.
-_Prepared = tuple[Plan, Call]
+# The forward pass, and the call from which a backward pass works, if there can be one.
+_Prepared = tuple[Plan, Call | None]
 
 
-@cached_plans
-def prepared(
-    forms: Sequence[Form], options: AnyOptions, binding: "Binding[Any]", wrt: Wrt, stacked: int
+def prepare(
+    inputs: Sequence[Tensor],
+    options: AnyOptions,
+    binding: "Binding[Any]",
+    stacked: int,
+    is_recording: bool,
 ) -> _Prepared:
-    """Return all of a recorded call that does not depend on the tensors' values."""
-    task = Task(binding.operator, binding.operator.forward, wrt, stacked)
-    plan, shape = _execute.plan_of(forms, options, task), forms[0][0] if forms else ()
-    return plan, Call(binding, options, wrt, stacked).for_backward(shape)
+    """Return all of a call that does not depend on the tensors' values."""
+    operator = binding.operator
+    wrt = as_wrt(operator, [t.requires_grad for t in inputs]) if is_recording else ()
+    plan = plan_for(inputs, options, Task(operator, operator.forward, wrt, stacked))
+    return plan, Call(binding, options, wrt, stacked).for_backward(inputs[0].shape) if wrt else None
 
 
 class _Plain(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Context, prepared: _Prepared, *inputs: Tensor) -> Any:
+    def forward(ctx: Context, prepared: tuple[Plan, Call], *inputs: Tensor) -> Any:
         (run, ctx.finish), call = prepared
         outputs = run(inputs)
         call.keep(ctx, inputs, outputs)
