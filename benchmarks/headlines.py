@@ -55,7 +55,7 @@ SSIM_VALUE = Race("SSIM of 5×5×1080×1920, value", "fused-ssim", "ssim", "5×5
 SSIM = Race("SSIM of 5×5×1080×1920, training", "fused-ssim", "ssim", "5×5×1080×1920, train")
 SMALL_SSIM_VALUE = Race("SSIM of 1×3×1080×1920, value", "fused-ssim", "ssim", "1×3*, value")
 SMALL_SSIM = Race("SSIM of 1×3×1080×1920, training", "fused-ssim", "ssim", "1×3*, train",
-                  (1.14, 2.3))
+                  (1.6, 2.3))
 ONE_THREAD = Race("the same, with autograd on one thread", "fused-ssim", "ssim", "*one thread",
                   (2.36, 3.33))
 LOSS = Race("L1 + SSIM at 4K, training", "fused-ssim and torch", "ssim_losses", "*L1 + SSIM, train",
@@ -68,9 +68,9 @@ PSNR = Race("PSNR of 16×3×1080×1920, value", "plain torch", "scores", "*, PSN
 LUMA = Race("SSIM of the same images' luma, value", "torch, then our SSIM", "scores", "*SSIM of*")
 GRID_VALUE = Race("bilateral grid at 1080p, value", "`grid_sample`", "splatting", "grid*value")
 GRID = Race("bilateral grid at 1080p, training", "`grid_sample`", "splatting", "grid*train",
-            (18.9, 59.9))
+            (22.3, 66.1))
 STEP = Race("a splatting step's grid, masked loss and backward pass", "torch and fused-ssim",
-            "splatting", "step*", (10.1, 22.2))
+            "splatting", "step*", (8.39, 23.4))
 SEEKING_VALUE = Race("mode-seeking loss, value", "`torch.compile`", "mode_seeking", "*, value")
 SEEKING = Race("mode-seeking loss of 16×3×1024², training", "`torch.compile`", "mode_seeking",
                "16×3*train", (1.48, 1.7))
@@ -82,7 +82,7 @@ NEAREST = Race("`interpolate`, nearest modes", "torch", "interpolate", "*nearest
 INTERPOLATE = Race("`interpolate`, all other modes", "torch", "interpolate", "*, [!n]*",
                    has_memory=False)
 PHOTOGRAPH = Race("a uint8 photograph of a new size to 224²", "torch, in float", "changing",
-                  "a uint8 photograph*", (1.06, 1.14), False)
+                  "a uint8 photograph*", (1.06, 1.25), False)
 NEW_TARGET = Race("12×3×400² to a new size", "torch", "changing", "12×3*", (1.33, 1.93), False)
 CROPS = Race("RandomResizedCrop of 256 photographs", "a torchvision loop", "crop_resize",
              "*256 photographs, uint8", (25.7, 28.6), False)
