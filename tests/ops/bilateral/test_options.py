@@ -49,9 +49,10 @@ def test_each_gradient_alone(backend, wrt):
     assert_matches_definition(backend, [*map(backend.put, noise_pair((20, 40)))], 1.0, 0.3, wrt)
 
 
-@pytest.mark.parametrize("radius", [3, 32])  # unrolled, and not
-def test_the_sigmas_alone_along_one_axis(backend, radius):
-    images = [*map(backend.put, noise_pair((2, 3, 300)))]
+@pytest.mark.parametrize(("radius", "dtype"), [(3, "float32"), (32, "float32"), (32, "float64")])
+def test_the_sigmas_alone_along_one_axis(backend, radius, dtype):
+    """Only in float64 is the row too long to unroll."""
+    images = [backend.put(each.astype(dtype)) for each in noise_pair((2, 3, 300))]
     assert_matches_definition(backend, images, radius / 2, 0.3, (2, 3), radius=radius, layout="NCW")
 
 
